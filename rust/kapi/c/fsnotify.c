@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/delay.h>
+#include <linux/fs.h>
+#include <linux/fsnotify_backend.h>
+
+#ifdef __BINDGEN__
+const unsigned int RSMBD_CONST_OBJ_TYPE_INODE = FSNOTIFY_OBJ_TYPE_INODE;
+const unsigned int RSMBD_CONST_OBJ_TYPE_SB = FSNOTIFY_OBJ_TYPE_SB;
+const int RSMBD_CONST_ITER_TYPE_COUNT = FSNOTIFY_ITER_TYPE_COUNT;
+#endif
+
+unsigned int rsmbd_helper_fsnotify_group_references(struct fsnotify_group *group)
+{
+	return refcount_read(&group->refcnt);
+}
+
+struct fsnotify_mark *rsmbd_helper_fsnotify_iter_mark(struct fsnotify_iter_info *iter, int type)
+{
+	return fsnotify_iter_mark(iter, type);
+}
+
+struct inode *rsmbd_helper_fsnotify_data_inode(const void *data, int type)
+{
+	return fsnotify_data_inode(data, type);
+}
+
+struct dentry *rsmbd_helper_fsnotify_data_dentry(const void *data, int type)
+{
+	return fsnotify_data_dentry(data, type);
+}
+
+struct inode *rsmbd_helper_fsnotify_data_rename_target(const void *data, int type)
+{
+	return fsnotify_data_rename_target(data, type);
+}
+
+bool rsmbd_helper_d_is_special(const struct dentry *dentry)
+{
+	return d_is_special(dentry);
+}
+
+bool rsmbd_helper_d_has_no_name(const struct dentry *dentry)
+{
+	return IS_ROOT(dentry) || d_unhashed(dentry);
+}
+
+u32 rsmbd_helper_name_len(const struct qstr *name)
+{
+	return name->len;
+}

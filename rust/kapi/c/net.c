@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <linux/net.h>
+#include <linux/nsproxy.h>
+#include <linux/tcp.h>
+#include <linux/uio.h>
+#include <net/net_namespace.h>
+#include <net/sock.h>
+
+#ifdef __BINDGEN__
+const int RSMBD_CONST_SOCK_STREAM = SOCK_STREAM;
+const int RSMBD_CONST_IPPROTO_TCP = IPPROTO_TCP;
+const int RSMBD_CONST_O_NONBLOCK = O_NONBLOCK;
+const unsigned int RSMBD_CONST_ITER_SOURCE = ITER_SOURCE;
+const unsigned int RSMBD_CONST_POLL_RECEIVABLE = EPOLLIN | EPOLLERR | EPOLLHUP;
+#endif
+
+struct net *rsmbd_helper_get_net(struct net *net)
+{
+	return get_net(net);
+}
+
+void rsmbd_helper_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+struct sock *rsmbd_helper_socket_sk(struct socket *socket)
+{
+	return socket->sk;
+}
+
+struct wait_queue_head *rsmbd_helper_socket_waiters(struct socket *socket)
+{
+	return &socket->wq.wait;
+}
+
+void rsmbd_helper_sk_set_ipv6only(struct sock *sk)
+{
+	sk->sk_ipv6only = true;
+}
+
+void rsmbd_helper_sk_set_reuseaddr(struct sock *sk)
+{
+	sock_set_reuseaddr(sk);
+}
+
+void rsmbd_helper_socket_shutdown(struct socket *socket)
+{
+	kernel_sock_shutdown(socket, SHUT_RDWR);
+}
+
+__poll_t rsmbd_helper_socket_poll(struct socket *socket)
+{
+	return socket->ops->poll(NULL, socket, NULL);
+}

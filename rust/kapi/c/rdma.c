@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/bvec.h>
+#include <linux/netdevice.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+#include <rdma/rw.h>
+
+const char *rsmbd_helper_ib_device_name(struct ib_device *device)
+{
+	return device->name;
+}
+
+const struct ib_device_attr *rsmbd_helper_ib_device_attrs(struct ib_device *device)
+{
+	return &device->attrs;
+}
+
+bool rsmbd_helper_ib_device_try_get(struct ib_device *device)
+{
+	return ib_device_try_get(device);
+}
+
+u32 rsmbd_helper_rdma_start_port(struct ib_device *device)
+{
+	return rdma_start_port(device);
+}
+
+u32 rsmbd_helper_rdma_end_port(struct ib_device *device)
+{
+	return rdma_end_port(device);
+}
+
+bool rsmbd_helper_rdma_protocol_ib(struct ib_device *device, u32 port)
+{
+	return rdma_protocol_ib(device, port);
+}
+
+bool rsmbd_helper_rdma_protocol_roce(struct ib_device *device, u32 port)
+{
+	return rdma_protocol_roce(device, port);
+}
+
+bool rsmbd_helper_rdma_protocol_iwarp(struct ib_device *device, u32 port)
+{
+	return rdma_protocol_iwarp(device, port);
+}
+
+bool rsmbd_helper_rdma_cap_cm(struct ib_device *device, u32 port)
+{
+	return rdma_cap_ib_cm(device, port) || rdma_cap_iw_cm(device, port);
+}
+
+int rsmbd_helper_netdev_index_in(struct net_device *netdev, struct net *net)
+{
+	return net_eq(dev_net(netdev), net) ? READ_ONCE(netdev->ifindex) : 0;
+}
+
+void rsmbd_helper_dev_put(struct net_device *netdev)
+{
+	dev_put(netdev);
+}
+
+struct rdma_cm_id *rsmbd_helper_rdma_create_id(struct net *net, rdma_cm_event_handler handler,
+					       void *context)
+{
+	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+}
+
+struct ib_pd *rsmbd_helper_ib_alloc_pd(struct ib_device *device)
+{
+	return ib_alloc_pd(device, 0);
+}
+
+void rsmbd_helper_ib_dealloc_pd(struct ib_pd *pd)
+{
+	ib_dealloc_pd(pd);
+}
+
+u32 rsmbd_helper_ib_pd_lkey(struct ib_pd *pd)
+{
+	return pd->local_dma_lkey;
+}
+
+struct ib_cq *rsmbd_helper_ib_alloc_direct_cq(struct ib_device *device, void *context, int entries)
+{
+	return ib_alloc_cq_any(device, context, entries, IB_POLL_DIRECT);
+}
+
+int rsmbd_helper_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
+{
+	return ib_poll_cq(cq, count, wc);
+}
+
+int rsmbd_helper_ib_arm_cq(struct ib_cq *cq)
+{
+	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);
+}
+
+int rsmbd_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+{
+	return ib_post_send(qp, wr, NULL);
+}
+
+int rsmbd_helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
+{
+	return ib_post_recv(qp, wr, NULL);
+}
+
+u64 rsmbd_helper_ib_dma_map_single(struct ib_device *device, void *start, size_t size,
+				   enum dma_data_direction direction)
+{
+	return ib_dma_map_single(device, start, size, direction);
+}
+
+void rsmbd_helper_ib_dma_unmap_single(struct ib_device *device, u64 address, size_t size,
+				      enum dma_data_direction direction)
+{
+	ib_dma_unmap_single(device, address, size, direction);
+}
+
+u64 rsmbd_helper_ib_dma_map_source(struct ib_device *device, struct bio_vec *bvec)
+{
+	return ib_dma_map_bvec(device, bvec, DMA_TO_DEVICE);
+}
+
+void rsmbd_helper_ib_dma_unmap_source(struct ib_device *device, u64 address, size_t size)
+{
+	ib_dma_unmap_bvec(device, address, size, DMA_TO_DEVICE);
+}
+
+int rsmbd_helper_ib_dma_mapping_error(struct ib_device *device, u64 address)
+{
+	return ib_dma_mapping_error(device, address);
+}
+
+void rsmbd_helper_ib_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t size,
+				      enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_cpu(device, address, size, direction);
+}
+
+void rsmbd_helper_ib_dma_sync_for_device(struct ib_device *device, u64 address, size_t size,
+					 enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_device(device, address, size, direction);
+}
+
+int rsmbd_helper_rdma_rw_ctx_init_bvecs(struct rdma_rw_ctx *ctx, struct ib_qp *qp, u32 port,
+					const struct bio_vec *bvecs, u32 count, u32 size,
+					u64 address, u32 key, enum dma_data_direction direction)
+{
+	return rdma_rw_ctx_init_bvec(ctx, qp, port, bvecs, count,
+				     (struct bvec_iter){ .bi_size = size }, address, key, direction);
+}

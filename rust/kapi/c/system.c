@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/mm.h>
+#include <linux/ratelimit.h>
+#include <linux/rcupdate.h>
+
+unsigned long rsmbd_helper_totalram_pages(void)
+{
+	return totalram_pages();
+}
+
+unsigned int rsmbd_helper_num_online_cpus(void)
+{
+	return num_online_cpus();
+}
+
+void rsmbd_helper_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+
+void rsmbd_helper_full_barrier(void)
+{
+	/* Each caller says what it pairs with. */
+	smp_mb();
+}
+
+static DEFINE_RATELIMIT_STATE(rsmbd, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+bool rsmbd_helper_ratelimit(void)
+{
+	return ___ratelimit(&rsmbd, KBUILD_MODNAME);
+}

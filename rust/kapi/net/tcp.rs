@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! TCP sockets for tasks. They wait on the socket's own wait queue, as `poll` does.
+
+use super::{bindings, Namespace, RawAddress};
+use crate::{
+    buffer::{Buffer, Payload},
+    errno::ECONNRESET,
+    task::Until,
+};
+use core::{future::Future, net::SocketAddr, ptr};
+use kernel::{error::to_result, prelude::*};
+
+const BACKLOG: c_int = 1024;
+
+/// # Invariants
+///
+/// It owns a kernel TCP socket.
+struct Socket(*mut bindings::socket);
+
+// SAFETY: A socket has its own lock and belongs to no thread.
+unsafe impl Send for Socket {}
+// SAFETY: As above.
+unsafe impl Sync for Socket {}
+
+impl Socket {
+    fn sk(&self) -> *mut bindings::sock {
+        // SAFETY: The socket is valid.
+        unsafe { bindings::socket_sk(self.0) }
+    }
+
+    /// Repeats `attempt` after each of the socket's events, until it does not fail with `EAGAIN`.
+    fn retry<'a, T>(
+        &'a self,
+        mut attempt: impl FnMut() -> Result<T> + Send + 'a,
+    ) -> impl Future<Output = Result<T>> + Send + 'a {
+        let condition = move || Some(attempt()).filter(|result| !matches!(result, Err(EAGAIN)));
+        // SAFETY: The wait queue is part of the socket, which is borrowed for `'a`.
+        unsafe { Until::<'a, _>::new(bindings::socket_waiters(self.0), false, condition) }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // SAFETY: It owns the socket.
+        unsafe { bindings::sock_release(self.0) };
+    }
+}
+
+/// A listening socket. An IPv6 one takes no IPv4 connections.
+pub struct Listener(Socket);
+
+impl Listener {
+    /// Listens on `address` in `namespace`.
+    pub fn bind(namespace: &Namespace, address: SocketAddr) -> Result<Self> {
+        let mut raw = RawAddress::new(address);
+        let mut socket = ptr::null_mut();
+        let (kind, protocol) = (bindings::SOCK_STREAM, bindings::IPPROTO_TCP);
+        // SAFETY: The namespace is referenced, and `socket` is valid for writes.
+        to_result(unsafe {
+            bindings::sock_create_kern(
+                namespace.as_ptr(),
+                raw.family(),
+                kind,
+                protocol,
+                &mut socket,
+            )
+        })?;
+        let socket = Socket(socket);
+        // SAFETY: The socket is new and not shared, and its namespace is referenced. The upgrade
+        // makes it and its children keep the namespace, which their timers use after the close.
+        unsafe {
+            bindings::sk_net_refcnt_upgrade(socket.sk());
+            bindings::sk_set_reuseaddr(socket.sk());
+            if address.is_ipv6() {
+                bindings::sk_set_ipv6only(socket.sk());
+            }
+            let len = size_of::<RawAddress>() as c_int;
+            to_result(bindings::kernel_bind(socket.0, raw.as_mut_ptr(), len))?;
+            to_result(bindings::kernel_listen(socket.0, BACKLOG))?;
+        }
+        Ok(Self(socket))
+    }
+
+    /// The next connection. Nagle's algorithm is off on it.
+    pub fn accept(&self) -> impl Future<Output = Result<Stream>> + Send + '_ {
+        self.0.retry(|| {
+            let (listener, mut socket) = (&self.0, ptr::null_mut());
+            // SAFETY: The listener is valid, and `socket` is valid for writes.
+            to_result(unsafe {
+                bindings::kernel_accept(listener.0, &mut socket, bindings::O_NONBLOCK)
+            })?;
+            let socket = Socket(socket);
+            // SAFETY: It is a valid TCP socket.
+            unsafe { bindings::tcp_sock_set_nodelay(socket.sk()) };
+            Ok(Stream(socket))
+        })
+    }
+
+    /// Stops listening and frees the port. `accept` fails with `EINVAL` from now on.
+    pub fn shut_down(&self) {
+        // SAFETY: The socket is valid.
+        unsafe { bindings::socket_shutdown(self.0 .0) };
+    }
+}
+
+/// A connection. Concurrent sends, like concurrent receives, interleave their bytes.
+pub struct Stream(Socket);
+
+impl Stream {
+    /// The local address and the peer's.
+    pub fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
+        let (mut local, mut peer) = (RawAddress::UNSPECIFIED, RawAddress::UNSPECIFIED);
+        // SAFETY: The socket is valid, and both addresses have room for any family.
+        unsafe {
+            to_result(bindings::kernel_getsockname(self.0 .0, local.as_mut_ptr()))?;
+            to_result(bindings::kernel_getpeername(self.0 .0, peer.as_mut_ptr()))?;
+        }
+        Ok((local.decode()?, peer.decode()?))
+    }
+
+    /// Fails the connection once the peer has been silent, or has not taken data, for about
+    /// twice `idle_seconds`.
+    pub fn detect_dead_peer(&self, idle_seconds: u16) {
+        const PROBES: c_int = 4;
+        let (sk, idle) = (self.0.sk(), c_int::from(idle_seconds));
+        // SAFETY: It is a valid TCP socket. The setters refuse values out of range.
+        unsafe {
+            bindings::tcp_sock_set_keepidle(sk, idle);
+            bindings::tcp_sock_set_keepintvl(sk, idle / PROBES);
+            bindings::tcp_sock_set_keepcnt(sk, PROBES);
+            bindings::tcp_sock_set_user_timeout(sk, idle * 2000);
+            bindings::sock_set_keepalive(sk);
+        }
+    }
+
+    /// Appends at least one byte and at most `max`, or the buffer's room. The end of the stream is
+    /// `ECONNRESET`.
+    pub fn receive<'a>(
+        &'a self,
+        buffer: &'a mut Buffer,
+        max: usize,
+    ) -> impl Future<Output = Result> + Send + 'a {
+        self.0.retry(move || {
+            let (socket, len) = (&self.0, max.min(buffer.room()));
+            // SAFETY: The socket is valid. Unlike a receive, this takes no lock.
+            if unsafe { bindings::socket_poll(socket.0) } & bindings::POLL_RECEIVABLE == 0 {
+                return Err(EAGAIN);
+            }
+            let mut vector = bindings::kvec {
+                iov_base: buffer.end().cast(),
+                iov_len: len,
+            };
+            let mut message = bindings::msghdr::default();
+            let flags = bindings::MSG_DONTWAIT as c_int;
+            // SAFETY: The socket is valid, and `vector` describes unfilled room of `buffer`.
+            let count = unsafe {
+                bindings::kernel_recvmsg(socket.0, &mut message, &mut vector, 1, len, flags)
+            };
+            to_result(count)?;
+            if count == 0 {
+                return Err(ECONNRESET);
+            }
+            // SAFETY: That many bytes were written, and at most `len`.
+            unsafe { buffer.advance(count as usize) };
+            Ok(())
+        })
+    }
+
+    /// Sends a copy of `first` and `second`. With `more`, TCP waits for what follows.
+    pub fn send_copy<'a>(
+        &'a self,
+        first: &'a [u8],
+        second: &'a [u8],
+        more: bool,
+    ) -> impl Future<Output = Result> + Send + 'a {
+        let (len, mut sent) = (first.len() + second.len(), 0);
+        self.0.retry(move || {
+            let vectors = [first, second].map(|bytes| bindings::kvec {
+                iov_base: bytes.as_ptr().cast_mut().cast(),
+                iov_len: bytes.len(),
+            });
+            let mut message = Self::message(more, 0);
+            let (iter, source) = (&mut message.msg_iter, bindings::ITER_SOURCE);
+            // SAFETY: `vectors` describes `len` bytes, which are only read and only in this call.
+            unsafe {
+                bindings::iov_iter_kvec(iter, source, vectors.as_ptr(), vectors.len(), len);
+                self.send_rest(&mut message, len, &mut sent)
+            }
+        })
+    }
+
+    /// Sends `payload` by reference to its pages, unless it is small. The socket keeps the pages
+    /// until the peer has them.
+    pub async fn send_pages(&self, payload: Payload, more: bool) -> Result {
+        if let Payload::Owned(buffer) = &payload {
+            if buffer.bvecs().is_none() {
+                return self.send_copy(buffer, &[], more).await;
+            }
+        }
+        let (len, mut sent) = (payload.len(), 0);
+        let attempt = || {
+            let pieces = match &payload {
+                Payload::Shared(pages) => pages.bvecs(),
+                Payload::Owned(buffer) => buffer.bvecs().unwrap_or(&[]),
+            };
+            let mut message = Self::message(more, bindings::MSG_SPLICE_PAGES);
+            let (iter, source) = (&mut message.msg_iter, bindings::ITER_SOURCE);
+            // SAFETY: `pieces` describes at least `len` bytes in referenced pages that are not
+            // slab memory, so the socket may take references of its own.
+            unsafe {
+                bindings::iov_iter_bvec(iter, source, pieces.as_ptr(), pieces.len(), len);
+                self.send_rest(&mut message, len, &mut sent)
+            }
+        };
+        self.0.retry(attempt).await
+    }
+
+    fn message(more: bool, flags: u32) -> bindings::msghdr {
+        let more = if more { bindings::MSG_MORE } else { 0 };
+        bindings::msghdr {
+            msg_flags: flags | more | bindings::MSG_DONTWAIT | bindings::MSG_NOSIGNAL,
+            ..Default::default()
+        }
+    }
+
+    /// Sends from byte `sent` on, until all is out or the socket is full.
+    ///
+    /// # Safety
+    ///
+    /// The iterator of `message` is valid for reading `len` bytes.
+    unsafe fn send_rest(
+        &self,
+        message: &mut bindings::msghdr,
+        len: usize,
+        sent: &mut usize,
+    ) -> Result {
+        // SAFETY: By the caller's guarantee; `sent` never exceeds `len`.
+        unsafe { bindings::iov_iter_advance(&mut message.msg_iter, *sent) };
+        while *sent < len {
+            // SAFETY: The socket and the iterator are valid. It advances by what is sent.
+            let count = unsafe { bindings::sock_sendmsg(self.0 .0, message) };
+            to_result(count)?;
+            *sent += count as usize;
+        }
+        Ok(())
+    }
+
+    /// Ends the connection, and with it all sends and receives that wait.
+    pub fn shut_down(&self) {
+        // SAFETY: The socket is valid.
+        unsafe { bindings::socket_shutdown(self.0 .0) };
+    }
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ids of the connection manager, and what their callbacks record.
+
+use super::{bindings, Port};
+use crate::{
+    net::{Namespace, RawAddress},
+    task::WaitQueue,
+    trace,
+};
+use core::{future::Future, net::SocketAddr, ptr};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::atomic::{Acquire, Atomic, Release},
+};
+
+/// The two kinds of device, which have separate port spaces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NodeType {
+    /// InfiniBand and RoCE.
+    ChannelAdapter,
+    /// iWARP.
+    Rnic,
+}
+
+/// The state of a connection or a listener. All methods are callable in any context.
+#[pin_data]
+pub struct Events {
+    established: Atomic<u32>,
+    ended: Atomic<u32>,
+    #[pin]
+    waiters: WaitQueue,
+}
+
+impl Events {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            established: Atomic::new(0),
+            ended: Atomic::new(0),
+            waiters <- WaitQueue::new(),
+        })
+    }
+
+    /// Whether the connection has come up, which may be after its first receive.
+    pub fn is_established(&self) -> bool {
+        self.established.load(Acquire) != 0
+    }
+
+    /// Whether it is over. Its owner must then drop it soon: a device may be waiting to leave.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.ended.load(Acquire) != 0
+    }
+
+    /// Makes [`Self::has_ended`] true.
+    pub fn end(&self) {
+        self.ended.store(1, Release);
+        self.wake();
+    }
+
+    /// Resolves once `condition` returns a value. It is called now, after each change of state,
+    /// and when there are new completions to poll.
+    pub fn until<'a, T>(
+        &'a self,
+        condition: impl FnMut() -> Option<T> + Send + 'a,
+    ) -> impl Future<Output = T> + Send + 'a {
+        self.waiters.until(condition)
+    }
+
+    pub(super) fn wake(&self) {
+        self.waiters.wake_all();
+    }
+
+    /// On an id that only listens or accepts, every other event is terminal.
+    pub(super) fn record(&self, event: &bindings::rdma_cm_event) {
+        // SAFETY: It returns a static C string for any event.
+        let name = unsafe { CStr::from_char_ptr(bindings::rdma_event_msg(event.event)) };
+        trace::rdma_event(name, event.status);
+        if event.event != bindings::rdma_cm_event_type_RDMA_CM_EVENT_ESTABLISHED {
+            return self.end();
+        }
+        self.established.store(1, Release);
+        self.wake();
+    }
+}
+
+/// # Invariants
+///
+/// It owns the id, whose handler returns zero for it.
+pub(super) struct Id(*mut bindings::rdma_cm_id);
+
+// SAFETY: An id has its own locks and belongs to no thread.
+unsafe impl Send for Id {}
+
+impl Id {
+    /// # Safety
+    ///
+    /// The caller owns `raw`, whose handler returns zero for it.
+    pub(super) unsafe fn from_raw(raw: *mut bindings::rdma_cm_id) -> Self {
+        Self(raw)
+    }
+
+    /// # Safety
+    ///
+    /// `handler` returns zero for this id, and may be called with `context` until it is dropped.
+    pub(super) unsafe fn bind(
+        namespace: &Namespace,
+        address: SocketAddr,
+        node_type: NodeType,
+        handler: bindings::rdma_cm_event_handler,
+        context: *mut c_void,
+    ) -> Result<Self> {
+        let node_type = match node_type {
+            NodeType::ChannelAdapter => bindings::RDMA_NODE_IB_CA,
+            NodeType::Rnic => bindings::RDMA_NODE_RNIC,
+        };
+        let mut raw = RawAddress::new(address);
+        // SAFETY: By the caller's guarantee. The id takes its own reference to the namespace, and
+        // copies the address.
+        unsafe {
+            let id = bindings::rdma_create_id(namespace.as_ptr(), handler, context);
+            let id = Self(from_err_ptr(id)?);
+            to_result(bindings::rdma_restrict_node_type(id.0, node_type as u8))?;
+            to_result(bindings::rdma_set_afonly(id.0, 1))?;
+            to_result(bindings::rdma_bind_addr(id.0, raw.as_mut_ptr()))?;
+            Ok(id)
+        }
+    }
+
+    /// Valid as long as `self`.
+    pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
+        self.0
+    }
+
+    /// `ENODEV` if it has no device, as after a bind to a wildcard or loopback address.
+    pub(super) fn port(&self) -> Result<Port> {
+        // SAFETY: The id is valid, and nothing changes its device after the bind or the request.
+        let (device, number) = unsafe { ((*self.0).device, (*self.0).port_num) };
+        // SAFETY: The id keeps its device, and `number` is the port that it is on.
+        let port = (!device.is_null()).then(|| unsafe { Port::describe(device, number) });
+        port.ok_or(ENODEV)
+    }
+}
+
+impl Drop for Id {
+    /// The connection manager lets a leaving device go before it puts the id's GID, and the work
+    /// that frees the GID then finds no table. A reference holds the device back until it is done.
+    fn drop(&mut self) {
+        // SAFETY: It owns the id, which keeps its device, if it has one. No handler drops an id,
+        // and destroying it waits for a running handler.
+        unsafe {
+            let device = (*self.0).device;
+            let is_held = !device.is_null() && bindings::ib_device_try_get(device);
+            bindings::rdma_destroy_id(self.0);
+            if is_held {
+                bindings::ib_device_put(device);
+            }
+        }
+    }
+}
+
+extern "C" fn ignore(_: *mut bindings::rdma_cm_id, _: *mut bindings::rdma_cm_event) -> c_int {
+    0
+}
+
+/// The port on which the connection manager would serve `address`.
+pub fn resolve(namespace: &Namespace, address: SocketAddr, node_type: NodeType) -> Result<Port> {
+    // SAFETY: The handler returns zero and uses no context.
+    unsafe { Id::bind(namespace, address, node_type, Some(ignore), ptr::null_mut()) }?.port()
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive queue.
+
+use super::{
+    bindings,
+    fifo::Fifo,
+    memory::{Slot, FROM_DEVICE},
+    verbs::{Handles, Marker},
+    QueuePair,
+};
+use crate::errno::ENOBUFS;
+use core::ptr;
+use kernel::{error::to_result, prelude::*, types::Opaque};
+
+pub(super) static RECEIVED: Marker = Marker::new();
+
+struct Posted {
+    slot: Slot,
+    segment: bindings::ib_sge,
+    request: Opaque<bindings::ib_recv_wr>,
+}
+
+// SAFETY: The request is read only while it is being posted.
+unsafe impl Send for Posted {}
+
+/// Buffers go from posted to kept, and from there back to free.
+///
+/// # Invariants
+///
+/// Unless `broken`, `posted` holds the slots on the receive queue, in order. No others are lent.
+pub(super) struct Receives {
+    posted: Fifo<Posted>,
+    kept: Fifo<(Slot, usize)>,
+    free: KVec<Slot>,
+    depth: usize,
+    broken: bool,
+    handles: Handles,
+}
+
+impl Receives {
+    pub(super) fn new(handles: Handles, depth: usize) -> Result<Self> {
+        Ok(Self {
+            posted: Fifo::new(depth)?,
+            kept: Fifo::new(depth)?,
+            free: KVec::new(),
+            depth,
+            broken: false,
+            handles,
+        })
+    }
+
+    fn post_chain(&mut self, count: usize, size: usize) -> Result {
+        let first = self.posted.len();
+        if self.broken || count > self.depth - first - self.kept.len() {
+            return Err(ENOBUFS);
+        }
+        for _ in 0..count {
+            let free = self.free.pop().filter(|slot| slot.bytes().len() == size);
+            let mut slot = free.map_or_else(|| Slot::new(self.handles, size, FROM_DEVICE), Ok)?;
+            self.posted.push(Posted {
+                segment: slot.lend(size),
+                slot,
+                request: Opaque::uninit(),
+            })?;
+        }
+        let mut next = ptr::null_mut();
+        for posted in (first..first + count)
+            .rev()
+            .filter_map(|index| self.posted.get(index))
+        {
+            let mut request = bindings::ib_recv_wr {
+                next,
+                sg_list: ptr::from_ref(&posted.segment).cast_mut(),
+                num_sge: 1,
+                ..Default::default()
+            };
+            request.__bindgen_anon_1.wr_cqe = RECEIVED.as_ptr();
+            next = posted.request.get();
+            // SAFETY: The cell is valid for writes, and nothing else uses it.
+            unsafe { next.write(request) };
+        }
+        // SAFETY: The queue pair and the chain are valid. The slots stay in `posted` until they
+        // complete or the queue pair is destroyed.
+        to_result(unsafe { bindings::ib_post_recv(self.handles.qp, next) })
+    }
+
+    /// Shows the message to `keep`, and keeps it if that says so.
+    ///
+    /// # Safety
+    ///
+    /// The oldest receive has completed.
+    pub(super) unsafe fn complete(
+        &mut self,
+        len: usize,
+        keep: impl FnOnce(&[u8]) -> Result<bool>,
+    ) -> Result {
+        if self.broken {
+            return Err(ENOBUFS);
+        }
+        let mut slot = self.posted.pop_oldest().ok_or(EIO)?.slot;
+        // SAFETY: Receives complete in order, so this is the one.
+        unsafe { slot.reclaim() };
+        if keep(slot.bytes().get(..len).ok_or(EIO)?)? {
+            self.kept.push((slot, len))?;
+        } else {
+            self.recycle(slot);
+        }
+        Ok(())
+    }
+
+    fn recycle(&mut self, slot: Slot) {
+        // Without memory for the list, the slot is freed.
+        let _ = self.free.push(slot, GFP_KERNEL);
+    }
+}
+
+impl QueuePair {
+    /// Posts `count` buffers of `size` bytes. Posted and kept ones together must fit the queue's
+    /// depth. After an error, nothing more is received.
+    #[inline]
+    pub fn post_receives(&mut self, count: usize, size: usize) -> Result {
+        if count == 0 {
+            return Ok(());
+        }
+        self.receives
+            .post_chain(count, size)
+            .inspect_err(|_| self.receives.broken = true)
+    }
+
+    /// The oldest message that was kept.
+    #[inline]
+    pub fn oldest_message(&self) -> Option<&[u8]> {
+        let (slot, len) = self.receives.kept.get(0)?;
+        slot.bytes().get(..*len)
+    }
+
+    /// Frees the buffer of [`Self::oldest_message`] to be posted again.
+    pub fn release_message(&mut self) {
+        if let Some((slot, _)) = self.receives.kept.pop_oldest() {
+            self.receives.recycle(slot);
+        }
+    }
+}

@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A share of the send queue, for work that completes in the order of posting.
+//!
+//! Work is staged, then posted as one chain with one doorbell. At most the last request of a chain
+//! is signalled, and its completion retires all that came before. Reads have a share of their own,
+//! since siw completes a Send before an earlier Read.
+
+use super::{
+    bindings,
+    fifo::Fifo,
+    memory::{Gather, Slot},
+    transfer::{Chunk, Remote, Transfer},
+    verbs::{Handles, Marker},
+};
+use crate::errno::ECONNABORTED;
+use core::ptr;
+use kernel::{error::to_result, prelude::*, types::Opaque};
+
+/// Far more than a link has in flight. It bounds what a peer that stalls can pin.
+const MAX_BYTES: usize = 16 << 20;
+
+pub(super) struct Message {
+    pub(super) slot: Slot,
+    pub(super) gather: Gather,
+    pub(super) invalidate: Option<u32>,
+    pub(super) request: Opaque<bindings::ib_send_wr>,
+}
+
+impl Message {
+    /// Puts its request before `next`, and signals it unless `marker` is null.
+    fn link(
+        &self,
+        next: *mut bindings::ib_send_wr,
+        marker: *mut bindings::ib_cqe,
+    ) -> *mut bindings::ib_send_wr {
+        let segments = self.gather.segments();
+        let mut request = bindings::ib_send_wr {
+            next,
+            sg_list: segments.as_ptr().cast_mut(),
+            num_sge: segments.len() as c_int,
+            opcode: bindings::ib_wr_opcode_IB_WR_SEND,
+            ..Default::default()
+        };
+        request.__bindgen_anon_1.wr_cqe = marker;
+        if !marker.is_null() {
+            request.send_flags = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
+        }
+        if let Some(key) = self.invalidate {
+            request.opcode = bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV;
+            request.ex.invalidate_rkey = key;
+        }
+        // SAFETY: The cell is valid for writes, and is read only while it is being posted.
+        unsafe { self.request.get().write(request) };
+        self.request.get()
+    }
+}
+
+pub(super) enum Work {
+    Message(Message),
+    Transfer(Transfer),
+}
+
+// SAFETY: Mappings and work requests belong to no thread.
+unsafe impl Send for Work {}
+
+pub(super) struct Entry<T> {
+    pub(super) work: Work,
+    /// The bytes that it moves outside a slot.
+    pub(super) len: usize,
+    requests: usize,
+    signalled: bool,
+    /// Dropped after `work`.
+    pub(super) owner: T,
+}
+
+/// # Invariants
+///
+/// The newest `staged` entries have not been posted. The device may access the memory of all others,
+/// so they leave only by [`Self::retire`], or by drop after the queue pair is destroyed. Unless it
+/// is `broken`, each transfer is mapped, and each `signalled` entry will have one completion.
+pub(super) struct WorkQueue<T> {
+    entries: Fifo<Entry<T>>,
+    staged: usize,
+    free_requests: usize,
+    bytes: usize,
+    /// Entries since the last signalled one, and how many of them there may be.
+    unsignalled: usize,
+    max_unsignalled: usize,
+    /// Staged work pins memory that is worth a completion to release.
+    pins_memory: bool,
+    broken: bool,
+    marker: &'static Marker,
+    pub(super) handles: Handles,
+}
+
+impl<T> WorkQueue<T> {
+    pub(super) fn new(
+        handles: Handles,
+        marker: &'static Marker,
+        entries: usize,
+        requests: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            entries: Fifo::new(entries)?,
+            staged: 0,
+            free_requests: requests,
+            bytes: 0,
+            unsignalled: 0,
+            // A chunk takes half of the requests at most, so whoever finds no room has a
+            // completion to wait for.
+            max_unsignalled: entries.min(requests) / 4,
+            pins_memory: false,
+            broken: false,
+            marker,
+            handles,
+        })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.len() == 0
+    }
+
+    pub(super) fn has_room(&self, requests: usize) -> bool {
+        !self.entries.is_full() && requests <= self.free_requests && self.bytes < MAX_BYTES
+    }
+
+    pub(super) fn newest_owner(&mut self) -> Option<&mut T> {
+        Some(&mut self.entries.newest()?.owner)
+    }
+
+    /// `EAGAIN` if there is no room.
+    pub(super) fn stage_message(&mut self, message: Message, len: usize, owner: T) -> Result {
+        self.push(Work::Message(message), 1, len, owner)?;
+        self.count(1, len);
+        Ok(())
+    }
+
+    /// `EAGAIN` if there is no room.
+    ///
+    /// # Safety
+    ///
+    /// The pages of `chunk` outlive the new entry, and if it reads, nothing else accesses them.
+    pub(super) unsafe fn stage_transfer(
+        &mut self,
+        chunk: &Chunk,
+        remote: Remote,
+        direction: bindings::dma_data_direction,
+        owner: T,
+    ) -> Result {
+        let work = Work::Transfer(Transfer::new(self.handles, direction));
+        let entry = self.push(work, chunk.max_requests(), chunk.len(), owner)?;
+        let mapped = match &mut entry.work {
+            // SAFETY: The transfer is new and stays in its cell. The caller answers for the pages.
+            Work::Transfer(transfer) => unsafe { transfer.map(chunk, remote) },
+            Work::Message(_) => Err(EINVAL),
+        };
+        let Ok(requests) = mapped else {
+            self.entries.pop_newest();
+            return mapped.map(drop);
+        };
+        entry.requests = requests;
+        self.count(requests, chunk.len());
+        Ok(())
+    }
+
+    fn push(&mut self, work: Work, requests: usize, len: usize, owner: T) -> Result<&mut Entry<T>> {
+        if !self.has_room(requests) {
+            return Err(EAGAIN);
+        }
+        self.entries.push(Entry {
+            work,
+            len,
+            requests,
+            signalled: false,
+            owner,
+        })
+    }
+
+    fn count(&mut self, requests: usize, len: usize) {
+        self.free_requests = self.free_requests.saturating_sub(requests);
+        self.bytes += len;
+        self.staged += 1;
+        self.pins_memory |= len != 0;
+    }
+
+    /// Posts what is staged. After an error nothing more is posted or retired.
+    pub(super) fn post(&mut self) -> Result {
+        if self.broken {
+            return Err(ECONNABORTED);
+        }
+        let staged = core::mem::take(&mut self.staged);
+        let Some(last) = self.entries.newest().filter(|_| staged != 0) else {
+            return Ok(());
+        };
+        self.unsignalled += staged;
+        let (mut next, mut marker) = (ptr::null_mut(), ptr::null_mut());
+        // A transfer is never empty, so a chain that ends with one is always signalled.
+        if core::mem::take(&mut self.pins_memory) || self.unsignalled >= self.max_unsignalled {
+            (last.signalled, self.unsignalled) = (true, 0);
+            marker = self.marker.as_ptr();
+        }
+        let chain = self.entries.len() - staged..self.entries.len();
+        for entry in chain.rev().filter_map(|index| self.entries.get(index)) {
+            next = match &entry.work {
+                Work::Message(message) => message.link(next, marker),
+                // SAFETY: It is mapped, and was staged until now.
+                Work::Transfer(transfer) => unsafe { transfer.link(next, marker) },
+            };
+            marker = ptr::null_mut();
+        }
+        // SAFETY: The queue pair and the chain are valid, and the entries keep the memory.
+        to_result(unsafe { bindings::ib_post_send(self.handles.qp, next) })
+            .inspect_err(|_| self.broken = true)
+    }
+
+    /// Gives back what transfers took from the queue pair, which can then be destroyed. Their memory
+    /// stays.
+    pub(super) fn abort(&mut self) {
+        self.broken = true;
+        for entry in self.entries.iter_mut() {
+            if let Work::Transfer(transfer) = &mut entry.work {
+                transfer.unmap();
+            }
+        }
+    }
+
+    /// Hands the entries up to the oldest signalled one to `retired`.
+    ///
+    /// # Safety
+    ///
+    /// A request with this queue's marker has completed, and neither it nor any before has failed.
+    pub(super) unsafe fn retire(&mut self, mut retired: impl FnMut(Entry<T>)) {
+        while !self.broken && self.entries.len() > self.staged {
+            let Some(entry) = self.entries.pop_oldest() else {
+                return;
+            };
+            self.free_requests += entry.requests;
+            self.bytes -= entry.len;
+            let last = entry.signalled;
+            retired(entry);
+            if last {
+                return;
+            }
+        }
+    }
+}

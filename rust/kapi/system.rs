@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Facts about the machine: its clock, memory, processors and random numbers.
+
+bindings!("system");
+
+/// Seconds since 1970, and nanoseconds.
+pub fn wall_clock() -> (i64, u32) {
+    let mut now = bindings::timespec64::default();
+    // SAFETY: `now` is valid for writes.
+    unsafe { bindings::ktime_get_real_ts64(&mut now) };
+    (now.tv_sec, now.tv_nsec as u32)
+}
+
+/// The size of the machine's memory in bytes.
+pub fn total_memory() -> usize {
+    // SAFETY: It only reads a counter.
+    unsafe { bindings::totalram_pages() }.saturating_mul(kernel::page::PAGE_SIZE)
+}
+
+/// The number of processors that are online.
+pub fn online_cpus() -> u32 {
+    // SAFETY: It only reads a counter.
+    unsafe { bindings::num_online_cpus() }
+}
+
+/// Bytes from the kernel's cryptographic generator.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    // SAFETY: `bytes` is valid for `N` bytes of writes.
+    unsafe { bindings::get_random_bytes(bytes.as_mut_ptr().cast(), N) };
+    bytes
+}
+
+/// `smp_mb()`, whose form in the `kernel` crate differs between releases. Does not sleep.
+#[inline]
+pub fn full_barrier() {
+    // SAFETY: It only orders accesses.
+    unsafe { bindings::full_barrier() };
+}
+
+/// Dropped last as the module exits, it keeps the module's code until all callbacks have returned.
+/// One that has just woken its waiter may be preempted before its last instructions.
+pub struct CallbackBarrier;
+
+impl Drop for CallbackBarrier {
+    fn drop(&mut self) {
+        // SAFETY: It only waits.
+        unsafe { bindings::synchronize_rcu_tasks() };
+    }
+}
+
+/// Whether a log line that remote peers can cause may be printed now. Does not sleep.
+pub fn may_log() -> bool {
+    // SAFETY: The rate limit's state is static and has its own lock.
+    unsafe { bindings::ratelimit() }
+}

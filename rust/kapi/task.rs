@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Futures on workqueues, and things for them to wait on.
+//!
+//! A task may block its worker, as any work item may. It awaits what can take unbounded time.
+
+bindings!("task");
+
+mod combine;
+mod executor;
+mod semaphore;
+mod timer;
+mod wait;
+
+pub use combine::{boxed, race, yield_now, Either};
+pub use executor::{Affinity, Executor, Spawner};
+pub use semaphore::{Permit, Semaphore};
+pub use timer::{sleep, timeout};
+pub use wait::{Latch, WaitQueue};
+
+pub(crate) use wait::Until;
