@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The syntax of a path (MS-FSCC 2.1.5).
+
+use super::{folded_wire, put_disk, FORBIDDEN};
+use crate::{
+    wire::{Sink, Utf16, U16},
+    Result, Status,
+};
+
+/// In UTF-16 units. Linux takes no longer path either.
+pub const MAX_PATH: usize = 4095;
+const MAX_NAME: usize = 255;
+
+/// What a path says about the thing that it names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Implied {
+    Nothing,
+    /// It ends in a backslash, or names the index stream.
+    Directory,
+    /// It names a data stream, if only as `::$DATA`.
+    Data,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parsed<'a> {
+    /// `None` for the default stream.
+    pub stream: Option<Utf16<'a>>,
+    pub implied: Implied,
+}
+
+fn is(byte: u8) -> impl Fn(&U16) -> bool + Clone {
+    move |unit| unit.get() == u16::from(byte)
+}
+
+/// Windows takes either slash.
+fn is_separator(unit: &U16) -> bool {
+    is(b'\\')(unit) || is(b'/')(unit)
+}
+
+fn spells(text: &[U16], upper_case: &str) -> bool {
+    folded_wire(Utf16(text)).eq(upper_case.chars().map(u32::from))
+}
+
+/// Splits off `:stream:type`.
+fn split_stream(path: &[U16]) -> Result<(&[U16], Parsed<'_>)> {
+    let mut parts = path.splitn(3, is(b':'));
+    let base = parts.next().unwrap_or_default();
+    let (stream, implied) = match (parts.next(), parts.next()) {
+        (None, _) if base.last().is_some_and(is_separator) => (None, Implied::Directory),
+        (None, _) => (None, Implied::Nothing),
+        (Some([]), Some(kind)) if spells(kind, "$DATA") => (None, Implied::Data),
+        (Some(name), Some(kind))
+            if spells(kind, "$INDEX_ALLOCATION") && (name.is_empty() || spells(name, "$I30")) =>
+        {
+            (None, Implied::Directory)
+        }
+        (Some(name @ [_, ..]), kind) if kind.is_none_or(|kind| spells(kind, "$DATA")) => {
+            let forbidden = |unit: &U16| matches!(u8::try_from(unit.get()), Ok(0 | b'/' | b'\\'));
+            if name.len() > MAX_NAME || name.iter().any(forbidden) {
+                return Err(Status::OBJECT_NAME_INVALID);
+            }
+            (Some(Utf16(name)), Implied::Data)
+        }
+        _ => return Err(Status::OBJECT_NAME_INVALID),
+    };
+    Ok((base, Parsed { stream, implied }))
+}
+
+/// The names that are left once each `..` has cancelled the one before it, last first.
+fn effective_names(path: &[U16], mut visit: impl FnMut(&[U16]) -> Result) -> Result {
+    let mut cancelled = 0usize;
+    for name in path.rsplit(is_separator) {
+        match name {
+            [] => {}
+            [only] if is(b'.')(only) => {}
+            [_, _] if name.iter().all(is(b'.')) => cancelled = cancelled.saturating_add(1),
+            _ if cancelled != 0 => cancelled = cancelled.saturating_sub(1),
+            _ => visit(name)?,
+        }
+    }
+    match cancelled {
+        0 => Ok(()),
+        _ => Err(Status::OBJECT_PATH_SYNTAX_BAD),
+    }
+}
+
+/// Appends the names on disk that `path` leads through, joined by slashes. None is empty, `.` or
+/// `..`, and none holds a slash or a NUL.
+pub fn parse<'a>(path: Utf16<'a>, sink: &mut impl Sink) -> Result<Parsed<'a>> {
+    let (base, parsed) = split_stream(path.0)?;
+    put_names(base, |byte| byte < 0x20 || FORBIDDEN.contains(&byte), sink)?;
+    Ok(parsed)
+}
+
+/// Like [`parse`], for a POSIX client, whose names hold any character and which has no streams.
+pub fn parse_posix<'a>(path: Utf16<'a>, sink: &mut impl Sink) -> Result<Parsed<'a>> {
+    put_names(path.0, |byte| byte == 0, sink)?;
+    Ok(Parsed {
+        stream: None,
+        implied: Implied::Nothing,
+    })
+}
+
+/// What follows `server\share` in a DFS path (MS-SMB2 2.2.13).
+pub fn below_dfs_root(path: Utf16<'_>) -> Utf16<'_> {
+    let start = path.0.iter().position(|unit| !is(b'\\')(unit)).unwrap_or(0);
+    let mut parts = path.0.get(start..).unwrap_or_default().splitn(3, is(b'\\'));
+    Utf16(parts.nth(2).unwrap_or_default())
+}
+
+fn put_names(base: &[U16], is_forbidden: fn(u8) -> bool, sink: &mut impl Sink) -> Result {
+    let forbidden = |unit: &U16| u8::try_from(unit.get()).is_ok_and(is_forbidden);
+    if base.len() > MAX_PATH {
+        return Err(Status::OBJECT_NAME_INVALID);
+    }
+    // The names come last first, so each is reversed, and then all of them together.
+    let start = sink.position();
+    effective_names(base, |name| {
+        if name.len() > MAX_NAME || name.iter().any(forbidden) {
+            return Err(Status::OBJECT_NAME_INVALID);
+        }
+        if sink.position() != start {
+            sink.put(b"/")?;
+        }
+        let position = sink.position();
+        put_disk(Utf16(name), sink)?;
+        let stored = sink.written().get_mut(position..).unwrap_or_default();
+        if matches!(&*stored, b"." | b"..") {
+            return Err(Status::OBJECT_NAME_INVALID);
+        }
+        stored.reverse();
+        Ok(())
+    })?;
+    sink.written()
+        .get_mut(start..)
+        .unwrap_or_default()
+        .reverse();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse_text(text: &str) -> Result<(String, Option<String>, Implied)> {
+        let units: Vec<U16> = text.encode_utf16().map(U16::new).collect();
+        let mut disk = Vec::new();
+        let Parsed { stream, implied } = parse(Utf16(&units), &mut disk)?;
+        let stream = stream.map(|name| String::from_utf16_lossy(&name.units().collect::<Vec<_>>()));
+        Ok((String::from_utf8(disk).unwrap(), stream, implied))
+    }
+
+    #[test]
+    fn splits_names_and_streams() {
+        for (text, path, stream, implied) in [
+            ("", "", None, Implied::Nothing),
+            (r"ab\.\\cd\..\äf", "ab/äf", None, Implied::Nothing),
+            ("d/f", "d/f", None, Implied::Nothing),
+            (r"d\", "d", None, Implied::Directory),
+            ("d:$I30:$INDEX_ALLOCATION", "d", None, Implied::Directory),
+            ("f::$data", "f", None, Implied::Data),
+            (r"d\f:*?", "d/f", Some("*?"), Implied::Data),
+            (":s:$DATA", "", Some("s"), Implied::Data),
+        ] {
+            assert_eq!(
+                parse_text(text),
+                Ok((path.into(), stream.map(Into::into), implied))
+            );
+        }
+    }
+
+    #[test]
+    fn nothing_leads_out_of_the_share() {
+        for text in ["..", "../a", r"a\..\..\b", r"..\a"] {
+            assert_eq!(parse_text(text), Err(Status::OBJECT_PATH_SYNTAX_BAD));
+        }
+        for text in [".\u{f029}", "\u{f029}", "a\0", "f:..\\s"] {
+            assert_eq!(parse_text(text), Err(Status::OBJECT_NAME_INVALID));
+        }
+    }
+
+    #[test]
+    fn refuses_what_windows_forbids() {
+        for text in [
+            "a*",
+            "a?\\b",
+            "f:",
+            "f:s:",
+            "f:s:$FOO",
+            "f::",
+            &"x".repeat(256),
+        ] {
+            assert_eq!(parse_text(text), Err(Status::OBJECT_NAME_INVALID), "{text}");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Search patterns (MS-FSA 2.1.4.4), matched without regard to case and without backtracking.
+
+use super::{folded, folded_wire};
+use crate::{wire::Utf16, Result, Status};
+
+const MAX_PATTERN: usize = 255;
+
+const PERIOD: u32 = 0x2e;
+const STAR: u32 = 0x2a;
+const QUESTION_MARK: u32 = 0x3f;
+const DOS_STAR: u32 = 0x3c;
+const DOS_QUESTION_MARK: u32 = 0x3e;
+const DOS_DOT: u32 = 0x22;
+
+/// A pattern that is a valid name but for its wildcards (MS-FSA 2.1.5.6.3).
+pub fn validate(pattern: Utf16<'_>) -> Result {
+    let is_forbidden =
+        |unit| matches!(u8::try_from(unit), Ok(0..0x20 | b'\\' | b'/' | b':' | b'|'));
+    match pattern.0.len() > MAX_PATTERN || pattern.units().any(is_forbidden) {
+        true => Err(Status::OBJECT_NAME_INVALID),
+        false => Ok(()),
+    }
+}
+
+pub fn has_wildcards(pattern: Utf16<'_>) -> bool {
+    let mut points = pattern.units().map(u32::from);
+    points.any(|point| {
+        matches!(
+            point,
+            STAR | QUESTION_MARK | DOS_STAR | DOS_QUESTION_MARK | DOS_DOT
+        )
+    })
+}
+
+/// Whether a client's pattern matches a name on disk.
+pub fn matches_search(pattern: Utf16<'_>, name: &[u8]) -> bool {
+    let is = |text: &str| pattern.units().eq(text.encode_utf16());
+    is("*") || is("*.*") || matches_points(folded_wire(pattern), name)
+}
+
+/// Whether a configured pattern, in which only `*` and `?` are wild, matches a name on disk.
+pub fn matches(pattern: &[u8], name: &[u8]) -> bool {
+    let substitute = |wildcard: &[u8]| folded(wildcard).next();
+    let (star, question_mark) = (substitute(b"*"), substitute(b"?"));
+    let pattern = folded(pattern).map(|point| match Some(point) {
+        some if some == star => STAR,
+        some if some == question_mark => QUESTION_MARK,
+        _ => point,
+    });
+    matches_points(pattern, name)
+}
+
+/// Whether `token` can match nothing before `next`, which is `None` at the end of the name.
+fn may_skip(token: u32, next: Option<u32>) -> bool {
+    match token {
+        STAR | DOS_STAR => true,
+        DOS_QUESTION_MARK => next.is_none_or(|next| next == PERIOD),
+        DOS_DOT => next.is_none(),
+        _ => false,
+    }
+}
+
+/// Whether `token` is used up by matching `point`.
+fn consumes(token: u32, point: u32) -> bool {
+    match token {
+        STAR | DOS_STAR => false,
+        QUESTION_MARK => true,
+        DOS_QUESTION_MARK => point != PERIOD,
+        DOS_DOT => point == PERIOD,
+        _ => token == point,
+    }
+}
+
+/// Tracks every place in the pattern that the name so far can lead to.
+fn matches_points(pattern: impl Iterator<Item = u32> + Clone, name: &[u8]) -> bool {
+    if pattern.clone().nth(MAX_PATTERN).is_some() {
+        return false;
+    }
+    let mut periods = folded(name).filter(|&point| point == PERIOD).count();
+    let mut places: [bool; MAX_PATTERN] = core::array::from_fn(|place| place == 0);
+    let mut at_end = pattern.clone().next().is_none();
+    for point in folded(name) {
+        periods = periods.saturating_sub((point == PERIOD).into());
+        let is_last_period = point == PERIOD && periods == 0;
+        let (mut skipped, mut advanced) = (false, false);
+        for (token, place) in pattern.clone().zip(&mut places) {
+            let reached = *place || skipped;
+            let stays = token == STAR || (token == DOS_STAR && !is_last_period);
+            *place = advanced || (reached && stays);
+            skipped = reached && may_skip(token, Some(point));
+            advanced = reached && consumes(token, point);
+        }
+        at_end = advanced;
+    }
+    let reaches_end = |skipped, (token, place)| (place || skipped) && may_skip(token, None);
+    at_end || pattern.zip(places).fold(false, reaches_end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::U16;
+
+    fn search(pattern: &str, name: &str) -> bool {
+        let units: Vec<U16> = pattern.encode_utf16().map(U16::new).collect();
+        matches_search(Utf16(&units), name.as_bytes())
+    }
+
+    #[test]
+    fn wildcards_follow_windows() {
+        for (pattern, matching, other) in [
+            ("*.TXT", "ä.b.txt", "a.txt2"),
+            ("a*b*c", "abbc", "acb"),
+            ("?ä?", "😀Äx", "äx"),
+            ("<", "abc", "a.c"),
+            ("<.c", "a.b.c", "a.c.b"),
+            (">>>.c", "a.c", "abcd.c"),
+            ("a>>", "a", "a.b"),
+            ("a\"*", "a", "ab"),
+            ("a\"b", "a.b", "ab"),
+            ("a\u{f021}", "a*", "ab"),
+        ] {
+            assert!(search(pattern, matching), "{pattern} {matching}");
+            assert!(!search(pattern, other), "{pattern} {other}");
+        }
+        assert!(search("*.*", "plain"));
+    }
+
+    #[test]
+    fn many_stars_take_no_exponential_time() {
+        assert!(!search(&("*a".repeat(127) + "b"), &"a".repeat(255)));
+    }
+
+    #[test]
+    fn configured_patterns_have_two_wildcards() {
+        assert!(matches(b"._*", b"._Icon"));
+        assert!(matches(b"?<", b"a<"));
+        assert!(!matches(b"?<", b"ab"));
+        assert!(!matches(b"", b"a"));
+    }
+}

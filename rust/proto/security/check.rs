@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The access check (MS-DTYP 2.5.3.2).
+
+use super::{Acl, Effect, OWNER_RIGHTS};
+use crate::{access::Access, sid::Sid, Result, Status};
+
+/// The rights that a sequence of entries gives: for each, the first entry that names it decides.
+pub(super) fn evaluate(entries: impl Iterator<Item = (Effect, Access)>) -> Access {
+    let (mut granted, mut denied) = (Access::NONE, Access::NONE);
+    for (effect, mask) in entries {
+        match effect {
+            Effect::Allow => granted |= mask.map_generic().without(denied),
+            Effect::Deny => denied |= mask.map_generic(),
+        }
+    }
+    granted & Access::FILE_ALL
+}
+
+/// All that `dacl` allows a user for whom `has` says which SIDs are in the token.
+pub fn allowed(dacl: Option<Acl<'_>>, is_owner: bool, has: impl Fn(&Sid) -> bool) -> Access {
+    let Some(dacl) = dacl else {
+        return Access::FILE_ALL;
+    };
+    let mut implicit = (Access::READ_CONTROL | Access::WRITE_DAC).when(is_owner);
+    let effective = dacl.entries().filter(|ace| ace.is_effective());
+    let explicit = evaluate(effective.filter_map(|ace| {
+        let applies = if ace.sid == OWNER_RIGHTS {
+            implicit = Access::NONE;
+            is_owner
+        } else {
+            has(&ace.sid)
+        };
+        Some((ace.effect().filter(|_| applies)?, ace.mask))
+    }));
+    implicit | explicit
+}
+
+/// The DesiredAccess of an open (MS-FSA 2.1.5.1.2.1).
+#[derive(Clone, Copy, Debug)]
+pub struct Desired {
+    required: Access,
+    maximum: bool,
+}
+
+impl Desired {
+    pub fn new(mask: Access) -> Self {
+        let maximum = mask.contains(Access::MAXIMUM_ALLOWED);
+        // Beside MAXIMUM_ALLOWED, Windows does not insist on GENERIC_EXECUTE.
+        let optional = Access::MAXIMUM_ALLOWED | Access::GENERIC_EXECUTE.when(maximum);
+        Self {
+            required: mask.without(optional).map_generic(),
+            maximum,
+        }
+    }
+
+    /// The rights that are worth checking.
+    pub fn wanted(self) -> Access {
+        self.required | Access::FILE_ALL.when(self.maximum)
+    }
+
+    /// What the open gets, if the user has the rights in `allowed`.
+    pub fn grant(self, allowed: Access) -> Result<Access> {
+        // SYNCHRONIZE means nothing to a remote handle (MS-SMB2 2.2.13.1.1).
+        let missing = self.required.without(allowed | Access::SYNCHRONIZE);
+        if missing.contains(Access::SYSTEM_SECURITY) {
+            Err(Status::PRIVILEGE_NOT_HELD)
+        } else if !missing.is_empty() || (self.maximum && allowed.is_empty()) {
+            Err(Status::ACCESS_DENIED)
+        } else {
+            Ok(self.required | (self.wanted() & allowed))
+        }
+    }
+}

@@ -1,0 +1,324 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Unix permissions: the rights that they stand for, and conversions from and to a DACL.
+
+use super::{
+    check::evaluate, covers_all_users, Ace, AceFlags, Acl, Effect, CREATOR_GROUP, CREATOR_OWNER,
+    EVERYONE, OWNER_RIGHTS,
+};
+use crate::{access::Access, posix::NfsSid, sid::Sid, wire::Sink, Result};
+
+const S_IFMT: u32 = 0o170_000;
+pub const S_IFDIR: u32 = 0o040_000;
+pub const S_IFREG: u32 = 0o100_000;
+
+const UNIX_USERS: Sid = Sid::new(22, 1);
+const UNIX_GROUPS: Sid = Sid::new(22, 2);
+
+/// The rights to change who may do what.
+pub const ADMINISTER: Access = Access::WRITE_DAC.with(Access::WRITE_OWNER);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Id {
+    User(u32),
+    Group(u32),
+}
+
+impl Id {
+    /// `S-1-22-1-<uid>` or `S-1-22-2-<gid>`.
+    pub fn to_sid(self) -> Sid {
+        let (domain, id) = match self {
+            Self::User(uid) => (UNIX_USERS, uid),
+            Self::Group(gid) => (UNIX_GROUPS, gid),
+        };
+        domain.with_rid(id).unwrap_or(domain)
+    }
+
+    pub fn from_sid(sid: &Sid) -> Option<Self> {
+        let user = sid.rid_in(&UNIX_USERS).or(NfsSid::User.number_in(sid));
+        let group = sid.rid_in(&UNIX_GROUPS).or(NfsSid::Group.number_in(sid));
+        user.map(Self::User).or(group.map(Self::Group))
+    }
+}
+
+flags! {
+    pub struct Permissions: u16 {
+        EXECUTE = 1,
+        WRITE = 2,
+        READ = 4,
+        ALL = 7,
+    }
+}
+
+impl Permissions {
+    /// The rights that need no permission, as `stat` needs none.
+    const FREE: Access = Access::READ_CONTROL
+        .with(Access::READ_ATTRIBUTES)
+        .with(Access::SYNCHRONIZE);
+
+    /// The rights that these permissions stand for.
+    pub fn rights(self, is_owner: bool) -> Access {
+        // An owner can give itself any permission, so only the data stays out of its reach.
+        let owned = ADMINISTER | Access::WRITE_ATTRIBUTES | Access::DELETE;
+        let write = Access::FILE_WRITE | Access::DELETE | Access::DELETE_CHILD;
+        let may_run = self.contains(Self::EXECUTE) || (is_owner && self.contains(Self::READ));
+        Self::FREE
+            | owned.when(is_owner)
+            | Access::FILE_READ.when(self.contains(Self::READ))
+            | write.when(self.contains(Self::WRITE))
+            | Access::FILE_EXECUTE.when(may_run)
+    }
+
+    /// The permissions that have a say in any of `rights`.
+    pub fn deciding(rights: Access) -> Self {
+        let rights = rights.without(Self::FREE);
+        let of = |permission: Self| permission.when(permission.rights(false).intersects(rights));
+        match rights.intersects(ADMINISTER | Access::EXECUTE) {
+            true => Self::ALL,
+            false => of(Self::READ) | of(Self::WRITE),
+        }
+    }
+
+    /// What a local user needs in order to use `rights`.
+    fn needed_for(rights: Access, is_directory: bool) -> Self {
+        let write = Access::WRITE_DATA | Access::APPEND_DATA;
+        let write = write | Access::DELETE_CHILD.when(is_directory);
+        let data = Self::READ.when(rights.contains(Access::READ_DATA))
+            | Self::WRITE.when(rights.intersects(write));
+        // Windows does not check the right to traverse; Unix cannot use a directory without it.
+        let search = is_directory && !data.is_empty();
+        data | Self::EXECUTE.when(search || rights.contains(Access::EXECUTE))
+    }
+}
+
+/// In the order that a POSIX ACL must have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tag {
+    Owner,
+    User(u32),
+    OwningGroup,
+    Group(u32),
+    Mask,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub tag: Tag,
+    pub permissions: Permissions,
+}
+
+/// The ACL that says the same as a mode.
+pub fn mode_entries(mode: u32) -> [Entry; 3] {
+    [(Tag::Owner, 6), (Tag::OwningGroup, 3), (Tag::Other, 0)].map(|(tag, shift)| Entry {
+        tag,
+        permissions: Permissions((mode.wrapping_shr(shift) & 7) as u16),
+    })
+}
+
+/// The permission bits of the mode that goes with an access ACL.
+pub fn mode_of<'a>(acl: impl IntoIterator<Item = &'a Entry>) -> u32 {
+    let (mut owner, mut group, mut other) = Default::default();
+    for entry in acl {
+        match entry.tag {
+            Tag::Owner => owner = entry.permissions,
+            // The mask comes later, and wins.
+            Tag::OwningGroup | Tag::Mask => group = entry.permissions,
+            Tag::Other => other = entry.permissions,
+            Tag::User(_) | Tag::Group(_) => {}
+        }
+    }
+    let push = |mode: u32, class: Permissions| mode.wrapping_shl(3) | u32::from(class.0);
+    [owner, group, other].into_iter().fold(0, push)
+}
+
+/// All that Unix knows of who may use a file.
+#[derive(Clone, Copy)]
+pub struct Inode<'a> {
+    pub uid: u32,
+    pub gid: u32,
+    /// With the file's type.
+    pub mode: u32,
+    /// Empty if the mode says it all.
+    pub access: &'a [Entry],
+    pub default: &'a [Entry],
+}
+
+impl Inode<'_> {
+    pub fn is_directory(&self) -> bool {
+        self.mode & S_IFMT == S_IFDIR
+    }
+
+    /// Of both ACLs.
+    pub fn tags(&self) -> impl Iterator<Item = Tag> + '_ {
+        let entries = self.access.iter().chain(self.default);
+        entries.map(|entry| entry.tag)
+    }
+
+    /// Appends a DACL that describes these permissions.
+    pub fn describe(&self, sid_of: impl Fn(Id) -> Sid, sink: &mut impl Sink) -> Result {
+        let plain = mode_entries(self.mode);
+        let access = Some(self.access).filter(|acl| !acl.is_empty());
+        // Something must be inheritable, or the first inheritable entry that a client adds would
+        // be all that new files get.
+        let cautious = mode_entries(self.mode & 0o755 | 0o700);
+        let default = match self.default {
+            [] if self.is_directory() => &cautious,
+            default => default,
+        };
+        let owners = [Id::User(self.uid), Id::Group(self.gid)].map(&sid_of);
+        let inherit_only = AceFlags::INHERIT | AceFlags::INHERIT_ONLY;
+        Acl::EMPTY.build(sink, |add| {
+            describe(
+                access.unwrap_or(&plain),
+                &owners,
+                &sid_of,
+                AceFlags::NONE,
+                add,
+            )?;
+            let creators = [CREATOR_OWNER, CREATOR_GROUP];
+            describe(default, &creators, &sid_of, inherit_only, add)
+        })
+    }
+}
+
+fn describe(
+    acl: &[Entry],
+    [owner, group]: &[Sid; 2],
+    sid_of: impl Fn(Id) -> Sid,
+    flags: AceFlags,
+    add: &mut dyn FnMut(Ace<'static>) -> Result,
+) -> Result {
+    let mask = acl.iter().find(|entry| entry.tag == Tag::Mask);
+    let mask = mask.map_or(Permissions::ALL, |entry| entry.permissions);
+    for &Entry { tag, permissions } in acl {
+        let (sid, permissions) = match tag {
+            Tag::Owner => (*owner, permissions),
+            Tag::User(uid) => (sid_of(Id::User(uid)), permissions & mask),
+            Tag::OwningGroup => (*group, permissions & mask),
+            Tag::Group(gid) => (sid_of(Id::Group(gid)), permissions & mask),
+            Tag::Other => (EVERYONE, permissions),
+            Tag::Mask => continue,
+        };
+        let is_owner = tag == Tag::Owner;
+        if is_owner || (!permissions.is_empty() && sid != *owner) {
+            add(Ace::new(
+                Effect::Allow,
+                flags,
+                permissions.rights(is_owner),
+                sid,
+            ))?;
+        }
+    }
+    Ok(())
+}
+
+/// Whom an entry of a DACL is about, in Unix terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trustee {
+    Everyone,
+    CreatorOwner,
+    CreatorGroup,
+    OwnerRights,
+    Id(Id),
+}
+
+impl Trustee {
+    /// The meaning of `sid`, if it is the same on every machine.
+    pub fn well_known(sid: &Sid) -> Option<Self> {
+        match *sid {
+            CREATOR_OWNER => Some(Self::CreatorOwner),
+            CREATOR_GROUP => Some(Self::CreatorGroup),
+            OWNER_RIGHTS => Some(Self::OwnerRights),
+            _ if covers_all_users(sid) => Some(Self::Everyone),
+            _ => Id::from_sid(sid).map(Self::Id),
+        }
+    }
+}
+
+/// An entry of a DACL whose SID means something to Unix.
+#[derive(Clone, Copy, Debug)]
+pub struct Rule {
+    pub effect: Effect,
+    pub flags: AceFlags,
+    pub mask: Access,
+    pub trustee: Trustee,
+}
+
+/// Emits the access ACL that comes nearest to `rules`, in order.
+pub fn mirror_access(
+    rules: &[Rule],
+    inode: &Inode<'_>,
+    emit: impl FnMut(Entry) -> Result,
+) -> Result {
+    let effective = |rule: &&Rule| !rule.flags.contains(AceFlags::INHERIT_ONLY);
+    let owners = [Id::User(inode.uid), Id::Group(inode.gid)].map(Trustee::Id);
+    mirror(
+        rules.iter().filter(effective),
+        owners,
+        inode.is_directory(),
+        emit,
+    )
+}
+
+/// Emits a directory's default ACL, if it needs one. That passes to all descendants alike, so
+/// only entries that do the same may allow anything in it.
+pub fn mirror_default(rules: &[Rule], emit: impl FnMut(Entry) -> Result) -> Result {
+    let inherited = rules.iter().filter(|rule| match rule.effect {
+        Effect::Allow => {
+            rule.flags & (AceFlags::INHERIT | AceFlags::NO_PROPAGATE_INHERIT) == AceFlags::INHERIT
+        }
+        Effect::Deny => rule.flags.intersects(AceFlags::INHERIT),
+    });
+    if !inherited.clone().any(|rule| rule.effect == Effect::Allow) {
+        return Ok(());
+    }
+    let creators = [Trustee::CreatorOwner, Trustee::CreatorGroup];
+    mirror(inherited, creators, true, emit)
+}
+
+fn mirror<'a>(
+    rules: impl Iterator<Item = &'a Rule> + Clone,
+    [owner, group]: [Trustee; 2],
+    is_directory: bool,
+    mut emit: impl FnMut(Entry) -> Result,
+) -> Result {
+    let permissions_of = |trustees: &[Trustee]| {
+        let applies = |trustee| trustee == Trustee::Everyone || trustees.contains(&trustee);
+        let own = rules.clone().filter(|rule| applies(rule.trustee));
+        Permissions::needed_for(
+            evaluate(own.map(|rule| (rule.effect, rule.mask))),
+            is_directory,
+        )
+    };
+    let named = rules.clone().filter_map(|rule| match rule.trustee {
+        trustee if trustee == owner || trustee == group => None,
+        Trustee::Id(Id::User(uid)) => Some((Tag::User(uid), rule.trustee)),
+        Trustee::Id(Id::Group(gid)) => Some((Tag::Group(gid), rule.trustee)),
+        _ => None,
+    });
+    let group_class = named.clone().chain([(Tag::OwningGroup, group)]);
+
+    // The owner could take these by chmod, and its open handles must go on working.
+    let kept = Permissions::READ | Permissions::WRITE | Permissions::EXECUTE.when(is_directory);
+    let mut put = |tag, permissions| emit(Entry { tag, permissions });
+    put(
+        Tag::Owner,
+        kept | permissions_of(&[owner, Trustee::OwnerRights]),
+    )?;
+    let (mut last, mut mask) = (Tag::Owner, Permissions::NONE);
+    while let Some((tag, trustee)) = (group_class.clone())
+        .filter(|&(tag, _)| tag > last)
+        .min_by_key(|&(tag, _)| tag)
+    {
+        let permissions = permissions_of(&[trustee]);
+        put(tag, permissions)?;
+        (last, mask) = (tag, mask | permissions);
+    }
+    let other = permissions_of(&[]);
+    if named.clone().next().is_some() {
+        // Linux ignores an ACL whose mask is empty, and would give named users what others have.
+        put(Tag::Mask, mask | other)?;
+    }
+    put(Tag::Other, other)
+}

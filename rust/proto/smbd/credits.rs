@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Credits and keepalive of one connection (MS-SMBD 3.1.5.1, 3.1.5.8, 3.1.5.9 and 3.1.6.2).
+//!
+//! A receive buffer is posted when it is granted, and held from the arrival of its data until the
+//! upper layer has taken that. A busy upper layer thus slows the peer down. Some buffers are spare:
+//! they are granted only where the protocol would stall without, so that a peer whose requests
+//! wait can still grant credits for the replies.
+
+use super::Fragment;
+use crate::{Result, Status};
+
+/// The period of [`Credits::tick`], and the time that a peer has to answer a keepalive.
+pub const TICK_SECONDS: i64 = 5;
+const IDLE_TICKS: u8 = 24;
+
+/// What the server asks for, and the most that it grants in the normal way.
+pub(super) const MAX_CREDITS: u16 = 255;
+/// The receive buffers that allow [`MAX_CREDITS`] beside the spare ones.
+pub(super) const MAX_BUFFERS: u16 = 288;
+
+/// The flow control that a message carries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// This many receives are posted before the message is sent.
+    pub granted: u16,
+    /// The message asks for a response.
+    pub probe: bool,
+}
+
+#[derive(Debug)]
+pub struct Credits {
+    /// The receives that the peer has posted for the server.
+    own: u16,
+    /// The receives that the server has posted for the peer.
+    peer: u16,
+    held: u16,
+    buffers: u16,
+    requested: u16,
+    /// Data was taken since the last grant, so more is likely to come.
+    streaming: bool,
+    answer_due: bool,
+    probe_due: bool,
+    idle_ticks: u8,
+}
+
+impl Credits {
+    /// Also returns what the Negotiate Response grants.
+    pub fn new(requested: u16, buffers: u16) -> (Self, u16) {
+        let mut credits = Self {
+            own: 0,
+            peer: 0,
+            held: 0,
+            buffers,
+            requested,
+            streaming: false,
+            answer_due: false,
+            probe_due: false,
+            idle_ticks: 0,
+        };
+        let granted = credits.window().min(requested);
+        credits.peer = granted;
+        (credits, granted)
+    }
+
+    /// If the fragment has data, its buffer is held until [`Self::release`].
+    #[inline]
+    pub fn receive(&mut self, fragment: &Fragment<'_>) -> Result {
+        self.peer = self.peer.checked_sub(1).ok_or(Status::INVALID_PARAMETER)?;
+        self.held = self.held.saturating_add((!fragment.data.is_empty()).into());
+        self.own = self.own.saturating_add(fragment.stamp.granted);
+        self.requested = fragment.credits_requested;
+        self.answer_due |= fragment.stamp.probe;
+        (self.probe_due, self.idle_ticks) = (false, 0);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn release(&mut self) {
+        self.held = self.held.saturating_sub(1);
+        self.streaming = true;
+    }
+
+    /// Spends a credit on the next message, unless that has to wait.
+    #[inline]
+    pub fn spend(&mut self) -> Option<Stamp> {
+        let left = self.own.checked_sub(1)?;
+        let mut granted = self.grantable();
+        if granted == 0 && (left == 0 || self.probe_due && self.peer < 2) {
+            granted = (self.in_use() < self.buffers).into();
+        }
+        if left == 0 && granted == 0 {
+            return None;
+        }
+        self.own = left;
+        self.peer = self.peer.saturating_add(granted);
+        self.streaming &= granted == 0;
+        self.answer_due = false;
+        let probe = core::mem::take(&mut self.probe_due);
+        Some(Stamp { granted, probe })
+    }
+
+    /// Whether a message should go out now even if there is no data for it.
+    ///
+    /// Grants mostly ride on replies. Empty messages earn one of their own only when the peer runs
+    /// low, or two idle peers would grant each other credits for ever.
+    #[inline]
+    pub fn wants_message(&self) -> bool {
+        let low = match self.streaming {
+            true => self.window() / 2,
+            false => self.window() / 4,
+        };
+        self.answer_due || self.probe_due || self.peer <= low && self.grantable() != 0
+    }
+
+    /// Fails once the peer has not answered a keepalive.
+    pub fn tick(&mut self) -> Result {
+        // The first tick ends a period in which the peer was heard.
+        self.probe_due = self.idle_ticks == IDLE_TICKS;
+        if self.idle_ticks > IDLE_TICKS {
+            return Err(Status::CONNECTION_DISCONNECTED);
+        }
+        self.idle_ticks = self.idle_ticks.saturating_add(1);
+        Ok(())
+    }
+
+    #[inline]
+    fn in_use(&self) -> u16 {
+        self.peer.saturating_add(self.held)
+    }
+
+    /// The buffers that are not spare.
+    #[inline]
+    fn regular(&self) -> u16 {
+        self.buffers.saturating_sub(self.buffers / 9)
+    }
+
+    /// With a window of one, every grant would need another in return.
+    #[inline]
+    fn window(&self) -> u16 {
+        self.requested.clamp(2, MAX_CREDITS).min(self.regular())
+    }
+
+    /// Grants come in batches, since posting receives rings a doorbell.
+    #[inline]
+    fn grantable(&self) -> u16 {
+        let free = self.regular().saturating_sub(self.in_use());
+        let missing = self.window().saturating_sub(self.peer).min(free);
+        if missing < self.window() / 8 {
+            return 0;
+        }
+        missing
+    }
+}
+
+#[cfg(test)]
+mod tests;
