@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whether a CREATE fits its file, and what access it gets (MS-FSA 2.1.5.1.1, 2.1.5.1.2).
+
+use super::{place::Found, Intent};
+use crate::{
+    error::Result,
+    file::{
+        delete::require_deletable, io::WRITING, metadata, open::DEFAULT_STREAM, security, stream,
+    },
+};
+use kapi::vfs::Path;
+use proto::{
+    access::Access,
+    file::{context::LeaseRequest, create::Action, CreateOptions},
+    fscc::Attributes,
+    names::path::Implied,
+    Status,
+};
+
+fn refuse_if(condition: bool, status: Status) -> Result {
+    match condition {
+        true => Err(status.into()),
+        false => Ok(()),
+    }
+}
+
+impl Intent<'_> {
+    fn has(&self, option: CreateOptions) -> bool {
+        self.parameters.options.contains(option)
+    }
+
+    /// The rights that the request names, and does not leave to `MAXIMUM_ALLOWED`.
+    pub(super) fn explicit_access(&self) -> Access {
+        self.parameters.desired.map_generic()
+    }
+
+    pub(super) fn check_syntax(&self) -> Result {
+        let (implied, directory) = (self.name.implied, self.has(CreateOptions::DIRECTORY_FILE));
+        refuse_if(
+            implied == Implied::Data && directory,
+            Status::NOT_A_DIRECTORY,
+        )?;
+        refuse_if(
+            implied == Implied::Directory && self.has(CreateOptions::NON_DIRECTORY_FILE),
+            Status::OBJECT_NAME_INVALID,
+        )
+    }
+
+    /// Checks what needs no permissions for a new entry, and returns whether it is a directory.
+    pub(super) fn check_new(&self, parent: &Path, name: &[u8]) -> Result<bool> {
+        let (tree, attributes) = (self.tree, self.parameters.attributes);
+        let is_directory = self.has(CreateOptions::DIRECTORY_FILE);
+        let lacks_streams = self.name.stream.is_some() && !stream::are_supported(tree, parent);
+        refuse_if(lacks_streams, Status::OBJECT_NAME_INVALID)?;
+        self.parameters.disposition.action(false)?;
+        refuse_if(tree.is_snapshot, Status::MEDIA_WRITE_PROTECTED)?;
+        refuse_if(
+            self.name.implied == Implied::Directory && !is_directory,
+            Status::OBJECT_NAME_INVALID,
+        )?;
+        refuse_if(tree.share.is_vetoed(name), Status::ACCESS_DENIED)?;
+        refuse_if(
+            is_directory && attributes.contains(Attributes::TEMPORARY),
+            Status::INVALID_PARAMETER,
+        )?;
+        security::grant_to_creator(tree, self.parameters.desired)?;
+        if self.has(CreateOptions::DELETE_ON_CLOSE) {
+            require_deletable(tree, None, attributes)?;
+        }
+        let node = self.server.files.node(parent);
+        let is_doomed =
+            node.is_some_and(|node| node.state.lock().is_doomed(parent, DEFAULT_STREAM));
+        refuse_if(is_doomed, Status::DELETE_PENDING).map(|()| is_directory)
+    }
+
+    fn check_kind(&self, found: &Found, action: Action) -> Result {
+        if self.name.stream.is_some() {
+            return Ok(());
+        }
+        if !found.path.is_directory() {
+            refuse_if(
+                self.has(CreateOptions::DIRECTORY_FILE),
+                Status::NOT_A_DIRECTORY,
+            )?;
+            return refuse_if(
+                self.name.implied == Implied::Directory,
+                Status::OBJECT_NAME_INVALID,
+            );
+        }
+        let wants_data =
+            self.has(CreateOptions::NON_DIRECTORY_FILE) || self.name.implied == Implied::Data;
+        refuse_if(wants_data, Status::FILE_IS_A_DIRECTORY)?;
+        refuse_if(action.truncates(), Status::INVALID_PARAMETER)
+    }
+
+    fn check_attributes(&self, found: &Found, action: Action, attributes: Attributes) -> Result {
+        let is_reparse_point = attributes.contains(Attributes::REPARSE_POINT);
+        refuse_if(
+            is_reparse_point && !self.has(CreateOptions::OPEN_REPARSE_POINT),
+            Status::IO_REPARSE_TAG_NOT_HANDLED,
+        )?;
+        let is_file = self.name.stream.is_none();
+        if self.has(CreateOptions::DELETE_ON_CLOSE) {
+            require_deletable(self.tree, is_file.then(|| found.entry()), attributes)?;
+        }
+        let dropped = attributes.without(self.parameters.attributes)
+            & (Attributes::HIDDEN | Attributes::SYSTEM);
+        refuse_if(
+            is_file && action.truncates() && !dropped.is_empty(),
+            Status::ACCESS_DENIED,
+        )
+    }
+
+    /// The access that an open of an existing file gets.
+    pub(super) fn check_existing(&self, found: &Found, action: Action) -> Result<Access> {
+        self.check_kind(found, action)?;
+        let changes = action != Action::Opened || self.has(CreateOptions::DELETE_ON_CLOSE);
+        refuse_if(
+            changes && self.tree.is_snapshot,
+            Status::MEDIA_WRITE_PROTECTED,
+        )?;
+        let (path, stat) = (&found.path, &found.path.stat()?);
+        let implicit = Access::WRITE_DATA.when(action != Action::Opened)
+            | Access::DELETE.when(self.has(CreateOptions::DELETE_ON_CLOSE));
+        let object = security::Object {
+            path,
+            stat,
+            parent: found.parent.as_ref(),
+        };
+        let desired = self.parameters.desired;
+        let granted = security::grant(&self.server.files, self.tree, &object, desired | implicit)
+            .map_err(|refusal| match changes {
+            true => security::explain_refusal(self.tree, path, refusal),
+            false => refusal,
+        })?;
+        let attributes = metadata::binding_attributes(self.tree, path, stat);
+        let is_read_only = attributes.contains(Attributes::READONLY) && !path.is_directory();
+        refuse_if(
+            is_read_only && (self.explicit_access() | implicit).intersects(WRITING),
+            Status::ACCESS_DENIED,
+        )?;
+        self.check_attributes(found, action, attributes)?;
+        let unasked = implicit
+            .without(self.explicit_access())
+            .when(!desired.contains(Access::MAXIMUM_ALLOWED));
+        let withheld = WRITING | Access::DELETE_CHILD.without(self.explicit_access());
+        Ok(granted.without(unasked | withheld.when(is_read_only)))
+    }
+
+    /// A lease key belongs to one file (MS-SMB2 3.3.5.9.8). A client that could not know that its
+    /// file has given way to another gets an open without a lease.
+    pub(super) fn usable_lease(&self, path: Option<&Path>) -> Result<Option<LeaseRequest>> {
+        let Some(key) = self.lease.map(|lease| self.client_key(lease.key)) else {
+            return Ok(None);
+        };
+        let node = self.server.files.leased_node(&key);
+        let Some(other) = node.filter(|node| Some(node.key) != path.map(Path::inode_key)) else {
+            return Ok(self.lease);
+        };
+        let state = other.state.lock();
+        let Some(holder) = state.lease(&key) else {
+            return Ok(self.lease);
+        };
+        let is_leaving = state
+            .opens()
+            .filter(|open| open.holder == holder.id)
+            .any(|open| {
+                open.is_delete_pending()
+                    || open.options.contains(CreateOptions::DELETE_ON_CLOSE)
+                    || open.entry().is_unlinked()
+            });
+        refuse_if(
+            !is_leaving && !holder.grant.state().is_empty(),
+            Status::INVALID_PARAMETER,
+        )
+        .map(|()| None)
+    }
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Delete-pending links and streams, which go with their last open (MS-FSA 2.1.5.5, 2.1.5.15.3).
+
+use super::{
+    index::Directory,
+    metadata,
+    node::{Locked, State},
+    notify,
+    open::DEFAULT_STREAM,
+    recycle,
+    setback::{persevere, Attempt, Patience, Setback},
+    stream, Open,
+};
+use crate::{error::Result, exchange::TreeRequest, tree::Tree, Server};
+use kapi::{
+    task::{race, sleep},
+    vfs::{File, Mode, Path},
+};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Release, Arc},
+};
+use proto::{access::Access, file::caching::Contention, fscc::Attributes, smb2::Guid, Status};
+
+/// An entry that was removed.
+pub(super) struct Removed {
+    pub(super) directory: Path,
+    /// The directory lease whose holder knows of it.
+    pub(super) exempt: Option<Guid>,
+}
+
+/// Whether deleting what `doomed` refers to deletes what `other` refers to.
+fn covers(doomed: &Open, other: &Open) -> bool {
+    match doomed.stream_id() {
+        DEFAULT_STREAM => doomed.entry().is_same_entry(other.entry()),
+        stream => stream == other.stream_id(),
+    }
+}
+
+fn is_same_target(first: &Open, second: &Open) -> bool {
+    covers(first, second) && covers(second, first)
+}
+
+pub(crate) fn require_empty(open: &Open) -> Result {
+    let mut is_empty = true;
+    open.privileged(|| {
+        File::open(&open.path, Mode::Read)?.read_directory(|entry| {
+            is_empty =
+                matches!(entry.name, b"." | b"..") || open.tree.share.hides_sidecar(entry.name);
+            is_empty
+        })
+    })?;
+    is_empty
+        .then_some(())
+        .ok_or(Status::DIRECTORY_NOT_EMPTY.into())
+}
+
+/// Removes `entry` with the user's credentials, and returns the directory that had it.
+pub(super) fn unlink(server: &Server, tree: &Tree, entry: &Path) -> kernel::error::Result<Path> {
+    let parent = entry.parent()?;
+    let mut directory = Directory::lock(server, &parent);
+    let (actual_parent, change) = tree.cred.apply(|| entry.remove())?;
+    directory.record(change, None, true);
+    Ok(actual_parent)
+}
+
+/// Like [`unlink`], with the resource forks that go with it.
+pub(super) fn remove_entry(
+    server: &Server,
+    tree: &Tree,
+    entry: &Path,
+) -> kernel::error::Result<Path> {
+    let host = stream::Host {
+        server,
+        tree,
+        path: entry,
+    };
+    let sidecar = host.sidecar();
+    host.remove_orphaned_sidecars();
+    let directory = unlink(server, tree, entry)?;
+    if let Some(sidecar) = sidecar {
+        // The file is gone, whatever becomes of this.
+        let _ = unlink(server, tree, &sidecar);
+    }
+    Ok(directory)
+}
+
+/// What a client's deletion does.
+fn dispose(doomed: &Open) -> kernel::error::Result<Path> {
+    let (server, tree, entry) = (&doomed.server, &doomed.tree, doomed.entry());
+    recycle::keep(server, tree, entry)?.map_or_else(|| remove_entry(server, tree, entry), Ok)
+}
+
+/// Finishes a deletion that has to wait for an NFS client or a local lease. The link stays
+/// delete-pending meanwhile, so nobody opens a file that is about to go.
+async fn remove_later(doomed: Arc<Open>) {
+    let (server, mut patience) = (&doomed.server, Patience::default());
+    loop {
+        race(sleep(patience.next_delay()), server.stopping.wait()).await;
+        let mut node = doomed.lock_node();
+        let outcome = dispose(&doomed);
+        if matches!(outcome, Err(EAGAIN)) && !patience.is_exhausted() && !server.stopping.is_set() {
+            continue;
+        }
+        node.doomed.retain(|other| other.id != doomed.id);
+        node.announce_progress();
+        drop(node);
+        return outcome
+            .iter()
+            .for_each(|directory| server.files.directory_changed(directory, None));
+    }
+}
+
+impl State {
+    /// Whether the link `entry`, or the stream with this id, is delete-pending.
+    pub(super) fn is_doomed(&self, entry: &Path, stream: u64) -> bool {
+        self.doomed.iter().any(|doomed| match doomed.stream_id() {
+            DEFAULT_STREAM => doomed.entry().is_same_entry(entry),
+            own => own == stream,
+        })
+    }
+
+    fn publish_doom(&self) {
+        for open in self.opens() {
+            open.delete_pending
+                .store(self.is_doomed(open.entry(), open.stream_id()), Release);
+        }
+    }
+}
+
+impl Locked<'_> {
+    pub(super) fn doom(&mut self, open: &Arc<Open>) -> Result {
+        let removes_directory = open.is_directory() && open.link.is_none();
+        if removes_directory {
+            require_empty(open)?;
+        }
+        if !self.doomed.iter().any(|doomed| {
+            is_same_target(doomed, open) && (doomed.tree.is_posix || !open.tree.is_posix)
+        }) {
+            self.doomed.push(open.clone(), GFP_KERNEL)?;
+            self.publish_doom();
+        }
+        if removes_directory {
+            notify::delete_pending(self.files, &open.path);
+        }
+        Ok(())
+    }
+
+    fn reprieve(&mut self, open: &Open) {
+        self.doomed.retain(|doomed| !is_same_target(doomed, open));
+        self.publish_doom();
+    }
+
+    /// Asks other clients to close the handles that they only cache to what `open` refers to.
+    pub(super) fn evict_from_link(&mut self, open: &Open) -> Attempt {
+        self.evict(Contention::Unlink, open.holder, |other| {
+            covers(open, &other.open)
+        })
+        .map(drop)
+    }
+
+    /// Fails until what `closed` doomed is gone, or someone keeps it open.
+    pub(super) fn await_removal(&mut self, closed: &Open) -> Attempt {
+        self.evict_from_link(closed)?;
+        match self.abandoned(closed) {
+            Some(_) => Err(Setback::Break(self.ticket())),
+            None => Ok(()),
+        }
+    }
+
+    /// What is doomed and had `closed` as its last open. A POSIX unlink waits for no other open.
+    fn abandoned(&self, closed: &Open) -> Option<Arc<Open>> {
+        let keeps = |doomed: &Open, open: &Open| match doomed.tree.is_posix {
+            true => open.id == doomed.id,
+            false => covers(doomed, open),
+        };
+        let is_open = |doomed: &Open| self.opens().any(|open| keeps(doomed, open));
+        self.doomed
+            .iter()
+            .find(|doomed| covers(doomed, closed) && !is_open(doomed))
+            .cloned()
+    }
+
+    /// Deletes the stream and the link that only `closed` kept.
+    pub(super) fn remove_abandoned(&mut self, closed: &Open) -> Result<Option<Removed>> {
+        let (mut outcome, mut postponed) = (Ok(None), None);
+        while let Some(doomed) = self.abandoned(closed) {
+            self.doomed.retain(|other| other.id != doomed.id);
+            self.publish_doom();
+            let exempt = closed
+                .parent_key
+                .filter(|_| closed.parent_key == doomed.parent_key);
+            if let Some(name) = doomed.stream() {
+                let removed = stream::remove(&doomed, &name);
+                removed
+                    .iter()
+                    .for_each(|()| notify::stream_removed(self.files, &doomed));
+                outcome = removed.and(outcome);
+                continue;
+            }
+            match dispose(&doomed) {
+                Ok(directory) => outcome = Ok(Some(Removed { directory, exempt })),
+                Err(ENOENT) => {}
+                Err(EAGAIN) => postponed = Some(doomed),
+                Err(error) => outcome = Err(error.into()),
+            }
+        }
+        if let Some(doomed) = postponed {
+            closed.server.requests.spawn(remove_later(doomed.clone()))?;
+            self.doomed.push(doomed, GFP_KERNEL)?;
+        }
+        outcome
+    }
+}
+
+/// Fails for what can never be deleted. `entry` is `None` for a named stream.
+pub(super) fn require_deletable(
+    tree: &Tree,
+    entry: Option<&Path>,
+    attributes: Attributes,
+) -> Result {
+    let is_fixed = entry.is_some_and(|entry| *entry == tree.share.root || entry.is_mount_root());
+    match is_fixed || attributes.contains(Attributes::READONLY) {
+        true => Err(Status::CANNOT_DELETE.into()),
+        false => Ok(()),
+    }
+}
+
+/// FileDispositionInformation.
+pub(crate) async fn set_disposition(
+    request: &mut TreeRequest<'_>,
+    open: &Arc<Open>,
+    delete: bool,
+) -> Result {
+    open.require(Access::DELETE)?;
+    if !delete {
+        open.lock_node().reprieve(open);
+        return Ok(());
+    }
+    let attributes = metadata::binding_attributes(&open.tree, &open.path, &open.path.stat()?);
+    let entry = (open.stream_id() == DEFAULT_STREAM).then(|| open.entry());
+    require_deletable(&open.tree, entry, attributes)?;
+    persevere(request, || {
+        let mut node = open.lock_node();
+        node.handle(open)?;
+        node.evict_from_link(open)?;
+        Ok(node.doom(open)?)
+    })
+    .await
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Case-insensitive lookup on file systems that have none.
+//!
+//! An index holds the names of a directory at one stamp. The server's own changes carry it on to
+//! the next stamp, and anyone else's make it stale. It may hold names that are gone, so each hit is
+//! looked up; it lacks none, so a miss is final.
+
+mod names;
+
+use super::{
+    sharded::{new_sharded, Sharded},
+    Files,
+};
+use crate::{counters::Counter, error::Result, Server};
+use kapi::vfs::{Change, File, InodeKey, Mode, Path, Stamp};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        MutexGuard,
+    },
+};
+use names::Names;
+
+const INDEXES_PER_SHARD: usize = 4;
+/// All indexes together get this fraction of the machine's memory.
+const MEMORY_SHARE: usize = 32;
+/// An index is rebuilt once more than half of its names, and at least this many, are gone.
+const MIN_GARBAGE: usize = 1024;
+
+struct Index {
+    directory: InodeKey,
+    stamp: Stamp,
+    names: Names,
+    garbage: usize,
+}
+
+#[derive(Default)]
+struct Shard {
+    /// The one that was used last comes last.
+    indexes: KVec<Index>,
+    charged: usize,
+}
+
+#[pin_data]
+pub(super) struct Indexes {
+    budget: usize,
+    used: Atomic<usize>,
+    #[pin]
+    shards: Sharded<Shard>,
+}
+
+impl Indexes {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            budget: kapi::system::total_memory() / MEMORY_SHARE,
+            used: Atomic::new(0),
+            shards <- new_sharded!(Shard::default()),
+        })
+    }
+
+    fn recharge(&self, shard: &mut Shard) {
+        let memory = shard.indexes.iter().map(|index| index.names.memory()).sum();
+        let charged = core::mem::replace(&mut shard.charged, memory);
+        if memory != charged {
+            self.used.fetch_add(memory.wrapping_sub(charged), Relaxed);
+        }
+    }
+
+    /// Empties other shards, and at last `own`, until the budget holds.
+    fn enforce_budget(&self, own: &mut Shard) {
+        self.recharge(own);
+        let mut others = self.shards.shards().filter_map(|shard| shard.try_lock());
+        while self.used.load(Relaxed) > self.budget {
+            let Some(mut other) = others.next() else {
+                own.indexes.clear();
+                return self.recharge(own);
+            };
+            other.indexes.clear();
+            self.recharge(&mut other);
+        }
+    }
+}
+
+/// While this is held, the server makes no other change to the directory's names.
+pub(super) struct Directory<'a> {
+    server: &'a Server,
+    path: &'a Path,
+    shard: MutexGuard<'a, Shard>,
+}
+
+/// `None` if there is no such entry.
+pub(super) fn exact_child(directory: &Path, name: &[u8]) -> Result<Option<Path>> {
+    match directory.child(name) {
+        Err(ENOENT) => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}
+
+impl<'a> Directory<'a> {
+    pub(super) fn lock(server: &'a Server, path: &'a Path) -> Self {
+        let shard = server.files.indexes.shards.lock(&path.inode_key());
+        Self {
+            server,
+            path,
+            shard,
+        }
+    }
+
+    fn files(&self) -> &'a Files {
+        &self.server.files
+    }
+
+    /// The directory's index if it is at `stamp`. Any other is dropped.
+    fn take(&mut self, stamp: Option<Stamp>) -> Option<Index> {
+        let (key, indexes) = (self.path.inode_key(), &mut self.shard.indexes);
+        let position = indexes.iter().position(|index| index.directory == key)?;
+        indexes
+            .remove(position)
+            .ok()
+            .filter(|index| Some(index.stamp) == stamp)
+    }
+
+    fn keep(&mut self, index: Index) {
+        if self.shard.indexes.len() == INDEXES_PER_SHARD {
+            drop(self.shard.indexes.remove(0));
+        }
+        // Without it the next lookup is only slower.
+        let _ = self.shard.indexes.push(index, GFP_KERNEL);
+    }
+
+    /// Offers each name until `accept` returns false. A user needs no right to list the directory.
+    fn scan(&self, mut accept: impl FnMut(&[u8]) -> Result<bool>) -> Result {
+        self.server.counters.count(Counter::DirectoryScans);
+        let mut result = Ok(true);
+        self.files().privileged.apply(|| {
+            File::open(self.path, Mode::Read)?.read_directory(|entry| {
+                result = accept(entry.name);
+                matches!(result, Ok(true))
+            })
+        })?;
+        result.map(drop)
+    }
+
+    fn build(&self, stamp: Stamp) -> Option<Index> {
+        let (mut names, budget) = (Names::new(), self.files().indexes.budget);
+        let scanned = self.scan(|name| names.insert(name).map(|_| names.memory() <= budget));
+        let directory = self.path.inode_key();
+        (scanned.is_ok() && names.memory() <= budget).then_some(Index {
+            directory,
+            stamp,
+            names,
+            garbage: 0,
+        })
+    }
+
+    /// The entry that clients take for `name`, looked up with the applied credentials.
+    pub(super) fn find(&mut self, name: &[u8]) -> Result<Option<Path>> {
+        let stamp = self.path.stamp();
+        let Some(index) = self.take(stamp).or_else(|| self.build(stamp?)) else {
+            return self.find_by_scan(name);
+        };
+        let mut entries = index
+            .names
+            .like(name)
+            .map(|name| exact_child(self.path, name));
+        let found = entries.find_map(Result::transpose).transpose();
+        drop(entries);
+        self.keep(index);
+        found
+    }
+
+    fn find_by_scan(&self, name: &[u8]) -> Result<Option<Path>> {
+        let mut found = KVec::new();
+        self.scan(|candidate| {
+            if proto::names::equal(candidate, name) {
+                found.extend_from_slice(candidate, GFP_KERNEL)?;
+            }
+            Ok(found.is_empty())
+        })?;
+        match found.is_empty() {
+            true => Ok(None),
+            false => exact_child(self.path, &found),
+        }
+    }
+
+    /// Follows a change that `added` a name, `removed` one, or both.
+    pub(super) fn record(&mut self, change: Change, added: Option<&[u8]>, removed: bool) {
+        let (Some(mut index), Some(stamp)) = (self.take(change.before), change.after) else {
+            return;
+        };
+        let Ok(is_new) = added.map_or(Ok(true), |name| index.names.insert(name)) else {
+            return;
+        };
+        index.stamp = stamp;
+        index.garbage = index
+            .garbage
+            .saturating_add(removed.into())
+            .saturating_sub((!is_new).into());
+        if index.garbage <= MIN_GARBAGE.max(index.names.len() / 2) {
+            self.keep(index);
+        }
+    }
+}
+
+impl Drop for Directory<'_> {
+    fn drop(&mut self) {
+        self.files().indexes.enforce_budget(&mut self.shard);
+    }
+}

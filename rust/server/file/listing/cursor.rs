@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A place in the names of a directory.
+
+use crate::error::Result;
+use kapi::vfs::{File, Mode, Path};
+use kernel::prelude::*;
+use proto::wire::{Utf16, U16};
+
+/// The directory is locked while it is read, so names are fetched ahead and looked up later.
+const BATCH_SIZE: usize = 4096;
+
+pub(crate) struct Cursor {
+    pattern: KVec<U16>,
+    /// `None` once all of its names were fetched.
+    directory: Option<File>,
+    /// Names that each end in a NUL, of which those before `next` are done.
+    batch: KVec<u8>,
+    next: usize,
+}
+
+impl Cursor {
+    /// Starts with `.` and `..`, which come first wherever the file system has them.
+    pub(super) fn new(pattern: Utf16<'_>) -> Result<KBox<Self>> {
+        let mut cursor = Self {
+            pattern: KVec::new(),
+            directory: None,
+            batch: KVec::new(),
+            next: 0,
+        };
+        cursor.pattern.extend_from_slice(pattern.0, GFP_KERNEL)?;
+        cursor.batch.extend_from_slice(b".\0..\0", GFP_KERNEL)?;
+        Ok(KBox::new(cursor, GFP_KERNEL)?)
+    }
+
+    pub(super) fn add_name(&mut self, name: &[u8]) -> Result {
+        self.batch.extend_from_slice(name, GFP_KERNEL)?;
+        Ok(self.batch.push(0, GFP_KERNEL)?)
+    }
+
+    pub(super) fn add_all(&mut self, directory: &Path) -> Result {
+        self.directory = Some(File::open(directory, Mode::Read)?);
+        Ok(())
+    }
+
+    pub(super) fn pattern(&self) -> Utf16<'_> {
+        Utf16(&self.pattern)
+    }
+
+    /// The name at the cursor, if [`Self::fetch`] found one.
+    pub(super) fn name(&self) -> &[u8] {
+        let rest = self.batch.get(self.next..).unwrap_or_default();
+        rest.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
+    pub(super) fn advance(&mut self) {
+        self.next = self
+            .next
+            .saturating_add(self.name().len())
+            .saturating_add(1);
+    }
+
+    /// Returns whether there is another name.
+    pub(super) fn fetch(&mut self) -> Result<bool> {
+        if self.next < self.batch.len() {
+            return Ok(true);
+        }
+        let Some(directory) = &mut self.directory else {
+            (self.batch, self.next) = (KVec::new(), 0);
+            return Ok(false);
+        };
+        let batch = &mut self.batch;
+        batch.clear();
+        self.next = 0;
+        batch.reserve(BATCH_SIZE, GFP_KERNEL)?;
+        let mut is_full = false;
+        let result = directory.read_directory(|entry| {
+            is_full = batch.len().saturating_add(entry.name.len()) >= BATCH_SIZE;
+            if !is_full && !matches!(entry.name, b"." | b"..") {
+                // The room was reserved.
+                let _ = batch.extend_from_slice(entry.name, GFP_NOWAIT);
+                let _ = batch.push_within_capacity(0);
+            }
+            !is_full
+        });
+        match result {
+            // The directory was removed.
+            Ok(()) | Err(ENOENT) => {}
+            Err(error) => return Err(error.into()),
+        }
+        if !is_full {
+            self.directory = None;
+        }
+        Ok(!self.batch.is_empty())
+    }
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A file as Windows describes it: its attributes, four times, sizes and id.
+
+mod change;
+mod dos;
+mod state;
+
+pub(crate) use change::{set_basic, Change};
+pub(crate) use dos::{
+    attributes, binding_attributes, can_store, initialize, report_damage, set_attribute,
+};
+pub(crate) use state::{NodeState, OpenState};
+
+use super::{reparse, resolve, stream, Node, Open};
+use crate::{
+    error::Result,
+    share::{FruitOptions, Share, ShareOptions},
+    tree::Tree,
+};
+use kapi::vfs::{Kind, Path, Stat, Time};
+use proto::{
+    filetime::FileTime,
+    fscc::{reparse::TAG_DFS, short_name::digest, Attributes, FileNumber, Metadata, Times},
+    posix::{FileType, Inode},
+};
+
+/// What allocation sizes are rounded to.
+pub(super) const CLUSTER_SIZE: u64 = 4096;
+
+pub(super) fn round_to_clusters(size: u64) -> u64 {
+    size.checked_next_multiple_of(CLUSTER_SIZE).unwrap_or(size)
+}
+
+pub(super) fn file_time((seconds, nanos): Time) -> FileTime {
+    FileTime::from_unix(seconds, nanos)
+}
+
+/// Identifies a file system or subvolume. Unlike its device number, this outlasts a reboot.
+pub(super) fn volume_digest(path: &Path, stat: &Stat) -> u64 {
+    let device = u128::from(stat.device).to_le_bytes();
+    let file_system = path.file_system_uuid().unwrap_or(device);
+    digest(file_system.into_iter().chain(stat.subvolume.to_le_bytes()))
+}
+
+/// Describes the files of one share.
+pub(super) struct Describer<'a> {
+    share: &'a Share,
+    root_volume: u64,
+    /// A Mac takes an id for that of one file for ever, and inode numbers are reused.
+    hides_ids: bool,
+}
+
+impl<'a> Describer<'a> {
+    pub(super) fn new(tree: &'a Tree) -> Result<Self> {
+        let share = &tree.share;
+        let hides_ids = share.has_fruit(FruitOptions::ZERO_FILE_ID) && tree.is_apple();
+        let root_volume = volume_digest(&share.root, &share.root.stat()?);
+        Ok(Self {
+            share,
+            root_volume,
+            hides_ids,
+        })
+    }
+
+    /// `node` has what is known of the file only while it is open.
+    pub(super) fn describe(
+        &self,
+        path: &Path,
+        stat: &Stat,
+        node: Option<&Node>,
+        is_dot_file: bool,
+    ) -> Metadata {
+        let stored = dos::load(self.share, path, stat);
+        let hidden = is_dot_file && self.share.options.contains(ShareOptions::HIDE_DOT_FILES);
+        let attributes = stored.attributes | Attributes::HIDDEN.when(hidden);
+        let shown = state::Shown::of(stat, node);
+        let volume = Some(volume_digest(path, stat)).filter(|&volume| volume != self.root_volume);
+        let mut metadata = Metadata {
+            times: Times::new(
+                stored.creation,
+                file_time(stat.accessed),
+                shown.write,
+                shown.change,
+            ),
+            attributes,
+            links: stat.links.min(1),
+            id: FileNumber {
+                inode: stat.inode,
+                volume: volume.unwrap_or(0),
+            },
+            inode: Inode {
+                file_type: FileType::of_mode(stat.format),
+                mode: stat.format | stat.mode,
+                links: stat.links,
+                uid: stat.uid,
+                gid: stat.gid,
+            },
+            ..Metadata::default()
+        };
+        if stat.kind != Kind::Directory {
+            // The block count also has the blocks of xattrs and of the extent tree.
+            let used = stat.allocated.min(round_to_clusters(stat.size));
+            metadata.allocation = used.max(shown.reserved);
+            metadata.size = stat.size;
+            metadata.links = stat.links;
+        }
+        if resolve::is_referral(self.share, path) {
+            (metadata.reparse_tag, metadata.inode.file_type) = (TAG_DFS, FileType::Directory);
+            (metadata.attributes, metadata.size) = (attributes | Attributes::DIRECTORY, 0);
+        } else if attributes.contains(Attributes::REPARSE_POINT) {
+            let (tag, file_type) = reparse::identify(path);
+            metadata.reparse_tag = tag;
+            metadata.inode.file_type = file_type.unwrap_or(metadata.inode.file_type);
+        }
+        if self.hides_ids {
+            metadata.id = FileNumber::default();
+        }
+        metadata
+    }
+}
+
+pub(super) fn is_dot_file(name: &[u8]) -> bool {
+    name.starts_with(b".") && !matches!(name, b"." | b"..")
+}
+
+/// Describes the file or directory that has the stream of `open`.
+pub(super) fn query_file(open: &Open) -> Result<Metadata> {
+    let (share, path) = (&open.tree.share, &open.path);
+    let is_dot_file = *path != share.root && path.with_name(is_dot_file);
+    open.tree.cred.apply(|| {
+        Ok(
+            Describer::new(&open.tree)?.describe(
+                path,
+                &path.stat()?,
+                Some(&open.node),
+                is_dot_file,
+            ),
+        )
+    })
+}
+
+/// Describes what `open` refers to. A named stream has its own sizes, and the rest of its file's.
+pub(crate) fn query(open: &Open) -> Result<Metadata> {
+    let mut metadata = query_file(open)?;
+    if let Some(name) = open.stream() {
+        metadata.size = open.host().size(&name)?;
+        metadata.allocation = stream::allocation(metadata.size);
+        metadata.attributes = metadata.attributes.without(Attributes::DIRECTORY);
+    }
+    Ok(metadata)
+}

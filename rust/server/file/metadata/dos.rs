@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The attributes and creation time in `user.DOSATTRIB`.
+
+use super::file_time;
+use crate::{
+    error::Result,
+    file::Open,
+    share::{Share, ShareOptions},
+    tree::Tree,
+};
+use kapi::{
+    errno::EOPNOTSUPP,
+    vfs::{Kind, Path, Stat},
+};
+use kernel::{prelude::*, sync::atomic::Relaxed};
+use proto::{
+    filetime::FileTime,
+    fscc::Attributes,
+    xattr::{DosInfo, DOS_INFO},
+};
+use zerocopy::IntoBytes;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stored {
+    pub(super) attributes: Attributes,
+    pub(super) creation: FileTime,
+}
+
+impl Stored {
+    /// For a file that was not made over SMB.
+    fn assumed(stat: &Stat) -> Self {
+        Self {
+            attributes: match stat.kind {
+                Kind::Directory => Attributes::DIRECTORY,
+                Kind::Symlink => Attributes::REPARSE_POINT,
+                _ => Attributes::ARCHIVE,
+            },
+            creation: file_time(stat.born.unwrap_or(stat.modified.min(stat.changed))),
+        }
+    }
+}
+
+/// Logs that an xattr of `path` cannot be understood. Names stay out of the log: users chose them.
+pub(crate) fn report_damage(path: &Path, what: &str) {
+    if let Some(stat) = path.stat().ok().filter(|_| kapi::system::may_log()) {
+        let (major, minor) = (stat.device >> 20, stat.device & 0xf_ffff);
+        pr_warn!(
+            "damaged {} in inode {} on device {}:{}\n",
+            what,
+            stat.inode,
+            major,
+            minor
+        );
+    }
+}
+
+fn read(path: &Path) -> Option<DosInfo> {
+    let mut buffer = [0; DosInfo::MAX_SIZE];
+    let value = path.xattr_into(DOS_INFO, &mut buffer).transpose()?;
+    let info = value.ok().and_then(DosInfo::parse);
+    if info.is_none() {
+        report_damage(path, "user.DOSATTRIB");
+    }
+    info
+}
+
+pub(super) fn load(share: &Share, path: &Path, stat: &Stat) -> Stored {
+    let assumed = Stored::assumed(stat);
+    let is_stored = share.options.contains(ShareOptions::STORE_DOS_ATTRIBUTES);
+    let Some(info) = is_stored.then(|| read(path)).flatten() else {
+        return assumed;
+    };
+    let kind = assumed.attributes & Attributes::DIRECTORY;
+    Stored {
+        attributes: info.attributes.without(Attributes::DIRECTORY) | kind,
+        creation: info.creation.unwrap_or(assumed.creation),
+    }
+}
+
+/// Whether the attributes of what `open` refers to are kept.
+pub(crate) fn can_store(open: &Open) -> bool {
+    open.tree
+        .share
+        .options
+        .contains(ShareOptions::STORE_DOS_ATTRIBUTES)
+        && open.path.supports_user_xattrs()
+}
+
+/// Where they cannot be kept, attributes are dropped without an error, as on FAT.
+fn store(open: &Open, stored: Stored) -> Result {
+    let info = DosInfo {
+        attributes: stored.attributes,
+        creation: Some(stored.creation),
+    };
+    if can_store(open) {
+        match open.privileged(|| open.path.set_xattr(DOS_INFO, info.encode().as_bytes())) {
+            Ok(()) | Err(EOPNOTSUPP) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Stores what `change` makes of the present values, and returns both.
+pub(super) fn update(
+    open: &Open,
+    change: impl FnOnce(Stored) -> Result<Stored>,
+) -> Result<(Stored, Stored)> {
+    let _locked = open.node.meta.xattrs.lock();
+    let old = load(&open.tree.share, &open.path, &open.path.stat()?);
+    let new = change(old)?;
+    if new != old {
+        store(open, new)?;
+    }
+    note_archived(open, new);
+    Ok((old, new))
+}
+
+fn note_archived(open: &Open, stored: Stored) {
+    let is_archived = stored.attributes.contains(Attributes::ARCHIVE);
+    open.node.meta.is_archived.store(is_archived, Relaxed);
+}
+
+/// The attributes that decide whether a file may be opened.
+pub(crate) fn attributes(share: &Share, path: &Path, stat: &Stat) -> Attributes {
+    load(share, path, stat).attributes
+}
+
+/// Those that bind this client: to one with POSIX semantics, only the mode makes a file read-only.
+pub(crate) fn binding_attributes(tree: &Tree, path: &Path, stat: &Stat) -> Attributes {
+    attributes(&tree.share, path, stat).without(Attributes::READONLY.when(tree.is_posix))
+}
+
+/// Sets or clears attributes that clients cannot set directly.
+pub(crate) fn set_attribute(open: &Open, attribute: Attributes, on: bool) -> Result {
+    let change = |old: Stored| {
+        let attributes = old.attributes.without(attribute) | attribute.when(on);
+        Ok(Stored { attributes, ..old })
+    };
+    update(open, change).map(drop)
+}
+
+/// Gives a file that was `created`, or else overwritten, its attributes (MS-FSA 2.1.5.1.1).
+pub(crate) fn initialize(open: &Open, requested: Attributes, created: bool) -> Result {
+    let _locked = open.node.meta.xattrs.lock();
+    let stat = open.path.stat()?;
+    let mut stored = Stored::assumed(&stat);
+    stored.attributes |= requested & Attributes::SETTABLE;
+    if !created {
+        let old = load(&open.tree.share, &open.path, &stat);
+        stored.creation = old.creation;
+        stored.attributes |= old.attributes & Attributes::REPARSE_POINT;
+        open.node.meta.reserved.store(0, Relaxed);
+    }
+    store(open, stored)?;
+    note_archived(open, stored);
+    Ok(())
+}

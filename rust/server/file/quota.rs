@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Limits on what all clients together can make the file layer hold.
+
+use crate::{counters::Counter, error::Result, Server};
+use kernel::sync::atomic::{Atomic, Relaxed};
+use proto::Status;
+
+/// The machine has one open, and one lock, for this many bytes of its memory.
+const MEMORY_PER_ITEM: usize = 4096;
+const MAX_DISCONNECTED: usize = 65_536;
+const MAX_BREAKS: usize = 65_536;
+
+pub(super) struct Quota {
+    used: Atomic<usize>,
+    limit: usize,
+}
+
+impl Quota {
+    fn new(limit: usize) -> Self {
+        Self {
+            used: Atomic::new(0),
+            limit,
+        }
+    }
+
+    pub(super) fn take(&self, server: &Server) -> Result {
+        if self.used.fetch_add(1, Relaxed) < self.limit {
+            return Ok(());
+        }
+        self.give_back(1);
+        server.counters.count(Counter::LimitRefusals);
+        Err(Status::INSUFFICIENT_RESOURCES.into())
+    }
+
+    /// For what cannot be refused. Its causes look at [`Self::is_spent`] instead.
+    pub(super) fn overdraw(&self) {
+        self.used.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.used.load(Relaxed) >= self.limit
+    }
+
+    pub(super) fn give_back(&self, count: usize) {
+        self.used.fetch_sub(count, Relaxed);
+    }
+}
+
+pub(super) struct Quotas {
+    pub(super) opens: Quota,
+    pub(super) locks: Quota,
+    /// Opens that wait for a reconnect. Beyond it, they are closed with their session.
+    pub(super) disconnected: Quota,
+    /// Breaks that are unsent or unanswered. Beyond it, no more caching is granted.
+    pub(super) breaks: Quota,
+}
+
+impl Quotas {
+    pub(super) fn new() -> Self {
+        let memory = kapi::system::total_memory();
+        Self {
+            opens: Quota::new(memory / MEMORY_PER_ITEM),
+            locks: Quota::new(memory / MEMORY_PER_ITEM),
+            disconnected: Quota::new(MAX_DISCONNECTED),
+            breaks: Quota::new(MAX_BREAKS),
+        }
+    }
+}

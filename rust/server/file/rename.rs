@@ -1,0 +1,389 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Renaming and linking (MS-FSA 2.1.5.15.7, 2.1.5.15.12).
+
+use super::{
+    create::Name,
+    delete,
+    index::Directory,
+    metadata,
+    node::Handle,
+    notify,
+    open::DEFAULT_STREAM,
+    resolve::{self, Lookup},
+    security,
+    setback::{persevere, Attempt, Setback},
+    stream, Node, Open,
+};
+use crate::{bytes::Bytes, error::Result, exchange::TreeRequest};
+use core::fmt::Write;
+use kapi::vfs::{Path, Permission};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Relaxed, Arc},
+};
+use proto::{
+    access::Access,
+    file::{caching::Contention, ShareAccess, Sharing},
+    fscc::Attributes,
+    names::{self, path::Implied},
+    wire::Utf16,
+    Status,
+};
+
+/// Where a new link is to be.
+struct Destination<'a> {
+    directory: Path,
+    name: &'a [u8],
+    /// What has that name now, in any case.
+    occupant: Option<Path>,
+}
+
+/// Has the opens of `node` that are `in_the_way` closed, or fails with `refusal`.
+fn clear(
+    open: &Open,
+    node: Option<Arc<Node>>,
+    refusal: Status,
+    in_the_way: impl Fn(&Handle) -> bool,
+) -> Attempt {
+    let Some(node) = node else { return Ok(()) };
+    let is_blocked =
+        open.server
+            .files
+            .lock(&node)
+            .evict(Contention::Unlink, open.holder, in_the_way)?;
+    match is_blocked {
+        true => Err(refusal.into()),
+        false => Ok(()),
+    }
+}
+
+/// POSIX clients do not mind each other's opens.
+fn minds(open: &Open, other: &Handle) -> bool {
+    !(open.tree.is_posix && other.open.tree.is_posix)
+}
+
+/// A directory cannot be renamed while anything below it is open (MS-FSA 2.1.4.2).
+fn clear_beneath(open: &Open) -> Attempt {
+    let is_beneath = |other: &Handle| {
+        minds(open, other)
+            && other.open.entry().is_descendant(&open.path)
+            && !other.open.entry().is_same_entry(&open.path)
+    };
+    open.server
+        .files
+        .for_each_node(|node| clear(open, Some(node.clone()), Status::ACCESS_DENIED, is_beneath))
+}
+
+impl<'a> Destination<'a> {
+    fn find(open: &Open, path: &'a [u8]) -> Attempt<Self> {
+        let (server, tree) = (&open.server, &open.tree);
+        let (directory, name) = tree.cred.apply(|| resolve::parent(server, tree, path))?;
+        if !directory.is_on_mount_of(open.entry()) {
+            return Err(Status::NOT_SAME_DEVICE.into());
+        }
+        if tree.share.is_vetoed(name) {
+            return Err(Status::ACCESS_DENIED.into());
+        }
+        security::check_add(&server.files, tree, &directory, open.entry().is_directory())?;
+        // Windows opens the directory to add to it, and shares all but its deletion.
+        let adding = Sharing::new(Access::ADD_FILE, ShareAccess::READ | ShareAccess::WRITE);
+        clear(
+            open,
+            server.files.node(&directory),
+            Status::SHARING_VIOLATION,
+            |other| {
+                other.open.id != open.id
+                    && other.open.stream_id() == DEFAULT_STREAM
+                    && adding.conflicts_with(other.sharing)
+            },
+        )?;
+        let occupant = match tree
+            .cred
+            .apply(|| resolve::lookup(server, tree, &directory, name))?
+        {
+            Lookup::Found(entry) => Some(entry),
+            Lookup::Missing(_) => None,
+        };
+        Ok(Self {
+            directory,
+            name,
+            occupant,
+        })
+    }
+
+    /// Fails unless the occupant, if there is one, may be replaced.
+    fn check_occupant(&self, open: &Open, replace: bool) -> Attempt {
+        let Some(path) = &self.occupant else {
+            return Ok(());
+        };
+        if !replace {
+            return Err(Status::OBJECT_NAME_COLLISION.into());
+        }
+        let (files, stat) = (&open.server.files, &path.stat()?);
+        let attributes = metadata::binding_attributes(&open.tree, path, stat);
+        // In POSIX the VFS decides, which lets a directory replace an empty one.
+        if attributes
+            .intersects(Attributes::DIRECTORY.when(!open.tree.is_posix) | Attributes::READONLY)
+        {
+            return Err(Status::ACCESS_DENIED.into());
+        }
+        let object = security::Object {
+            path,
+            stat,
+            parent: Some(&self.directory),
+        };
+        security::grant(files, &open.tree, &object, Access::DELETE)?;
+        clear(open, files.node(path), Status::ACCESS_DENIED, |other| {
+            minds(open, other) && other.open.entry().is_same_entry(path)
+        })
+    }
+
+    /// Keeps other requests from taking the name, which must have no occupant but the known one.
+    fn lock<'b>(&'b self, open: &'b Open) -> Attempt<Directory<'b>> {
+        let mut directory = Directory::lock(&open.server, &self.directory);
+        match self.occupant.is_none()
+            && !open.tree.is_posix
+            && open
+                .tree
+                .cred
+                .apply(|| directory.find(self.name))?
+                .is_some()
+        {
+            true => Err(Setback::Raced),
+            false => Ok(directory),
+        }
+    }
+
+    /// Runs `take` with the name free, for when the VFS would not replace the occupant in one step.
+    /// The occupant waits under another name, and comes back if `take` fails.
+    fn displacing<T>(&mut self, open: &Open, take: impl FnOnce(&Self) -> Attempt<T>) -> Attempt<T> {
+        let Some(occupant) = self.occupant.take() else {
+            return take(self);
+        };
+        let (server, tree, name) = (&open.server, &open.tree, resolve::name_of(&occupant)?);
+        let host = stream::Host {
+            path: &occupant,
+            ..open.host()
+        };
+        let (sidecar, mut spare) = (host.sidecar(), Bytes::new());
+        write!(spare, ".rsmbd-replaced-{:x}", server.files.new_id()).map_err(|_| ENOMEM)?;
+        let move_to = |name: &[u8]| -> Attempt {
+            let (here, mut index) = (&self.directory, Directory::lock(server, &self.directory));
+            let [_, change] = match tree.cred.apply(|| occupant.rename(here, here, name, None)) {
+                Err(EEXIST) => return Err(Setback::Raced),
+                changes => changes?,
+            };
+            index.record(change, Some(name), true);
+            Ok(())
+        };
+        move_to(&spare)?;
+        let outcome = take(self);
+        // If either fails, the occupant keeps its other name, and nothing is lost.
+        if outcome.is_err() {
+            let _ = move_to(&name);
+        } else if delete::unlink(server, tree, &occupant).is_ok() {
+            let _ = sidecar.map(|sidecar| delete::unlink(server, tree, &sidecar));
+        }
+        outcome
+    }
+
+    /// Moves the entry of `open` to `name` here.
+    fn receive(&self, open: &Open, name: &[u8], replaced: Option<&Path>) -> Attempt<Path> {
+        let (entry, source) = (open.entry(), open.entry().parent()?);
+        let mut directory = self.lock(open)?;
+        let [left, joined] = match open
+            .tree
+            .cred
+            .apply(|| entry.rename(&source, &self.directory, name, replaced))
+        {
+            Err(EEXIST) => return Err(Setback::Raced),
+            changes => changes?,
+        };
+        let is_same_directory = source.inode_key() == self.directory.inode_key();
+        directory.record(joined, Some(name), is_same_directory);
+        drop(directory);
+        if !is_same_directory {
+            Directory::lock(&open.server, &source).record(left, None, true);
+        }
+        Ok(source)
+    }
+}
+
+/// Others may keep what is renamed open, but not merely cached.
+fn release_source(open: &Open) -> Attempt {
+    let mut node = open.lock_node();
+    node.handle(open)?;
+    if open.is_delete_pending() || open.entry().is_unlinked() {
+        return Err(Status::DELETE_PENDING.into());
+    }
+    node.evict_from_link(open)?;
+    let is_named_stream = |other: &Arc<Open>| {
+        other.stream_id() != DEFAULT_STREAM && other.entry().is_same_entry(open.entry())
+    };
+    let has_open_streams = node.opens().any(is_named_stream);
+    match has_open_streams || *open.entry() == open.tree.share.root {
+        true => Err(Status::ACCESS_DENIED.into()),
+        false => Ok(()),
+    }
+}
+
+fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
+    release_source(open)?;
+    let entry = open.entry();
+    let mut destination = Destination::find(open, path)?;
+    let is_respelling = destination
+        .occupant
+        .as_ref()
+        .is_some_and(|other| other.is_same_entry(entry));
+    if is_respelling && entry.with_name(|name| name == destination.name) {
+        return Ok(());
+    }
+    if !is_respelling {
+        destination.check_occupant(open, replace)?;
+    }
+    if entry.is_directory() {
+        clear_beneath(open)?;
+    }
+    let is_irreplaceable =
+        |other: &Path| entry.is_directory() || other.inode_key() == entry.inode_key();
+    let occupant = destination.occupant.as_ref();
+    // In POSIX, two links to one file both stay.
+    if open.tree.is_posix && occupant.is_some_and(|other| other.inode_key() == entry.inode_key()) {
+        return Ok(());
+    }
+    let occupant = occupant.filter(|_| !is_respelling);
+    let host = stream::Host {
+        path: entry,
+        ..open.host()
+    };
+    let sidecar = host.sidecar();
+    let source = if !open.tree.is_posix && occupant.is_some_and(is_irreplaceable) {
+        destination.displacing(open, |free| free.receive(open, free.name, None))?
+    } else {
+        // An occupant that is spelled otherwise is replaced at once, and the name is respelled then.
+        let first_name = occupant.map(resolve::name_of).transpose()?;
+        let first_name = first_name.as_deref().unwrap_or(destination.name);
+        let source = destination.receive(open, first_name, occupant.or(Some(entry)))?;
+        if first_name != destination.name && names::equal(first_name, destination.name) {
+            // The file has the name that was asked for, if not its spelling.
+            let _ = destination.receive(open, destination.name, None);
+        }
+        source
+    };
+    host.bring_sidecar(sidecar);
+    let files = &open.server.files;
+    notify::renamed(open);
+    files.directory_changed(&source, open.parent_key);
+    files.directory_changed(&destination.directory, open.parent_key);
+    Ok(())
+}
+
+/// MS-FSA 2.1.5.15.12.1.
+fn rename_stream(open: &Open, to: Option<stream::Name>, replace: bool) -> Result {
+    // To or from the default stream, it changes the file's data.
+    let moves_data = to.is_none() != open.stream().is_none();
+    let _writing = moves_data.then(|| open.before_write()).transpose()?;
+    let mut node = open.lock_node();
+    node.handle(open)?;
+    if open.is_delete_pending() {
+        return Err(Status::DELETE_PENDING.into());
+    }
+    let stored = to.as_ref().map(|name| open.host().find(name)).transpose()?;
+    let target = stored.map_or(Some(DEFAULT_STREAM), |(name, _)| node.stream_id(&name));
+    let from = open.stream_id();
+    if target == Some(from) {
+        return Ok(());
+    }
+    if replace && node.opens().any(|other| Some(other.stream_id()) == target) {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    let to = to.map(|name| Arc::new(name, GFP_KERNEL)).transpose()?;
+    stream::rename(open, open.stream().as_deref(), to.as_deref(), replace)?;
+    notify::stream_removed(node.files, open);
+    let id = to.as_ref().map_or(DEFAULT_STREAM, |_| node.files.new_id());
+    for moved in node.opens().filter(|other| other.stream_id() == from) {
+        let old = core::mem::replace(&mut *moved.stream.lock(), to.clone());
+        moved.stream_id.store(id, Relaxed);
+        drop(old);
+    }
+    node.holders
+        .iter_mut()
+        .filter(|holder| holder.stream == from)
+        .for_each(|holder| holder.stream = id);
+    node.locks.move_stream(from, id);
+    notify::stream_added(node.files, open);
+    Ok(())
+}
+
+pub(crate) async fn rename(
+    request: &mut TreeRequest<'_>,
+    open: &Arc<Open>,
+    target: Utf16<'_>,
+    replace: bool,
+) -> Result {
+    open.require(Access::DELETE)?;
+    let name = Name::parse(&open.tree, target)?;
+    match (name.path.is_empty(), name.implied) {
+        (true, Implied::Data) => rename_stream(open, name.stream, replace),
+        (true, _) => Err(Status::OBJECT_NAME_INVALID.into()),
+        (false, Implied::Data) => Err(Status::SHARING_VIOLATION.into()),
+        (false, _) if open.stream().is_some() => Err(Status::INVALID_PARAMETER.into()),
+        (false, _) => persevere(request, || rename_entry(open, &name.path, replace)).await,
+    }
+}
+
+fn link_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
+    if open.is_delete_pending() {
+        return Err(Status::DELETE_PENDING.into());
+    }
+    let mut destination = Destination::find(open, path)?;
+    destination.check_occupant(open, replace)?;
+    // An open through a symbolic link does not protect its target, which may be the last link.
+    let occupant = destination.occupant.as_ref();
+    if occupant.is_some_and(|other| other.is_same_entry(&open.path)) {
+        return Ok(());
+    }
+    if occupant.is_some_and(Path::is_directory) {
+        return Err(Status::ACCESS_DENIED.into());
+    }
+    destination.displacing(open, |free| {
+        let (mut directory, cred) = (free.lock(open)?, &open.tree.cred);
+        match cred.apply(|| open.path.link(&free.directory, free.name)) {
+            Err(EEXIST) => return Err(Setback::Raced),
+            change => directory.record(change?, Some(free.name), false),
+        }
+        Ok(())
+    })?;
+    open.server
+        .files
+        .directory_changed(&destination.directory, open.parent_key);
+    Ok(())
+}
+
+pub(crate) async fn link(
+    request: &mut TreeRequest<'_>,
+    open: &Arc<Open>,
+    target: Utf16<'_>,
+    replace: bool,
+) -> Result {
+    let name = Name::parse(&open.tree, target)?;
+    if open.stream().is_some() {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    if open.is_directory() {
+        return Err(Status::FILE_IS_A_DIRECTORY.into());
+    }
+    if name.path.is_empty() || name.implied != Implied::Nothing {
+        return Err(Status::OBJECT_NAME_INVALID.into());
+    }
+    // As with `fs.protected_hardlinks`, nobody pins a file that is neither theirs nor writable.
+    if open.path.stat()?.uid != open.tree.identity.uid {
+        open.tree.cred.apply(|| {
+            open.path
+                .permit(Permission::Read)
+                .and(open.path.permit(Permission::Write))
+        })?;
+    }
+    persevere(request, || link_entry(open, &name.path, replace)).await
+}

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From SIDs to Unix ids and back. The helper is asked only about other users' SIDs.
+
+use super::token;
+use crate::{error::Result, identity::Identity, Server};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::Mutex,
+    time::{Delta, Instant, Monotonic},
+};
+use proto::{
+    access::Access,
+    security::{
+        posix::{Id, Rule, Trustee},
+        AceFlags, Acl, Effect,
+    },
+    sid::Sid,
+    Status,
+};
+
+const MAX_ANSWERS: usize = 4096;
+const LIFETIME: Delta = Delta::from_secs(60);
+
+/// The helper's recent answers. All are forgotten at once, when they are too many or too old.
+#[pin_data]
+pub(super) struct Cache {
+    #[pin]
+    answers: Mutex<Answers>,
+}
+
+struct Answers {
+    since: Instant<Monotonic>,
+    count: usize,
+    ids: RBTree<Sid, Option<Id>>,
+    sids: RBTree<Id, Sid>,
+}
+
+impl Answers {
+    fn new() -> Self {
+        Self {
+            since: Instant::now(),
+            count: 0,
+            ids: RBTree::new(),
+            sids: RBTree::new(),
+        }
+    }
+}
+
+impl Cache {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            answers <- new_mutex!(Answers::new()),
+        })
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Answers) -> T) -> T {
+        let mut answers = self.answers.lock();
+        if answers.count >= MAX_ANSWERS || answers.since.elapsed() > LIFETIME {
+            *answers = Answers::new();
+        }
+        work(&mut answers)
+    }
+
+    fn remember<K: Ord, V>(&self, table: fn(&mut Answers) -> &mut RBTree<K, V>, key: K, value: V) {
+        self.with(|answers| {
+            if table(answers)
+                .try_create_and_insert(key, value, GFP_KERNEL)
+                .is_ok()
+            {
+                answers.count = answers.count.saturating_add(1);
+            }
+        });
+    }
+}
+
+/// Translates for one user.
+#[derive(Clone, Copy)]
+pub(super) struct Mapper<'a> {
+    pub(super) server: &'a Server,
+    pub(super) identity: &'a Identity,
+}
+
+impl<'a> Mapper<'a> {
+    fn cache(self) -> &'a Cache {
+        &self.server.files.security.ids
+    }
+
+    /// The user's and the primary group's.
+    fn own(self) -> impl Iterator<Item = (Id, &'a Sid)> {
+        let ids = [Id::User(self.identity.uid), Id::Group(self.identity.gid)];
+        ids.into_iter().zip(self.identity.sids.iter())
+    }
+
+    pub(super) async fn id(self, sid: &Sid) -> Result<Option<Id>> {
+        let own = || self.own().find(|own| own.1 == sid).map(|own| own.0);
+        if let Some(id) = Id::from_sid(sid).or_else(own) {
+            return Ok(Some(id));
+        }
+        if let Some(id) = self.cache().with(|answers| answers.ids.get(sid).copied()) {
+            return Ok(id);
+        }
+        let id = self.server.upcalls.map_sid(sid).await?;
+        self.cache().remember(|answers| &mut answers.ids, *sid, id);
+        Ok(id)
+    }
+
+    /// Without the helper, an id still has the SID that is made of its number.
+    pub(super) async fn sid(self, id: Id) -> Sid {
+        let own = self.own().find(|own| own.0 == id).map(|own| *own.1);
+        let cached = || self.cache().with(|answers| answers.sids.get(&id).copied());
+        if let Some(sid) = own.or_else(cached) {
+            return sid;
+        }
+        let Ok(sid) = self.server.upcalls.map_id(id).await else {
+            return id.to_sid();
+        };
+        let sid = sid.unwrap_or(id.to_sid());
+        self.cache().remember(|answers| &mut answers.sids, id, sid);
+        sid
+    }
+
+    /// The entries of `dacl` that Unix can express.
+    pub(super) async fn rules(self, dacl: Option<Acl<'_>>) -> Result<KVec<Rule>> {
+        let mut rules = KVec::new();
+        let Some(dacl) = dacl else {
+            let open = Rule {
+                effect: Effect::Allow,
+                flags: AceFlags::NONE,
+                mask: Access::FILE_ALL,
+                trustee: Trustee::Everyone,
+            };
+            rules.push(open, GFP_KERNEL)?;
+            return Ok(rules);
+        };
+        for ace in dacl.entries() {
+            let trustee = match Trustee::well_known(&ace.sid) {
+                None => self.id(&ace.sid).await?.map(Trustee::Id),
+                trustee => trustee,
+            };
+            if let Some((effect, trustee)) = ace.effect().zip(trustee) {
+                let (flags, mask) = (ace.flags, ace.mask);
+                rules.push(
+                    Rule {
+                        effect,
+                        flags,
+                        mask,
+                        trustee,
+                    },
+                    GFP_KERNEL,
+                )?;
+            }
+        }
+        Ok(rules)
+    }
+
+    /// The uid of a file that the user gives to `owner`. An owner that is no Unix user, such as a
+    /// group, is only recorded.
+    pub(super) async fn new_uid(self, owner: &Sid, current: u32) -> Result<Option<u32>> {
+        let uid = match self.id(owner).await? {
+            Some(Id::User(uid)) => Some(uid),
+            _ => None,
+        };
+        let is_allowed = token::is_administrator(self.identity)
+            || match uid {
+                Some(uid) => uid == current || uid == self.identity.uid,
+                None => token::has_sid(self.identity, owner),
+            };
+        is_allowed
+            .then_some(uid)
+            .ok_or(Status::INVALID_OWNER.into())
+    }
+
+    /// The gid of a file that the user gives to `group`. One that `chgrp` would refuse is only
+    /// recorded.
+    pub(super) async fn new_gid(self, group: &Sid) -> Result<Option<u32>> {
+        let is_allowed =
+            |id| token::is_administrator(self.identity) || token::has_id(self.identity, id);
+        Ok(match self.id(group).await? {
+            Some(id @ Id::Group(gid)) if is_allowed(id) => Some(gid),
+            _ => None,
+        })
+    }
+}

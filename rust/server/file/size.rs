@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Setting the size and the allocation of a stream (MS-FSA 2.1.5.15.1 and 2.1.5.15.5).
+
+use super::{
+    metadata::{round_to_clusters, Change},
+    stream, Open,
+};
+use crate::error::Result;
+use core::ops::Range;
+use kapi::{errno::EOPNOTSUPP, vfs::File};
+use kernel::{prelude::*, sync::atomic::Relaxed};
+use proto::Status;
+
+pub(crate) fn of(open: &Open) -> Result<u64> {
+    match open.stream() {
+        Some(name) => open.host().size(&name),
+        None => Ok(open.path.stat()?.size),
+    }
+}
+
+pub(super) fn require_data_stream(open: &Open) -> Result {
+    match open.is_directory() {
+        true => Err(Status::INVALID_PARAMETER.into()),
+        false => Ok(()),
+    }
+}
+
+pub(crate) fn set_end_of_file(open: &Open, size: u64) -> Result {
+    require_data_stream(open)?;
+    let _writing = open.before_write()?;
+    match open.stream() {
+        Some(name) => stream::resize(open, &name, size)?,
+        None => truncate(open, size)?,
+    }
+    open.entry_changed();
+    Ok(())
+}
+
+fn truncate(open: &Open, size: u64) -> Result {
+    let file = open.file()?;
+    let _change = Change::begin(open);
+    if size < file.size() {
+        open.node.meta.reserved.store(0, Relaxed);
+    }
+    match open.tree.cred.apply(|| file.truncate(size)) {
+        Err(EFBIG) => Err(Status::INVALID_PARAMETER.into()),
+        result => Ok(result?),
+    }
+}
+
+pub(crate) fn set_allocation(open: &Open, allocation: u64) -> Result {
+    require_data_stream(open)?;
+    let allocation = round_to_clusters(allocation);
+    if allocation < of(open)? {
+        return set_end_of_file(open, allocation);
+    }
+    let _writing = open.before_write()?;
+    reserve(open, allocation)
+}
+
+/// Sets space aside beyond the end of a file, if `open` may write to it. Named streams have none.
+pub(crate) fn reserve(open: &Open, allocation: u64) -> Result {
+    if open.is_directory() || open.stream().is_some() {
+        return Ok(());
+    }
+    let allocation = round_to_clusters(allocation);
+    if let Some(file) = open.file().ok().filter(|file| file.is_writable()) {
+        allocate(open, file, file.size()..allocation)?;
+    }
+    open.node.meta.reserved.store(allocation, Relaxed);
+    Ok(())
+}
+
+pub(super) fn allocate(open: &Open, file: &File, range: Range<u64>) -> Result {
+    // A file system that runs out of space keeps what it had allocated until then.
+    let needed = range
+        .end
+        .saturating_sub(open.path.stat()?.allocated.max(range.start));
+    let volume = open.path.stat_fs()?;
+    if volume.blocks != 0 && needed > volume.available_blocks.saturating_mul(volume.block_size) {
+        return Err(Status::DISK_FULL.into());
+    }
+    let _change = Change::begin_allocation(open);
+    match open.tree.cred.apply(|| file.allocate(range)) {
+        Ok(()) | Err(EOPNOTSUPP) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The name of a stream, which also says where it is kept.
+
+use crate::{
+    bytes::{to_vec, Bytes},
+    error::Result,
+    file::xattr_name::XattrName,
+    share::FruitOptions,
+    tree::Tree,
+};
+use kernel::prelude::*;
+use proto::{
+    apple::{FORK_STREAM, INFO_STREAM},
+    wire::Sink,
+    xattr::{stream_name, STREAM_PREFIX, STREAM_SUFFIX},
+    Status,
+};
+
+/// How a Mac sends a colon.
+const PRIVATE_COLON: &str = "\u{f022}";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Store {
+    Xattr,
+    FinderInfo,
+    Sidecar,
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) struct Name {
+    /// UTF-8, as clients spell it.
+    text: KVec<u8>,
+    xattr: XattrName,
+    pub(super) store: Store,
+    /// Whether it is the resource fork on a share for Macs.
+    pub(super) is_fork: bool,
+}
+
+/// `text` with each `from` as `to`.
+fn replace(text: &str, from: char, to: &str) -> Result<Bytes> {
+    let mut replaced = Bytes::new();
+    for character in text.chars() {
+        let mut storage = [0; 4];
+        replaced.put(
+            if character == from {
+                to
+            } else {
+                character.encode_utf8(&mut storage)
+            }
+            .as_bytes(),
+        )?;
+    }
+    Ok(replaced)
+}
+
+fn xattr_name(stored: &[u8]) -> Result<XattrName> {
+    XattrName::new(
+        &[STREAM_PREFIX, stored, STREAM_SUFFIX],
+        Status::OBJECT_NAME_INVALID,
+    )
+}
+
+impl Name {
+    /// From UTF-8, without the colons around it and the type.
+    pub(crate) fn new(tree: &Tree, text: &[u8]) -> Result<Self> {
+        let text = core::str::from_utf8(text).map_err(|_| Status::OBJECT_NAME_INVALID)?;
+        let is = |own: &str| tree.share.fruit.is_some() && own.eq_ignore_ascii_case(text);
+        let (text, store) = match (is(INFO_STREAM), is(FORK_STREAM)) {
+            (true, _) => (INFO_STREAM, Store::FinderInfo),
+            (_, true) if tree.share.has_fruit(FruitOptions::RESOURCE_STREAM) => {
+                (FORK_STREAM, Store::Xattr)
+            }
+            (_, true) => (FORK_STREAM, Store::Sidecar),
+            _ => (text, Store::Xattr),
+        };
+        let colon = if tree.share.has_fruit(FruitOptions::NATIVE_NAMES) {
+            ":"
+        } else {
+            PRIVATE_COLON
+        };
+        let text = replace(text, ':', PRIVATE_COLON)?.0;
+        let stored = replace(
+            core::str::from_utf8(&text).unwrap_or_default(),
+            '\u{f022}',
+            colon,
+        )?;
+        Ok(Self {
+            xattr: xattr_name(&stored)?,
+            text,
+            store,
+            is_fork: is(FORK_STREAM),
+        })
+    }
+
+    /// The ordinary stream that an xattr holds, if it holds one.
+    pub(super) fn stored_as(tree: &Tree, xattr: &CStr) -> Result<Option<Self>> {
+        let Some(stored) = stream_name(xattr.to_bytes()).map(str::as_bytes) else {
+            return Ok(None);
+        };
+        match Self::new(tree, stored) {
+            Ok(name) if name.store == Store::Xattr => Ok(Some(Self {
+                xattr: xattr_name(stored)?,
+                ..name
+            })),
+            Err(error) if error.status() != Status::OBJECT_NAME_INVALID => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn try_clone(&self) -> Result<Self> {
+        let xattr = XattrName::new(&[self.xattr().to_bytes()], Status::OBJECT_NAME_INVALID)?;
+        Ok(Self {
+            text: to_vec(&self.text)?,
+            xattr,
+            ..*self
+        })
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        core::str::from_utf8(&self.text).unwrap_or_default()
+    }
+
+    pub(super) fn xattr(&self) -> &CStr {
+        self.xattr.as_c_str()
+    }
+}
