@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Decides for each local address what clients are told of it.
+
+use super::{
+    fabric::Fabric,
+    table::{Entry, Table, Verdict},
+};
+use crate::{config::Config, Server};
+use kapi::netdev::{self, Changes, State, Watcher};
+use kernel::{prelude::*, sync::Arc};
+use proto::smbd::{Address, Reason};
+
+/// In megabits per second. Clients weigh interfaces by speed, and would shun one with none.
+const UNKNOWN_SPEED: u32 = 1000;
+
+pub(super) struct Reconciler {
+    fabric: Fabric,
+    pub(super) changes: Arc<Changes>,
+    _watcher: Watcher,
+}
+
+impl Reconciler {
+    pub(super) fn new(server: &Server, changes: &Arc<Changes>) -> Result<Self> {
+        Ok(Self {
+            fabric: Fabric::new(changes)?,
+            changes: changes.clone(),
+            _watcher: Watcher::new(&server.namespace, changes)?,
+        })
+    }
+
+    /// Returns whether all is settled until the next event.
+    pub(super) fn run(&mut self, server: &Arc<Server>) -> Result<bool> {
+        let (config, addresses) = (server.config(), netdev::addresses(&server.namespace)?);
+        let mut table = Table {
+            serves_unknown: !config.listed_interfaces_only,
+            ..Table::default()
+        };
+        for address in &addresses {
+            table.entries.push(entry(address, &config), GFP_KERNEL)?;
+        }
+        self.fabric.survey(server, &config, &mut table)?;
+        let any_routable = table.entries.iter().any(|it| it.address.is_routable());
+        let mut settled = !addresses
+            .iter()
+            .any(|it| it.state == State::Tentative && it.interface.has_link);
+        for Entry {
+            address, verdict, ..
+        } in &mut table.entries
+        {
+            settled &= verdict.reason != Reason::ListenFailed;
+            verdict.reason = address.reason(verdict.reason, any_routable);
+        }
+        let mut published = server.network.table.lock();
+        table.succeed(&published);
+        *published = table;
+        Ok(settled)
+    }
+}
+
+fn entry(address: &netdev::Address, config: &Config) -> Entry {
+    let (interface, mut settings) = (&address.interface, config.interfaces.iter());
+    let settings = settings.find(|it| it.name == interface.name.as_bytes());
+    let speed = u64::from(interface.speed.unwrap_or(UNKNOWN_SPEED)).saturating_mul(1_000_000);
+    Entry {
+        address: Address {
+            ip: address.ip,
+            served: !config.listed_interfaces_only || settings.is_some_and(|it| it.serve),
+            link_up: interface.has_link,
+            tentative: address.state != State::Confirmed,
+            rdma: settings.and_then(|it| it.rdma),
+        },
+        interface: interface.name,
+        index: interface.index,
+        speed: settings.and_then(|it| it.speed).unwrap_or(speed),
+        multiqueue: interface.receive_queues > 1,
+        rss_override: settings.and_then(|it| it.rss),
+        verdict: Verdict::without_port(Reason::NotBuilt),
+        has_connected: false,
+    }
+}

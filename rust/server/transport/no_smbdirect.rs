@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Takes the place of `smbdirect` without `CONFIG_RSMBD_SMBDIRECT`.
+
+use super::{Arrival, Outgoing};
+use core::net::SocketAddr;
+use kapi::buffer::{Buffer, Pool};
+use kernel::{prelude::*, sync::Arc};
+use proto::smb2::Descriptor;
+
+/// Without SMB Direct there are no such links.
+pub(crate) enum Link {}
+
+impl Link {
+    pub(crate) fn addresses(&self) -> (SocketAddr, SocketAddr) {
+        match *self {}
+    }
+
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        match *self {}
+    }
+
+    pub(crate) fn max_send(&self) -> usize {
+        match *self {}
+    }
+
+    pub(crate) fn max_placement(&self) -> usize {
+        match *self {}
+    }
+
+    pub(crate) async fn receive(&self, _allowed: usize) -> Result<Arrival> {
+        match *self {}
+    }
+
+    pub(crate) async fn send(&self, _message: Outgoing) -> Result {
+        match *self {}
+    }
+
+    pub(crate) async fn pull(&self, _descriptors: &[Descriptor], _len: usize) -> Result<Buffer> {
+        match *self {}
+    }
+
+    pub(crate) fn shut_down(&self) {
+        match *self {}
+    }
+}
