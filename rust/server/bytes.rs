@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Growable bytes for `proto`'s encoders.
+
+use crate::error::Result;
+use core::ops::Deref;
+use kernel::prelude::*;
+use proto::{wire::Sink, Status};
+
+#[derive(Default)]
+pub(crate) struct Bytes(pub(crate) KVec<u8>);
+
+impl Bytes {
+    pub(crate) const fn new() -> Self {
+        Self(KVec::new())
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Sink for Bytes {
+    fn put(&mut self, bytes: &[u8]) -> proto::Result {
+        let appended = self.0.extend_from_slice(bytes, GFP_KERNEL);
+        appended.map_err(|_| Status::INSUFFICIENT_RESOURCES)
+    }
+
+    fn written(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+impl core::fmt::Write for Bytes {
+    fn write_str(&mut self, text: &str) -> core::fmt::Result {
+        self.put(text.as_bytes()).map_err(|_| core::fmt::Error)
+    }
+}
+
+/// A copy of `items` on the heap.
+pub(crate) fn to_vec<T: Clone>(items: &[T]) -> Result<KVec<T>> {
+    let mut copy = KVec::new();
+    copy.extend_from_slice(items, GFP_KERNEL)?;
+    Ok(copy)
+}
+
+/// Collects `items`, unless one is an error.
+pub(crate) fn try_collect<T>(items: impl Iterator<Item = Result<T>>) -> Result<KVec<T>> {
+    let mut all = KVec::new();
+    for item in items {
+        all.push(item?, GFP_KERNEL)?;
+    }
+    Ok(all)
+}

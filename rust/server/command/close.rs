@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CLOSE (MS-SMB2 3.3.5.10).
+
+use crate::{
+    error::Result,
+    exchange::{Reply, TreeRequest},
+    file::{self, metadata},
+};
+use proto::{
+    file::close::{Request, Response},
+    wire::Sink,
+};
+
+pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+    let body = request.body::<Request>(Request::SIZE)?;
+    let open = request.open(body.file_id)?;
+    // A file that cannot be described is closed all the same.
+    let metadata = body
+        .wants_summary()
+        .then(|| metadata::query(&open).ok())
+        .flatten();
+    reply.put_value(&Response::new(metadata.map(|metadata| metadata.summary())))?;
+    file::close(request, &open).await
+}

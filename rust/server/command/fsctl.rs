@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The IOCTL codes that act on a disk file (MS-SMB2 3.3.5.15, MS-FSA 2.1.5.10).
+
+use crate::{
+    error::Result,
+    exchange::{Reply, TreeRequest},
+    file::{copy, durable, metadata, reparse, size, snapshot, sparse, volume, Open},
+};
+use kapi::task::boxed;
+use kernel::sync::Arc;
+use proto::{
+    access::Access,
+    apple,
+    fscc::{
+        control::{
+            self, Chunk, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse, Transfer,
+        },
+        volume::{object_id, Capabilities},
+    },
+    wire::{narrow, view, Sink, U16, U32},
+    Status,
+};
+use zerocopy::{Immutable, IntoBytes};
+
+/// The part of the reply that a control fills.
+struct Output<'a> {
+    reply: &'a mut Reply,
+    room: usize,
+}
+
+impl Output<'_> {
+    fn require(&self, len: usize) -> Result {
+        match len <= self.room {
+            true => Ok(()),
+            false => Err(Status::INVALID_PARAMETER.into()),
+        }
+    }
+
+    fn put<T: IntoBytes + Immutable + ?Sized>(&mut self, value: &T) -> Result {
+        self.require(size_of_val(value))?;
+        self.room = self.room.saturating_sub(size_of_val(value));
+        Ok(self.reply.put_value(value)?)
+    }
+}
+
+/// Appends at most `max_output` bytes to `reply`.
+pub(super) async fn handle(
+    request: &TreeRequest<'_>,
+    open: &Arc<Open>,
+    code: u32,
+    input: &[u8],
+    max_output: usize,
+    reply: &mut Reply,
+) -> Result {
+    let access = control::sufficient_access(code);
+    if !access.is_empty() {
+        open.require_any(access)?;
+    }
+    let output = &mut Output {
+        reply,
+        room: max_output,
+    };
+    match code {
+        control::SRV_REQUEST_RESUME_KEY => output.put(&ResumeKeyResponse::new(open.file_id()?)),
+        control::SRV_COPYCHUNK | control::SRV_COPYCHUNK_WRITE => {
+            copy_chunks(request, open, code, input, output).await
+        }
+        control::DUPLICATE_EXTENTS_TO_FILE | control::DUPLICATE_EXTENTS_TO_FILE_EX => {
+            duplicate_extents(request, open, code, input).await
+        }
+        control::SET_SPARSE => sparse::set(open, input.first() != Some(&0)),
+        control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?),
+        control::QUERY_ALLOCATED_RANGES => query_allocated_ranges(open, input, output),
+        control::FILE_LEVEL_TRIM => trim(open, input, output),
+        control::GET_COMPRESSION => output.put(&U16::ZERO),
+        control::SET_COMPRESSION => Ok(control::set_compression(input)?),
+        control::GET_OBJECT_ID | control::CREATE_OR_GET_OBJECT_ID => output.put(&object_ids(open)?),
+        control::GET_REPARSE_POINT => get_reparse_point(open, output),
+        control::SET_REPARSE_POINT => reparse::set(open, input),
+        control::DELETE_REPARSE_POINT => reparse::delete(open, input),
+        control::SRV_ENUMERATE_SNAPSHOTS => {
+            let tokens = boxed(|| snapshot::list(request))?.await?;
+            Ok(control::put_snapshots(&tokens, output.room, output.reply)?)
+        }
+        control::LMR_REQUEST_RESILIENCY => durable::request_resiliency(request, open, input),
+        _ => Err(Status::INVALID_DEVICE_REQUEST.into()),
+    }
+}
+
+/// Every file has an object id from its birth, which is its file id.
+fn object_ids(open: &Open) -> Result<ObjectIds> {
+    let id = metadata::query(open)?.id.long();
+    Ok(ObjectIds {
+        object_id: id,
+        birth_volume_id: object_id(volume::serial(open)?),
+        birth_object_id: id,
+        ..ObjectIds::default()
+    })
+}
+
+fn get_reparse_point(open: &Open, output: &mut Output<'_>) -> Result {
+    reparse::get(open, |point, bytes| {
+        if output.room < point.header_length() {
+            return Err(Status::BUFFER_TOO_SMALL.into());
+        }
+        if output.room < bytes.len() {
+            output.reply.set_status(Status::BUFFER_OVERFLOW);
+        }
+        output.put(bytes.get(..output.room).unwrap_or(bytes))
+    })
+}
+
+fn query_allocated_ranges(open: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
+    let is_hopeless = output.room < size_of::<Extent>();
+    sparse::allocated_ranges(open, view::<Extent>(input)?.range()?, |range| {
+        if is_hopeless {
+            return Err(Status::BUFFER_TOO_SMALL.into());
+        }
+        if output.room < size_of::<Extent>() {
+            output.reply.set_status(Status::BUFFER_OVERFLOW);
+            return Ok(false);
+        }
+        output.put(&Extent::new(range)?).map(|()| true)
+    })
+}
+
+fn trim(open: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
+    let extents = control::parse_trim(input)?;
+    if output.room != 0 {
+        output.put(&U32::new(narrow(extents.len())?))?;
+    }
+    extents
+        .iter()
+        .try_for_each(|extent| sparse::trim(open, extent.range()?))
+}
+
+fn find_source(request: &TreeRequest<'_>, key: &ResumeKey) -> Result<Arc<Open>> {
+    let source = request.session.opens.get(key.open, None).ok();
+    Ok(source
+        .filter(|_| key.reserved == 0)
+        .ok_or(Status::OBJECT_NAME_NOT_FOUND)?)
+}
+
+/// MS-SMB2 3.3.5.15.6. Once the request is understood, an error too comes with a response.
+async fn copy_chunks(
+    request: &TreeRequest<'_>,
+    target: &Open,
+    code: u32,
+    input: &[u8],
+    output: &mut Output<'_>,
+) -> Result {
+    let (key, chunks) = control::parse_copy(input)?;
+    let source = find_source(request, &key)?;
+    output.require(size_of::<CopyResponse>())?;
+    let Some(chunks) = chunks else {
+        output.reply.set_status(Status::INVALID_PARAMETER);
+        return output.put(&CopyResponse::LIMITS);
+    };
+    source.require_any(Access::READ_DATA | Access::EXECUTE)?;
+    target.require_any(Access::WRITE_DATA | Access::APPEND_DATA)?;
+    target.require(Access::READ_DATA.when(code == control::SRV_COPYCHUNK))?;
+
+    if chunks.is_empty() && target.tree.apple().contains(apple::Capabilities::COPYFILE) {
+        let size = boxed(|| copy::whole(&source, target))?.await?;
+        return output.put(&CopyResponse::whole(size));
+    }
+    let mut response = CopyResponse::default();
+    let copy_one = |chunk: &Chunk| -> Result {
+        copy::chunk(&source, target, &chunk.transfer(size::of(target)?)?)?;
+        response.count(chunk);
+        Ok(())
+    };
+    if let Err(error) = chunks.iter().try_for_each(copy_one) {
+        output.reply.set_status(error.status());
+    }
+    output.put(&response)
+}
+
+/// MS-SMB2 3.3.5.15.17.
+async fn duplicate_extents(
+    request: &TreeRequest<'_>,
+    target: &Open,
+    code: u32,
+    input: &[u8],
+) -> Result {
+    let (source, transfer) = Transfer::parse_duplicate(code, input)?;
+    let source = request
+        .session
+        .opens
+        .get(source, None)
+        .or(Err(Status::INVALID_HANDLE))?;
+    if !volume::capabilities(target).contains(Capabilities::BLOCK_REFCOUNTING) {
+        return Err(Status::INVALID_DEVICE_REQUEST.into());
+    }
+    copy::duplicate(&source, target, transfer).await
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! IOCTL, and the control codes that concern no file (MS-SMB2 3.3.5.15).
+
+use super::fsctl;
+use crate::{
+    error::Result,
+    exchange::{Reply, Request, TreeRequest},
+    session::Session,
+};
+use kapi::{crypto::sha256, task::boxed};
+use kernel::{prelude::IntoBytes, sync::Arc};
+use proto::{
+    smb2::{
+        ioctl::{self, Ioctl, Response, ValidateNegotiate},
+        Dialect, HEADER_LEN,
+    },
+    wire::{self, Sink},
+    Status,
+};
+
+type AnyRequest<'a, T> = Request<'a, &'a Arc<Session>, T>;
+
+pub(super) async fn on_disk(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+    let ioctl = begin(request, reply)?;
+    if !ioctl.needs_file() {
+        return boxed(|| without_file(request, &ioctl, reply))?.await;
+    }
+    let (open, file_id) = (
+        request.open(ioctl.file_id)?,
+        request.file_id(ioctl.file_id)?,
+    );
+    boxed(|| {
+        fsctl::handle(
+            request,
+            &open,
+            ioctl.code,
+            ioctl.input,
+            ioctl.max_output,
+            reply,
+        )
+    })?
+    .await?;
+    finish(&Ioctl { file_id, ..ioctl }, reply)
+}
+
+/// Decodes the request, and leaves the reply ready for the output.
+pub(super) fn begin<'a, T>(request: &AnyRequest<'a, T>, reply: &mut Reply) -> Result<Ioctl<'a>> {
+    let mut ioctl = Ioctl::parse(request.message)?;
+    request.check_payload(ioctl.payload)?;
+    ioctl.max_output = ioctl.max_output.min(request.max_output());
+    reply.put_value(&Response::default())?;
+    Ok(ioctl)
+}
+
+pub(super) fn finish(ioctl: &Ioctl<'_>, reply: &mut Reply) -> Result {
+    let len = reply
+        .position()
+        .saturating_sub(Response::OUTPUT_OFFSET.into());
+    if len > ioctl.max_output {
+        return Err(Status::BUFFER_TOO_SMALL.into());
+    }
+    Ok(reply.patch(HEADER_LEN, &Response::new(ioctl.code, ioctl.file_id, len)?)?)
+}
+
+pub(super) async fn without_file<T>(
+    request: &AnyRequest<'_, T>,
+    ioctl: &Ioctl<'_>,
+    reply: &mut Reply,
+) -> Result {
+    let connection = request.connection;
+    match ioctl.code {
+        ioctl::VALIDATE_NEGOTIATE_INFO => validate_negotiate(request, ioctl, reply)?,
+        ioctl::QUERY_NETWORK_INTERFACE_INFO if connection.config.multichannel => {
+            let with_rdma = request.server.network.list_interfaces(
+                reply,
+                ioctl.max_output,
+                connection.transport.is_rdma(),
+            )?;
+            request.session.rdma.listed_interfaces(with_rdma);
+        }
+        ioctl::DFS_GET_REFERRALS | ioctl::DFS_GET_REFERRALS_EX if connection.config.dfs => {
+            let (user, room) = (request.session.identity()?, wire::narrow(ioctl.max_output)?);
+            let upcalls = &request.server.upcalls;
+            let answer =
+                upcalls.referral(&user, connection.peer.ip(), ioctl.referral_request()?, room);
+            reply.put(&answer.await?.data)?;
+        }
+        ioctl::DFS_GET_REFERRALS | ioctl::DFS_GET_REFERRALS_EX => {
+            return Err(Status::FS_DRIVER_REQUIRED.into());
+        }
+        _ => return Err(Status::NOT_SUPPORTED.into()),
+    }
+    finish(ioctl, reply)
+}
+
+/// MS-SMB2 3.3.5.15.12: the client repeats its offer, now signed.
+fn validate_negotiate<T>(
+    request: &AnyRequest<'_, T>,
+    ioctl: &Ioctl<'_>,
+    reply: &mut Reply,
+) -> Result {
+    let (terms, config) = (request.connection.terms()?, &request.connection.config);
+    let (offer, rest) = wire::split::<ValidateNegotiate>(ioctl.input)?;
+    let (dialects, _) = wire::array::<wire::U16>(rest, offer.dialects.get().into())?;
+    // Clients of 2.0.2 leave the rest of their offer blank, and one in SMB1 has no such list.
+    let same_client = terms.client_dialects.is_none_or(|digest| {
+        digest == sha256(dialects.as_bytes())
+            && (terms.dialect == Dialect::SMB202
+                || offer.guid == terms.client_guid
+                    && offer.security_mode.get() == terms.client_security_mode.0
+                    && offer.capabilities.get() == terms.client_capabilities.0)
+    });
+    let valid = terms.dialect != Dialect::SMB311
+        && ioctl.max_output >= size_of::<ValidateNegotiate>()
+        && Dialect::choose(dialects, config.min_dialect, config.max_dialect) == Some(terms.dialect)
+        && same_client;
+    if !valid {
+        return Err(request.violation("a negotiation that differs from the one that arrived"));
+    }
+    Ok(reply.put_value(&ValidateNegotiate {
+        capabilities: terms.capabilities.0.into(),
+        guid: config.server_guid,
+        security_mode: terms.security_mode.0.into(),
+        dialects: terms.dialect.0.into(),
+    })?)
+}

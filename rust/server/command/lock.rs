@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! LOCK (MS-SMB2 3.3.5.14).
+
+use crate::{
+    error::Result,
+    exchange::{Reply, TreeRequest},
+    file::lock,
+};
+use proto::{file::lock::Request, smb2::Dialect};
+
+pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+    let body = request.body::<Request>(Request::SIZE)?;
+    let open = request.open(body.file_id)?;
+    let operation = body.operation(request.message)?;
+    let sequence = match request.session.dialect {
+        Dialect::SMB202 => 0,
+        _ => body.sequence.get(),
+    };
+    let multichannel = request.connection.terms()?.is_multichannel();
+    lock::apply(request, &open, operation, sequence, multichannel).await?;
+    reply.put_empty_body()
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! NEGOTIATE (MS-SMB2 3.3.5.3, 3.3.5.4).
+
+use crate::{
+    connection::{Connection, Terms},
+    error::Result,
+    exchange::{Preauth, Reply, Request},
+};
+use kapi::{crypto::sha256, system};
+use kernel::prelude::IntoBytes;
+use proto::{
+    filetime::FileTime,
+    smb2::{
+        credits::CREDIT_SIZE,
+        negotiate::{
+            self, Allowed, Capabilities, Cipher, Contexts, RdmaTransforms, Response, SecurityMode,
+            SigningAlgorithm,
+        },
+        Dialect, HEADER_LEN,
+    },
+    wire::{narrow, Sink, U16, U32},
+    Status,
+};
+
+pub(super) fn handle(request: &Request<'_>, reply: &mut Reply) -> Result {
+    let (connection, config) = (request.connection, &request.connection.config);
+    let body = request.body::<negotiate::Request>(negotiate::Request::SIZE)?;
+    let offered = body.dialects(request.message)?;
+    let dialect = Dialect::choose(offered, config.min_dialect, config.max_dialect);
+    let dialect = dialect.ok_or(Status::NOT_SUPPORTED)?;
+    let allowed = Allowed {
+        // It would cost RDMA the placement that it is used for.
+        compression: config.algorithms.compression && !connection.transport.is_rdma(),
+        ..config.algorithms
+    };
+    let contexts =
+        (dialect == Dialect::SMB311).then(|| Contexts::choose(body, request.message, allowed));
+    let contexts = contexts.transpose()?;
+
+    let mut terms = settle(connection, dialect, body, contexts.unwrap_or_default());
+    terms.client_dialects = Some(sha256(offered.as_bytes()));
+    encode(connection, &terms, contexts, reply)?;
+    if !connection.set_terms(terms) {
+        return Err(request.violation("a second NEGOTIATE"));
+    }
+    if connection.transport.is_rdma() {
+        request
+            .server
+            .sessions
+            .note_rdma_connection(&terms.client_guid);
+    }
+    if contexts.is_some() {
+        connection.extend_preauth(request.message);
+        reply.preauth = Some(Preauth::Connection);
+    }
+    Ok(())
+}
+
+/// An error ends the connection, since SMB1 is not spoken.
+pub(crate) fn handle_smb1(connection: &Connection, message: &[u8], reply: &mut Reply) -> Result {
+    let config = &connection.config;
+    let Some(dialect) =
+        negotiate::choose_from_smb1(message, config.min_dialect, config.max_dialect)
+    else {
+        connection.violation("SMB1, with no offer of SMB2");
+        return Err(Status::NOT_SUPPORTED.into());
+    };
+    let terms = settle(
+        connection,
+        dialect,
+        &negotiate::Request::default(),
+        Contexts::default(),
+    );
+    encode(connection, &terms, None, reply)?;
+    if dialect != Dialect::WILDCARD && !connection.set_terms(terms) {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    Ok(())
+}
+
+fn settle(
+    connection: &Connection,
+    dialect: Dialect,
+    offer: &negotiate::Request,
+    contexts: Contexts,
+) -> Terms {
+    let config = &connection.config;
+    let offered = Capabilities(offer.capabilities.get());
+    let modern = dialect > Dialect::SMB202;
+    // 3.1.1 has a context for encryption, and Windows takes the old bit there as a no.
+    let has_encryption_bit =
+        dialect < Dialect::SMB311 && config.algorithms.cipher(Cipher::Aes128Ccm);
+    let on_request = Capabilities::MULTI_CHANNEL.when(config.multichannel)
+        | Capabilities::DIRECTORY_LEASING.when(config.leases)
+        | Capabilities::ENCRYPTION.when(has_encryption_bit);
+    let capabilities = (Capabilities::LARGE_MTU | Capabilities::LEASING.when(config.leases))
+        .when(modern)
+        | Capabilities::DFS.when(config.dfs)
+        | (on_request & offered).when(dialect.is_smb3());
+    let old_cipher = capabilities
+        .contains(Capabilities::ENCRYPTION)
+        .then_some(Cipher::Aes128Ccm);
+    let old_signing = match dialect.is_smb3() {
+        true => SigningAlgorithm::AesCmac,
+        false => SigningAlgorithm::HmacSha256,
+    };
+    let max_size = if modern { usize::MAX } else { CREDIT_SIZE };
+    let max_io = connection
+        .transport
+        .max_placement()
+        .unwrap_or(max_size)
+        .min(max_size);
+    let mut terms = Terms {
+        dialect,
+        client_dialects: None,
+        client_guid: offer.client_guid,
+        client_capabilities: offered,
+        client_security_mode: SecurityMode(offer.security_mode.get()),
+        capabilities,
+        security_mode: SecurityMode::SIGNING_ENABLED
+            | SecurityMode::SIGNING_REQUIRED.when(config.require_signing),
+        signing: contexts.signing.unwrap_or(old_signing),
+        cipher: contexts.cipher.unwrap_or(old_cipher),
+        rdma_transforms: contexts.rdma_transforms.unwrap_or_default(),
+        compression: contexts.compression.unwrap_or_default(),
+        posix: contexts.posix,
+        max_read: config.max_read.min(max_io),
+        max_write: config.max_write.min(max_io),
+        max_transact: config.max_transact.min(max_size),
+    };
+    // Without the transform, encrypted data must fit a message. Linux's client asks for more all
+    // the same, and takes the rest of a short read for zeros.
+    if terms.cipher.is_some() && !terms.rdma_transforms.contains(RdmaTransforms::ENCRYPTION) {
+        let whole_pages = connection.max_output() & !0xfff;
+        terms.max_read = terms.max_read.min(whole_pages);
+    }
+    terms
+}
+
+fn encode(
+    connection: &Connection,
+    terms: &Terms,
+    contexts: Option<Contexts>,
+    reply: &mut Reply,
+) -> Result {
+    if terms.dialect != Dialect::WILDCARD && !connection.config.algorithms.signing(terms.signing) {
+        return Err(Status::NOT_SUPPORTED.into());
+    }
+    let token = &connection.config.negotiate_token;
+    let (seconds, nanos) = system::wall_clock();
+    let mut response = Response {
+        structure_size: Response::SIZE.into(),
+        security_mode: terms.security_mode.0.into(),
+        dialect: terms.dialect.0.into(),
+        server_guid: connection.config.server_guid,
+        capabilities: terms.capabilities.0.into(),
+        max_transact_size: U32::new(narrow(terms.max_transact)?),
+        max_read_size: U32::new(narrow(terms.max_read)?),
+        max_write_size: U32::new(narrow(terms.max_write)?),
+        system_time: FileTime::from_unix(seconds, nanos).0.into(),
+        security_buffer_offset: Response::BUFFER_OFFSET.into(),
+        security_buffer_length: U16::new(narrow(token.len())?),
+        ..Response::default()
+    };
+    reply.put_value(&response)?;
+    reply.put(token)?;
+    if let Some(contexts) = contexts {
+        reply.align(8)?;
+        response.context_offset.set(narrow(reply.position())?);
+        response
+            .context_count
+            .set(contexts.encode(&system::random(), reply)?);
+        reply.patch(HEADER_LEN, &response)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The acknowledgment of an oplock or lease break (MS-SMB2 3.3.5.22).
+
+use crate::{
+    error::Result,
+    exchange::{Reply, TreeRequest},
+};
+use proto::{
+    file::{
+        breaks::{LeaseAcknowledgment, OplockBreak},
+        caching::{Caching, OplockLevel},
+    },
+    wire::Sink,
+};
+
+pub(super) fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+    if let Ok(body) = request.body::<LeaseAcknowledgment>(LeaseAcknowledgment::SIZE) {
+        let (session, state) = (request.session, Caching(body.state.get()));
+        let files = &request.server.files;
+        files.acknowledge_lease(&*session.identity()?, session.client_guid, body.key, state)?;
+        return Ok(reply.put_value(&LeaseAcknowledgment::new(body.key, state))?);
+    }
+    let body = request.body::<OplockBreak>(OplockBreak::SIZE)?;
+    let state = request
+        .open(body.file_id)?
+        .acknowledge_oplock(OplockLevel(body.level))?;
+    Ok(reply.put_value(&OplockBreak::new(body.file_id, state))?)
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! READ (MS-SMB2 3.3.5.12).
+
+use crate::{
+    counters::{Counter, Stopwatch},
+    error::Result,
+    exchange::{Reply, TreeRequest},
+    file::Open,
+    transport::Placement,
+};
+use kapi::{
+    buffer::{Buffer, Payload, Pool},
+    task::boxed,
+};
+use kernel::{prelude::IntoBytes, sync::Arc};
+use proto::{
+    smb2::{
+        data::{check_range, ReadRequest, ReadResponse},
+        negotiate::RdmaTransforms,
+        placement::{Region, Transform},
+        HEADER_LEN,
+    },
+    uapi::rdma_step_value,
+    wire::{to_u64, to_usize, Sink},
+    Status,
+};
+
+pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+    let body = request.body::<ReadRequest>(ReadRequest::SIZE)?;
+    let (terms, len) = (request.connection.terms()?, to_usize(body.length));
+    let region = body.region(request.message, terms.dialect)?;
+    if region.is_some() && !request.connection.transport.is_rdma() {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    reply.invalidate = region.and_then(|region| region.invalidate);
+    let open = request.open(body.file_id)?;
+    if len > terms.max_read {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    request.check_charge(len)?;
+    check_range(body.offset.get(), len)?;
+
+    // The client's limit on a message may be below what it asks for. A short read is legal, and
+    // NEGOTIATE has kept those who would misread one from asking for that much.
+    let wanted = region.map_or(len.min(request.max_output()), |_| len);
+    reply.put_value(&ReadResponse::default())?;
+    let (offset, pool) = (body.offset.get(), request.connection.transport.pool());
+    let fetched = match open.reads_directly(offset, wanted, body.is_unbuffered(terms.dialect)) {
+        true => boxed(|| open.read_directly(pool, offset, wanted))?.await?,
+        false => None,
+    };
+    if let Some(data) = &fetched {
+        request.count(Counter::ReadDirect, to_u64(data.len()));
+    }
+    reply.compress = body.wants_compression() && terms.compression.lz77;
+    let source = Source {
+        open: &open,
+        pool,
+        offset,
+        len: wanted,
+        fetched,
+    };
+    let (count, counter, response) = match region {
+        Some(region) => place(request, source, region, reply)?,
+        None => inline(request, source, reply)?,
+    };
+    if count < to_usize(body.minimum_count) && (count < wanted || wanted == len)
+        || count == 0 && len != 0
+    {
+        return Err(Status::END_OF_FILE.into());
+    }
+    request.count(counter, to_u64(count));
+    Ok(reply.patch(HEADER_LEN, &response)?)
+}
+
+/// The number of bytes, the path that they take, and the reply's body.
+type Outcome = Result<(usize, Counter, ReadResponse)>;
+
+/// The data that a request asks for.
+struct Source<'a> {
+    open: &'a Open,
+    pool: &'a Arc<Pool>,
+    offset: u64,
+    len: usize,
+    /// Set if it was read past the cache.
+    fetched: Option<Buffer>,
+}
+
+impl Source<'_> {
+    /// The data, which may still change, and whether it got here without a copy.
+    fn lend(self) -> Result<(Payload, bool)> {
+        let Some(data) = self.fetched else {
+            let data = self.open.read_shared(self.pool, self.offset, self.len)?;
+            let is_shared = matches!(data, Payload::Shared(_));
+            return Ok((data, is_shared));
+        };
+        Ok((Payload::Owned(data), true))
+    }
+
+    fn append_to(self, buffer: &mut Buffer) -> Result<usize> {
+        match self.fetched {
+            Some(data) => Ok(buffer.append(&data).map(|()| data.len())?),
+            None => self.open.read_into(self.offset, self.len, buffer),
+        }
+    }
+
+    /// Like [`Self::lend`], for data that no longer changes.
+    fn take(self) -> Result<(Buffer, bool)> {
+        let Some(data) = self.fetched else {
+            let mut data = Buffer::with_capacity(self.pool, self.len)?;
+            self.append_to(&mut data)?;
+            return Ok((data, false));
+        };
+        Ok((data, true))
+    }
+}
+
+/// Cached pages can change until they are sent, so a signature, a cipher, compression and later
+/// requests of the compound all need a copy.
+fn inline(request: &TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) -> Outcome {
+    let protected = request.signer().is_some() || request.ciphers().is_some();
+    let (count, shared) = if protected || reply.compress || !request.ends_compound() {
+        reply.reserve(source.len)?;
+        (source.append_to(reply.buffer())?, false)
+    } else {
+        let (data, shared) = source.lend()?;
+        (reply.data.insert(data).len(), shared)
+    };
+    let counter = match shared {
+        _ if request.connection.transport.is_rdma() => Counter::ReadRdmaInline,
+        true => Counter::ReadTcpZeroCopy,
+        false => Counter::ReadTcpCopied,
+    };
+    Ok((count, counter, ReadResponse::inline(count)?))
+}
+
+fn place(
+    request: &mut TreeRequest<'_>,
+    source: Source<'_>,
+    region: Region<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let negotiated = request.connection.terms()?.rdma_transforms;
+    let encrypted = request.ciphers().is_some();
+    if encrypted && !negotiated.contains(RdmaTransforms::ENCRYPTION) {
+        // The data would cross the network in the clear.
+        return Err(Status::ACCESS_DENIED.into());
+    }
+    let protected =
+        encrypted || request.signer().is_some() && negotiated.contains(RdmaTransforms::SIGNING);
+    let (pool, start) = (source.pool, reply.position());
+    let (payload, shared) = if protected || !request.ends_compound() {
+        let (mut data, shared) = source.take()?;
+        if protected && !data.is_empty() {
+            let stopwatch = Stopwatch::start();
+            protect(request, &mut data, reply)?;
+            request.count_time(Counter::CryptoTime, stopwatch);
+        }
+        (Payload::Owned(data), shared)
+    } else {
+        source.lend()?
+    };
+    let counter = match shared {
+        true => Counter::ReadRdmaZeroCopy,
+        false => Counter::ReadRdmaCopied,
+    };
+    let count = payload.len();
+    kapi::trace::rdma_transfer(request.connection.id, true, count, region.descriptors.len());
+    let mut descriptors = Buffer::with_capacity(pool, size_of_val(region.descriptors))?;
+    descriptors.append(region.descriptors.as_bytes())?;
+    reply.placement = Some(Placement {
+        payload,
+        descriptors,
+    });
+    request.session.rdma.reach(rdma_step_value::MOVED_DATA);
+    let transform_len = reply.position().saturating_sub(start);
+    Ok((count, counter, ReadResponse::placed(count, transform_len)?))
+}
+
+/// Encrypts or signs `data`, and appends the transform that says how.
+fn protect(request: &TreeRequest<'_>, data: &mut Buffer, reply: &mut Reply) -> Result {
+    let all = 0..data.len();
+    let storage;
+    let (kind, nonce, signature) = if let Some(ciphers) = request.ciphers() {
+        storage = ciphers.new_nonce();
+        let nonce = ciphers.used(&storage);
+        (
+            RdmaTransforms::ENCRYPTION,
+            nonce,
+            ciphers.outgoing.seal(nonce, data, 0..0, all)?,
+        )
+    } else {
+        let (signer, len);
+        signer = request.signer().ok_or(Status::INTERNAL_ERROR)?;
+        (storage, len) = signer.new_nonce();
+        let nonce = storage.get(..len).unwrap_or(&[]);
+        (
+            RdmaTransforms::SIGNING,
+            nonce,
+            signer.sign(data, all, nonce)?,
+        )
+    };
+    let signature = &signature;
+    Ok(Transform {
+        kind,
+        signature,
+        nonce,
+    }
+    .encode(reply)?)
+}

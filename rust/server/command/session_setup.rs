@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! SESSION_SETUP: logon, reauthentication and binding (MS-SMB2 3.3.5.5).
+
+use crate::{
+    connection::Connection,
+    counters::Counter,
+    error::Result,
+    exchange::{Preauth, Reply, Request},
+    identity::Identity,
+    session::{Channel, Ciphers, End, Logon, Security, Session, Signer},
+    upcall::{Answer, NO_HELPER},
+};
+use kapi::task::{race, Either};
+use kernel::sync::Arc;
+use proto::{
+    smb2::{
+        negotiate::{SecurityMode, SigningAlgorithm},
+        session::{SessionFlags, SetupRequest, SetupResponse},
+    },
+    uapi::rdma_step_value as step,
+    wire::Sink,
+    Status,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    First,
+    Again,
+    Binding,
+}
+
+pub(super) async fn handle(
+    request: &mut Request<'_>,
+    channel: Option<&Arc<Channel>>,
+    reply: &mut Reply,
+) -> Result {
+    let body = request.body::<SetupRequest>(SetupRequest::SIZE)?;
+    let token = body.token(request.message)?;
+    let (channel, kind, mut logon) = begin(request, body, channel)?;
+    request.set_channel(&channel);
+    logon.extend_preauth(request.message);
+
+    let (connection, server) = (request.connection, request.server);
+    let answer = server
+        .upcalls
+        .authenticate(logon.conversation, connection.peer.ip(), token);
+    let outcome = match race(answer, connection.closed.wait()).await {
+        Either::First(Ok(answer)) if answer.status == Status::MORE_PROCESSING_REQUIRED => {
+            *channel.logon.lock() = Some(logon);
+            reply.set_status(answer.status);
+            reply.preauth = Some(Preauth::Logon(channel));
+            return encode(SessionFlags::NONE, &answer.data, reply);
+        }
+        Either::First(answer) => answer.and_then(Answer::success),
+        Either::Second(()) => Err(NO_HELPER.into()),
+    };
+    let finished = outcome.and_then(|answer| {
+        Ok((
+            finish(connection, body, &channel, kind, &logon, &answer)?,
+            answer,
+        ))
+    });
+    let (user, answer) = finished.inspect_err(|error| {
+        connection.counters.count(Counter::FailedLogons);
+        if kind == Kind::Binding {
+            connection.remove_channel(channel.session.id);
+        } else if kind == Kind::First || error.status() != NO_HELPER {
+            channel.session.end(server, End::Closed);
+        }
+    })?;
+
+    let session = &channel.session;
+    if kind == Kind::First {
+        end_previous(connection, session, &user, body.previous_session_id.get());
+    }
+    if session.is_authenticated() {
+        request.sign_reply(&channel);
+    }
+    let flags = SessionFlags::IS_GUEST.when(user.guest && !user.anonymous)
+        | SessionFlags::IS_NULL.when(user.anonymous)
+        | SessionFlags::ENCRYPT_DATA.when(session.is_encrypted());
+    encode(flags, &answer.data, reply)
+}
+
+fn encode(flags: SessionFlags, token: &[u8], reply: &mut Reply) -> Result {
+    reply.put_value(&SetupResponse::new(flags, token)?)?;
+    // The structure's size counts one byte of the token.
+    Ok(reply.put(if token.is_empty() { &[0] } else { token })?)
+}
+
+/// Finds out what this step belongs to, and takes that logon's state for its duration.
+fn begin(
+    request: &Request<'_>,
+    body: &SetupRequest,
+    channel: Option<&Arc<Channel>>,
+) -> Result<(Arc<Channel>, Kind, Logon)> {
+    let connection = request.connection;
+    let fresh = || Logon {
+        conversation: request.server.upcalls.new_id(),
+        preauth: connection.preauth(),
+    };
+    if request.header.session_id.get() == 0 {
+        connection
+            .config
+            .encryption
+            .decide(connection.terms()?.cipher.is_some())?;
+        return Ok((
+            request.server.sessions.start(connection)?,
+            Kind::First,
+            fresh(),
+        ));
+    }
+    let channel = channel.ok_or(Status::USER_SESSION_DELETED)?.clone();
+    let kind = match (channel.is_established(), channel.session.security.as_ref()) {
+        _ if body.is_binding() => Kind::Binding,
+        (true, _) => Kind::Again,
+        (false, None) => Kind::First,
+        (false, Some(_)) => return Err(Status::USER_SESSION_DELETED.into()),
+    };
+    match kind {
+        Kind::Binding => check_binding(request, &channel)?,
+        Kind::Again
+            if channel.session.is_encrypted()
+                && request.ciphers().is_none()
+                && request.signer().is_none() =>
+        {
+            return Err(Status::ACCESS_DENIED.into());
+        }
+        _ => {}
+    }
+    let under_way = channel.logon.lock().take();
+    let logon = match (under_way, kind) {
+        (Some(logon), _) => logon,
+        (None, Kind::Again) => fresh(),
+        (None, Kind::Binding) => connection.add_channel(&channel).map(|()| fresh())?,
+        (None, Kind::First) => return Err(Status::REQUEST_NOT_ACCEPTED.into()),
+    };
+    Ok((channel, kind, logon))
+}
+
+fn check_binding(request: &Request<'_>, channel: &Channel) -> Result {
+    let (session, terms) = (&channel.session, request.connection.terms()?);
+    let gmac = SigningAlgorithm::AesGmac;
+    // The statuses for a mismatch of GMAC are not in MS-SMB2; they are what Windows answers.
+    let refusal = if session.signing == gmac && terms.signing != gmac {
+        Status::REQUEST_OUT_OF_SEQUENCE
+    } else if session.signing != gmac && terms.signing == gmac {
+        Status::NOT_SUPPORTED
+    } else if !terms.dialect.is_smb3() || !request.connection.config.multichannel {
+        Status::REQUEST_NOT_ACCEPTED
+    } else if terms.dialect != session.dialect || terms.cipher != session.cipher {
+        Status::INVALID_PARAMETER
+    } else if session.security.as_ref().is_none() || channel.is_established() {
+        Status::REQUEST_NOT_ACCEPTED
+    } else if !session.is_authenticated() {
+        Status::NOT_SUPPORTED
+    } else if request.signer().is_none() {
+        Status::INVALID_PARAMETER
+    } else if session.is_expired() {
+        Status::NETWORK_SESSION_EXPIRED
+    } else {
+        if request.connection.transport.is_rdma() {
+            session.rdma.reach(step::CONNECTED);
+        }
+        return Ok(());
+    };
+    Err(refusal.into())
+}
+
+/// Returns the user.
+fn finish(
+    connection: &Arc<Connection>,
+    body: &SetupRequest,
+    channel: &Channel,
+    kind: Kind,
+    logon: &Logon,
+    answer: &Answer,
+) -> Result<Arc<Identity>> {
+    let (session, terms) = (&channel.session, connection.terms()?);
+    let user = answer.identity.clone().ok_or(Status::LOGON_FAILURE)?;
+    // A session's keys, tree connects and opens are its first user's, so nobody else gets them.
+    if kind != Kind::First && !session.identity()?.is_same_user(&user) {
+        return Err(Status::ACCESS_DENIED.into());
+    }
+    if kind == Kind::Again {
+        session.set_identity(user.clone(), answer.lifetime);
+        return Ok(user);
+    }
+
+    let key = answer.full_session_key();
+    let signer = Signer::new(terms, key, &logon.preauth)?;
+    if kind == Kind::Binding {
+        session.add_connection(connection)?;
+    } else {
+        if user.anonymous {
+            connection.check_anonymous_room()?;
+        }
+        let authenticated = user.is_authenticated();
+        let sessions = &connection.server.sessions;
+        sessions.check_room(connection, authenticated)?;
+        let either_side = terms.security_mode | terms.client_security_mode;
+        let asked = body.requires_signing() || either_side.contains(SecurityMode::SIGNING_REQUIRED);
+        let ciphers = terms
+            .cipher
+            .map(|it| Ciphers::new(terms, it, key, &logon.preauth));
+        let security = Security {
+            signer: signer.clone(),
+            signing_required: authenticated && asked,
+            encrypted: connection
+                .config
+                .encryption
+                .decide(authenticated && ciphers.is_some())?,
+            ciphers: ciphers.transpose()?,
+            authenticated,
+        };
+        session.set_identity(user.clone(), answer.lifetime);
+        session.security.populate(security);
+        connection.counters.count(Counter::Logons);
+    }
+    channel.establish(signer);
+    connection.note_logon(user.anonymous);
+    if connection.transport.is_rdma() {
+        session.rdma.reach(step::BOUND);
+    } else if terms.is_multichannel() {
+        session.rdma.reach(step::OFFERED_MULTICHANNEL);
+    }
+    Ok(user)
+}
+
+/// A client that reconnects names its old session, whose connection may still look alive.
+fn end_previous(connection: &Connection, new: &Session, user: &Identity, previous_id: u64) {
+    let previous = connection.server.sessions.get(previous_id);
+    // Guests all count as one user, and must not end each other's sessions.
+    let is_own = |old: &Arc<Session>| {
+        old.id != new.id
+            && old.identity().is_ok_and(|owner| owner.is_same_user(user))
+            && (user.is_authenticated() || old.client_guid == new.client_guid)
+    };
+    if let Some(previous) = previous.filter(is_own) {
+        previous.end(&connection.server, End::Lost);
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! SET_INFO (MS-SMB2 3.3.5.21).
+
+use crate::{
+    error::Result,
+    exchange::{Reply, TreeRequest},
+    file::{delete, ea, metadata, rename, security, size, Open},
+};
+use kapi::task::boxed;
+use kernel::sync::Arc;
+use proto::{
+    fscc::{
+        change::Change,
+        command::{InfoType, SetInfo},
+        volume,
+    },
+    wire::{field, Sink},
+    Status,
+};
+
+pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+    let set = request.body::<SetInfo>(SetInfo::STRUCTURE_SIZE)?;
+    let open = request.open(set.file_id)?;
+    let input = field(request.message, set.buffer_offset, set.buffer_length)?;
+    request.check_payload(input.len())?;
+    if input.is_empty() {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    match InfoType::parse(set.info_type)? {
+        InfoType::File => set_file(request, &open, Change::parse(set.class, input)?).await?,
+        InfoType::FileSystem => return Err(volume::Class::refuse_change(set.class).into()),
+        InfoType::Security => {
+            let information = set.additional_information.get();
+            boxed(|| security::set(request, &open, information, input))?.await?;
+        }
+        InfoType::Quota => return Err(Status::NOT_SUPPORTED.into()),
+    }
+    Ok(reply.put_value(&SetInfo::RESPONSE)?)
+}
+
+/// MS-SMB2 3.3.5.21.1.
+async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Change<'_>) -> Result {
+    if open.tree.is_snapshot && matches!(change, Change::Rename(_) | Change::Link(_)) {
+        return Err(Status::NOT_SAME_DEVICE.into());
+    }
+    open.require(change.required_access())?;
+    match change {
+        Change::Basic(basic) => metadata::set_basic(open, &basic),
+        Change::Rename(to) => boxed(|| rename::rename(request, open, to.name, to.replace))?.await,
+        Change::Link(to) => boxed(|| rename::link(request, open, to.name, to.replace))?.await,
+        Change::Disposition { delete } => delete::set_disposition(request, open, delete).await,
+        Change::Position(position) => open.meta.seek(position),
+        Change::FullEa(list) => ea::set(open, list),
+        Change::Mode(mode) => open.meta.set_mode(mode),
+        Change::Allocation(allocation) => size::set_allocation(open, allocation),
+        Change::EndOfFile(size) => size::set_end_of_file(open, size),
+    }
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! TREE_CONNECT (MS-SMB2 3.3.5.7).
+
+use crate::{
+    bytes::Bytes,
+    error::Result,
+    exchange::{Reply, SessionRequest},
+    pipe::Pipes,
+    share::ShareOptions,
+    tree::{Target, Tree, TreeConnect},
+};
+use kapi::task::Latch;
+use kernel::{prelude::*, sync::Arc, types::ScopeGuard};
+use proto::{
+    smb2::session::{
+        ShareFlags, TreeConnectRequest, TreeConnectResponse, SHARE_CAP_DFS, SHARE_TYPE_DISK,
+        SHARE_TYPE_PIPE,
+    },
+    wire::Sink,
+    Status,
+};
+
+pub(super) async fn handle(request: &mut SessionRequest<'_>, reply: &mut Reply) -> Result {
+    let body = request.body::<TreeConnectRequest>(TreeConnectRequest::SIZE)?;
+    let mut name = Bytes::new();
+    body.share_name(request.message)?
+        .put_utf8(&mut name)
+        .map_err(|_| Status::BAD_NETWORK_NAME)?;
+    let (server, session) = (request.server, request.session);
+    let (user, peer) = (session.identity()?, request.connection.peer.ip());
+    let mut answer = server.upcalls.tree_connect(&user, peer, &name).await?;
+    let grant = answer.grant.take().ok_or(Status::BAD_NETWORK_NAME)?;
+    let user = answer.identity.take().unwrap_or(user);
+
+    let can_encrypt = session.is_authenticated() && session.ciphers().is_some();
+    let encrypted = grant.encryption.decide(can_encrypt)?;
+    let usage = server.shares.enter(request.connection, &grant)?;
+    let leave = ScopeGuard::new(|| server.shares.leave(&usage));
+    let connect = TreeConnect {
+        id: session
+            .new_tree_id()
+            .ok_or(Status::INSUFFICIENT_RESOURCES)?,
+        usage: usage.clone(),
+        fingerprint: grant.fingerprint,
+        encrypted,
+        ended: Arc::pin_init(Latch::new(), GFP_KERNEL)?,
+    };
+    let (share_type, flags) = match &grant.disk {
+        Some(share) => {
+            let hides = share.options.contains(ShareOptions::HIDE_UNREADABLE);
+            let is_dfs = share.options.contains(ShareOptions::DFS_ROOT);
+            let dfs = (ShareFlags::DFS | ShareFlags::DFS_ROOT).when(is_dfs);
+            let compresses = share.options.contains(ShareOptions::COMPRESS_DATA)
+                && request.connection.terms()?.compression.is_any();
+            (
+                SHARE_TYPE_DISK,
+                ShareFlags::ACCESS_BASED_DIRECTORY_ENUM.when(hides)
+                    | ShareFlags::COMPRESS_DATA.when(compresses)
+                    | dfs,
+            )
+        }
+        None => (SHARE_TYPE_PIPE, ShareFlags::NO_CACHING),
+    };
+    reply.put_value(&TreeConnectResponse {
+        structure_size: TreeConnectResponse::SIZE.into(),
+        share_type,
+        share_flags: (flags | ShareFlags::ENCRYPT_DATA.when(encrypted)).0.into(),
+        capabilities: flags
+            .contains(ShareFlags::DFS)
+            .then_some(SHARE_CAP_DFS)
+            .unwrap_or_default()
+            .into(),
+        maximal_access: grant.maximal_access.0.into(),
+        ..Default::default()
+    })?;
+    let target = match grant.disk {
+        Some(share) => Target::Disk(Tree::new(
+            session,
+            &connect,
+            share,
+            grant.maximal_access,
+            user,
+        )?),
+        None => Target::Pipes(Pipes::new(connect.ended.clone())?),
+    };
+    if matches!(target, Target::Disk(_)) {
+        request.connection.invite();
+    }
+    let id = connect.id;
+    session.add_tree(request.connection, Arc::new(connect, GFP_KERNEL)?, target)?;
+    leave.dismiss();
+    request.set_tree(id);
+    Ok(())
+}

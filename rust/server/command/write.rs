@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! WRITE (MS-SMB2 3.3.5.13).
+
+use crate::{
+    counters::{Counter, Stopwatch},
+    error::Result,
+    exchange::{Reply, TreeRequest},
+    file::Open,
+};
+use kapi::{buffer::Buffer, task::boxed};
+use proto::{
+    access::Access,
+    smb2::{
+        data::{check_range, Source, WriteRequest, WriteResponse},
+        negotiate::RdmaTransforms,
+        placement::{Region, Transform},
+    },
+    uapi::rdma_step_value,
+    wire::{to_u64, Sink},
+    Status,
+};
+
+pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+    let body = request.body::<WriteRequest>(WriteRequest::SIZE)?;
+    let (terms, on_rdma) = (
+        request.connection.terms()?,
+        request.connection.transport.is_rdma(),
+    );
+    let source = body.source(request.message, terms.dialect)?;
+    if let Source::Remote { region, .. } = &source {
+        if !on_rdma {
+            return Err(Status::INVALID_PARAMETER.into());
+        }
+        reply.invalidate = region.invalidate;
+    }
+    let (open, offset, len) = (
+        request.open(body.file_id)?,
+        body.offset.get(),
+        source.data_len(),
+    );
+    if len > terms.max_write {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    request.check_charge(len)?;
+    check_range(offset, len)?;
+
+    let (data, counter) = match source {
+        Source::Inline(data) if on_rdma => (Data::Inline(data), Counter::WriteRdmaInline),
+        Source::Inline(data) => (Data::Inline(data), Counter::WriteTcp),
+        Source::Remote {
+            region, transform, ..
+        } => {
+            open.require_any(Access::WRITE_DATA | Access::APPEND_DATA)?;
+            let pulled = boxed(|| pull(request, region, len, transform))?.await?;
+            (Data::Pulled(pulled), Counter::WriteRdmaPlaced)
+        }
+    };
+    // MS-SMB2 refuses write-through on a buffered handle. Honouring it is what a client wants.
+    let through = body.is_write_through();
+    if open.writes_directly(offset, len, body.is_unbuffered(terms.dialect)) {
+        let aligned = match data {
+            Data::Pulled(data) if Open::is_aligned_for_writing(offset, &data) => data,
+            data => Open::align_for_writing(&request.server.pool, offset, data.bytes())?,
+        };
+        let count = boxed(|| open.write_directly(offset, aligned, through))?.await?;
+        request.count(Counter::WriteDirect, to_u64(count));
+    } else {
+        let gate = &open.node.direct_writes;
+        let _permit = match gate.is_used() {
+            true => Some(boxed(|| gate.enter_cached())?.await),
+            false => None,
+        };
+        open.write(offset, data.bytes(), through)?;
+    }
+    request.count(counter, to_u64(len));
+    Ok(reply.put_value(&WriteResponse::new(len)?)?)
+}
+
+enum Data<'a> {
+    Inline(&'a [u8]),
+    Pulled(Buffer),
+}
+
+impl Data<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Inline(data) => data,
+            Self::Pulled(data) => data,
+        }
+    }
+}
+
+/// Reads the data from the client's memory, and checks it before it can reach the file.
+async fn pull(
+    request: &mut TreeRequest<'_>,
+    region: Region<'_>,
+    len: usize,
+    transform: Option<Transform<'_>>,
+) -> Result<Buffer> {
+    let negotiated = request.connection.terms()?.rdma_transforms;
+    let possible = RdmaTransforms::ENCRYPTION.when(request.ciphers().is_some())
+        | RdmaTransforms::SIGNING.when(request.signer().is_some());
+    match transform {
+        Some(transform) if !(negotiated & possible).contains(transform.kind) => {
+            return Err(Status::INVALID_PARAMETER.into());
+        }
+        // The data would cross the network in the clear.
+        None if request.ciphers().is_some() => return Err(Status::ACCESS_DENIED.into()),
+        _ => {}
+    }
+    kapi::trace::rdma_transfer(request.connection.id, false, len, region.descriptors.len());
+    let stopwatch = Stopwatch::start();
+    let mut data = request
+        .connection
+        .transport
+        .pull(region.descriptors, len)
+        .await?;
+    request.count_time(Counter::NetworkTime, stopwatch);
+    request.session.rdma.reach(rdma_step_value::MOVED_DATA);
+    if let Some(transform) = transform {
+        let stopwatch = Stopwatch::start();
+        let verdict = verify(request, &mut data, transform);
+        request.count_time(Counter::CryptoTime, stopwatch);
+        verdict.inspect_err(|_| request.count(Counter::BadSignatures, 1))?;
+    }
+    Ok(data)
+}
+
+fn verify(request: &TreeRequest<'_>, data: &mut Buffer, transform: Transform<'_>) -> Result {
+    let (all, nonce) = (0..data.len(), transform.nonce);
+    if let Some(ciphers) = request.ciphers() {
+        let tag = transform.signature.try_into().ok();
+        let opened = tag.and_then(|tag| ciphers.incoming.open(nonce, data, 0..0, all, tag).ok());
+        return opened.ok_or(Status::AUTH_TAG_MISMATCH.into());
+    }
+    let signer = request.signer().ok_or(Status::INVALID_PARAMETER)?;
+    match signer.verify(data, all, nonce, transform.signature) {
+        Ok(true) => Ok(()),
+        _ => Err(Status::INVALID_SIGNATURE.into()),
+    }
+}

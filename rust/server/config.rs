@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The server's settings. A connection keeps those under which it was accepted.
+
+use crate::{
+    bytes::{to_vec, try_collect},
+    error::Result,
+};
+use core::ops::RangeInclusive;
+use kernel::{prelude::*, time::Delta};
+use proto::{
+    netlink::Attributes,
+    smb2::{credits::MAX_CREDITS, negotiate::Allowed, Dialect, Guid},
+    uapi::{config, encryption_value, interface, override_value},
+    wire::to_usize,
+    Status,
+};
+
+/// Windows gives up on less, and TCP's framing ends short of 16 MiB.
+const IO_SIZES: RangeInclusive<u32> = 64 << 10..=8 << 20;
+const MAX_NEGOTIATE_TOKEN: usize = 4096;
+const DEFAULT_MAX_CONNECTIONS: u32 = 16_384;
+/// What a connection can hold outside the server's budgets is about half of this.
+const MEMORY_PER_CONNECTION: usize = 768 << 10;
+const DEFAULT_MAX_SESSIONS: u32 = 65_536;
+const DEFAULT_MAX_OPEN_FILES: u32 = 262_144;
+
+/// Whether to encrypt when the client does not ask for it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Encryption {
+    Disabled,
+    Offered,
+    /// If the client can.
+    Desired,
+    Required,
+}
+
+impl Encryption {
+    pub(crate) fn parse(attributes: Attributes<'_>, kind: u16) -> Result<Self> {
+        match attributes.optional(kind, Attributes::u32)? {
+            Some(encryption_value::DISABLED) => Ok(Self::Disabled),
+            Some(encryption_value::OFFERED) | None => Ok(Self::Offered),
+            Some(encryption_value::DESIRED) => Ok(Self::Desired),
+            Some(encryption_value::REQUIRED) => Ok(Self::Required),
+            Some(_) => Err(Status::INVALID_PARAMETER.into()),
+        }
+    }
+
+    /// Whether to encrypt for a client that is `capable` of it, or not.
+    pub(crate) fn decide(self, capable: bool) -> Result<bool> {
+        if self == Self::Required && !capable {
+            return Err(Status::ACCESS_DENIED.into());
+        }
+        Ok(self >= Self::Desired && capable)
+    }
+}
+
+/// The administrator's word on one interface. `None` leaves a fact to detection.
+pub(crate) struct Interface {
+    pub(crate) name: KVec<u8>,
+    pub(crate) serve: bool,
+    pub(crate) rdma: Option<bool>,
+    pub(crate) rss: Option<bool>,
+    /// In bits per second.
+    pub(crate) speed: Option<u64>,
+}
+
+impl Interface {
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let attributes = Attributes::parse(bytes)?.known_up_to(interface::LAST)?;
+        let choice = |kind| match attributes.optional(kind, Attributes::u32)? {
+            Some(override_value::AUTO) | None => Ok(None),
+            Some(override_value::NEVER) => Ok(Some(false)),
+            Some(override_value::ALWAYS) => Ok(Some(true)),
+            Some(_) => Err(Status::INVALID_PARAMETER),
+        };
+        let speed = attributes.optional(interface::SPEED, Attributes::uint)?;
+        Ok(Self {
+            name: to_vec(attributes.c_str(interface::NAME)?.to_bytes())?,
+            serve: attributes.has(interface::SERVE),
+            rdma: choice(interface::RDMA)?,
+            rss: choice(interface::RSS)?,
+            speed: speed.filter(|&speed| speed != 0),
+        })
+    }
+}
+
+pub(crate) struct Config {
+    pub(crate) server_guid: Guid,
+    pub(crate) negotiate_token: KVec<u8>,
+    pub(crate) tcp_port: u16,
+    pub(crate) min_dialect: Dialect,
+    pub(crate) max_dialect: Dialect,
+    pub(crate) require_signing: bool,
+    pub(crate) encryption: Encryption,
+    /// It has no cipher if encryption is disabled.
+    pub(crate) algorithms: Allowed,
+    pub(crate) max_read: usize,
+    pub(crate) max_write: usize,
+    pub(crate) max_transact: usize,
+    pub(crate) max_credits: u16,
+    pub(crate) multichannel: bool,
+    pub(crate) leases: bool,
+    pub(crate) durable_handles: bool,
+    pub(crate) dfs: bool,
+    pub(crate) smb_direct: bool,
+    pub(crate) max_rdma_io: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) max_address_connections: usize,
+    pub(crate) max_sessions: usize,
+    /// For each session.
+    pub(crate) max_open_files: usize,
+    pub(crate) dead_time: Option<Delta>,
+    pub(crate) upcall_timeout: Delta,
+    pub(crate) fs_capabilities: u32,
+    pub(crate) listed_interfaces_only: bool,
+    pub(crate) interfaces: KVec<Interface>,
+}
+
+fn default_max_connections() -> u32 {
+    let affordable = u32::try_from(kapi::system::total_memory() / MEMORY_PER_CONNECTION);
+    affordable.unwrap_or(u32::MAX).min(DEFAULT_MAX_CONNECTIONS)
+}
+
+impl Config {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        let attributes = Attributes::parse(bytes)?.known_up_to(config::LAST)?;
+        let number = |kind, default: u32| -> Result<u32> {
+            let value = attributes.optional(kind, Attributes::u32)?;
+            Ok(value.filter(|&value| value != 0).unwrap_or(default))
+        };
+        let count = |kind, default| number(kind, default).map(to_usize);
+        let size = |kind| {
+            let size = number(kind, *IO_SIZES.end());
+            size.map(|size| to_usize(size.clamp(*IO_SIZES.start(), *IO_SIZES.end())))
+        };
+        let seconds = |kind, default| number(kind, default).map(|it| Delta::from_secs(it.into()));
+        let dialect = |kind, default| -> Result<Dialect> {
+            Ok(attributes
+                .optional(kind, Attributes::u16)?
+                .map_or(default, Dialect))
+        };
+        let credits = u16::try_from(number(config::MAX_CREDITS, u32::MAX)?);
+        let encryption = Encryption::parse(attributes, config::ENCRYPTION)?;
+        let mask = |kind| {
+            attributes
+                .optional(kind, Attributes::u32)
+                .map(|it| it.unwrap_or(u32::MAX))
+        };
+        let algorithms = Allowed {
+            compression: attributes.has(config::COMPRESSION),
+            signing: mask(config::SIGNING_ALGORITHMS)?,
+            ciphers: match encryption {
+                Encryption::Disabled => 0,
+                _ => mask(config::CIPHERS)?,
+            },
+        };
+        let this = Self {
+            server_guid: attributes.array(config::SERVER_GUID)?,
+            negotiate_token: to_vec(attributes.bytes(config::NEGOTIATE_TOKEN).unwrap_or(&[]))?,
+            tcp_port: attributes
+                .optional(config::TCP_PORT, Attributes::u16)?
+                .unwrap_or(445),
+            min_dialect: dialect(config::MIN_DIALECT, Dialect::SMB202)?,
+            max_dialect: dialect(config::MAX_DIALECT, Dialect::SMB311)?,
+            require_signing: attributes.has(config::REQUIRE_SIGNING),
+            encryption,
+            algorithms,
+            max_read: size(config::MAX_READ)?,
+            max_write: size(config::MAX_WRITE)?,
+            max_transact: size(config::MAX_TRANSACT)?,
+            max_credits: credits.unwrap_or(MAX_CREDITS).min(MAX_CREDITS),
+            multichannel: attributes.has(config::MULTICHANNEL),
+            leases: attributes.has(config::LEASES),
+            durable_handles: attributes.has(config::DURABLE_HANDLES),
+            dfs: attributes.has(config::DFS),
+            smb_direct: attributes.has(config::SMB_DIRECT),
+            max_rdma_io: size(config::MAX_RDMA_IO)?,
+            max_connections: count(config::MAX_CONNECTIONS, default_max_connections())?,
+            max_address_connections: count(config::MAX_ADDRESS_CONNECTIONS, u32::MAX)?,
+            max_sessions: count(config::MAX_SESSIONS, DEFAULT_MAX_SESSIONS)?,
+            max_open_files: count(config::MAX_OPEN_FILES, DEFAULT_MAX_OPEN_FILES)?,
+            dead_time: Some(seconds(config::DEAD_TIME, 0)?).filter(|time| !time.is_zero()),
+            upcall_timeout: seconds(config::UPCALL_TIMEOUT, 30)?,
+            fs_capabilities: number(config::FS_CAPABILITIES, 0)?,
+            listed_interfaces_only: attributes.has(config::LISTED_INTERFACES_ONLY),
+            interfaces: try_collect(attributes.all(config::INTERFACE).map(Interface::parse))?,
+        };
+        let valid = this.tcp_port != 0
+            && this.min_dialect.is_known()
+            && this.max_dialect.is_known()
+            && this.min_dialect <= this.max_dialect
+            && this.negotiate_token.len() <= MAX_NEGOTIATE_TOKEN;
+        valid
+            .then_some(this)
+            .ok_or(Status::INVALID_PARAMETER.into())
+    }
+}

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The netlink family (Documentation/netlink/specs/rsmbd.yaml).
+//!
+//! Lock order: `instance`, then `server`.
+
+mod status;
+
+use crate::{config::Config, file, instance::Instance, network::Network, session::End, Server};
+use kapi::{
+    errno::EOPNOTSUPP,
+    netlink::{Dump, Handler, Registration, Request},
+    system::CallbackBarrier,
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use proto::{
+    netlink::Attributes,
+    uapi::{self, close, command},
+    Status,
+};
+
+/// The registered family. Dropping it also stops the server.
+pub struct Control {
+    _registration: Registration<Family>,
+    _barrier: CallbackBarrier,
+}
+
+impl Control {
+    /// Registers the family. The server starts when the helper configures it.
+    pub fn register(module: &'static ThisModule) -> Result<Self> {
+        let state = pin_init!(State {
+            server <- new_mutex!(None),
+            instance <- new_mutex!(None),
+        });
+        let _registration = Registration::new(module, Family(KBox::pin_init(state, GFP_KERNEL)?))?;
+        Ok(Self {
+            _registration,
+            _barrier: CallbackBarrier,
+        })
+    }
+}
+
+#[pin_data]
+struct State {
+    /// For requests that must not wait for a start or a stop.
+    #[pin]
+    server: Mutex<Option<Arc<Server>>>,
+    #[pin]
+    instance: Mutex<Option<Instance>>,
+}
+
+struct Family(Pin<KBox<State>>);
+
+/// The errno for a failure of code that is shared with SMB requests.
+pub(crate) fn to_errno(status: impl Into<Status>) -> Error {
+    match status.into() {
+        Status::INSUFFICIENT_RESOURCES => ENOMEM,
+        Status::NOT_SUPPORTED => EOPNOTSUPP,
+        Status::BAD_NETWORK_NAME => ENOENT,
+        _ => EINVAL,
+    }
+}
+
+fn refuse<T>(request: &Request<'_>, errno: Error, message: &CStr) -> Result<T> {
+    request.explain(message);
+    Err(errno)
+}
+
+impl Family {
+    fn server(&self) -> Option<Arc<Server>> {
+        self.0.server.lock().clone()
+    }
+
+    fn running(&self, request: &Request<'_>) -> Result<Arc<Server>> {
+        let stopped = || refuse(request, ESRCH, c"the server is not running");
+        self.server().map_or_else(stopped, Ok)
+    }
+
+    fn configure(&self, request: &Request<'_>) -> Result {
+        let config = Config::parse(request.attributes()).or_else(|error| {
+            refuse(
+                request,
+                to_errno(error),
+                c"a setting is missing, malformed or unknown",
+            )
+        })?;
+        let (helper, timeout) = (request.sender(), config.upcall_timeout);
+        let mut slot = self.0.instance.lock();
+        let instance = match &mut *slot {
+            Some(instance) => {
+                let attached = instance.server.upcalls.helper();
+                if attached.is_some_and(|(port, _)| port != helper.port()) {
+                    return refuse(request, EBUSY, c"another helper is attached");
+                }
+                instance.reconfigure(config)?;
+                instance
+            }
+            stopped => stopped.insert(Instance::start(helper.namespace().clone(), config)?),
+        };
+        *self.0.server.lock() = Some(instance.server.clone());
+        let pid = current!().group_leader().pid().unsigned_abs();
+        instance.server.upcalls.attach(helper, pid, timeout);
+        Ok(())
+    }
+
+    fn stop(&self) {
+        let mut instance = self.0.instance.lock();
+        *instance = None;
+        let _last_reference = self.0.server.lock().take();
+    }
+
+    fn answer(&self, request: &Request<'_>) -> Result {
+        let server = self.running(request)?;
+        if server.upcalls.helper().map(|(port, _)| port) != Some(request.sender().port()) {
+            return refuse(request, EPERM, c"only the helper's socket may answer");
+        }
+        let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
+        server.upcalls.deliver(attributes).map_err(to_errno)
+    }
+
+    fn close(&self, request: &Request<'_>) -> Result {
+        let server = self.running(request)?;
+        let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
+        let id = |kind| {
+            attributes
+                .optional(kind, Attributes::uint)
+                .map_err(to_errno)
+        };
+        let found = match (id(close::SESSION)?, id(close::TREE)?, id(close::OPEN)?) {
+            (None, None, Some(open)) => file::close_by_id(&server, open),
+            (Some(session), None, None) => {
+                let session = server.sessions.get(session);
+                session.map(|it| it.end(&server, End::Closed)).is_some()
+            }
+            (Some(session), Some(tree), None) => {
+                let (session, tree) = (server.sessions.get(session), u32::try_from(tree)?);
+                session.is_some_and(|session| session.disconnect_tree(&server, tree))
+            }
+            _ => {
+                return refuse(
+                    request,
+                    EINVAL,
+                    c"name a session, a session's tree, or an open",
+                )
+            }
+        };
+        found.then_some(()).ok_or(ENOENT)
+    }
+}
+
+impl Handler for Family {
+    const NAME: &'static str = uapi::FAMILY_NAME;
+    const VERSION: u8 = uapi::FAMILY_VERSION;
+    const REQUESTS: &'static [u8] = &[
+        command::CONFIGURE,
+        command::STOP,
+        command::SERVER_GET,
+        command::CLOSE,
+        command::ANSWER,
+    ];
+    const DUMPS: &'static [u8] = &[
+        command::CONNECTION_GET,
+        command::SESSION_GET,
+        command::OPEN_GET,
+        command::PORT_GET,
+        command::ADDRESS_GET,
+        command::SHARE_GET,
+    ];
+
+    fn request(&self, request: &Request<'_>) -> Result {
+        match request.command() {
+            command::CONFIGURE => self.configure(request),
+            command::STOP => {
+                self.stop();
+                Ok(())
+            }
+            command::SERVER_GET => {
+                let instance = self.0.instance.lock();
+                request.reply(&status::server(instance.as_ref()).map_err(to_errno)?)
+            }
+            command::CLOSE => self.close(request),
+            command::ANSWER => self.answer(request),
+            _ => Err(EOPNOTSUPP),
+        }
+    }
+
+    fn dump(&self, command: u8, dump: &mut Dump<'_>) -> Result {
+        let Some(server) = self.server() else {
+            return Ok(());
+        };
+        match command {
+            command::CONNECTION_GET => each(dump, |id| status::connection(&server, id)),
+            command::SESSION_GET => each(dump, |id| status::session(&server, id)),
+            command::SHARE_GET => each(dump, |id| status::share(&server, id)),
+            command::OPEN_GET => each(dump, |id| file::describe_open(&server, id)),
+            command::PORT_GET => each(dump, |id| Network::describe_port(&server, id)),
+            command::ADDRESS_GET => each(dump, |id| Network::describe_address(&server, id)),
+            _ => Err(EOPNOTSUPP),
+        }
+    }
+
+    fn socket_closed(&self, port: u32) {
+        if self
+            .server()
+            .is_some_and(|it| it.upcalls.detach(Some(port)).is_some())
+        {
+            pr_warn!("the helper has gone; logons fail until it is back\n");
+        }
+    }
+}
+
+/// The first object whose key is at least the given one: its key and its attributes.
+pub(crate) type Described = crate::error::Result<Option<(u64, crate::bytes::Bytes)>>;
+
+fn each(dump: &mut Dump<'_>, describe: impl Fn(u64) -> Described) -> Result {
+    while let Some((key, attributes)) = describe(dump.cursor()).map_err(to_errno)? {
+        dump.push(key, &attributes)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The server, its connections and its sessions as netlink attributes.
+
+use super::Described;
+use crate::{bytes::Bytes, counters::Counters, error::Result, instance::Instance, Server};
+use core::net::SocketAddr;
+use proto::{
+    netlink::{self, PutAttribute},
+    smb2::negotiate::RdmaTransforms,
+    uapi::{self, counter, endpoint, transport_value, tree},
+};
+
+fn put_counters(sink: &mut Bytes, kind: u16, counters: &Counters) -> proto::Result {
+    counters.iter().try_for_each(|(name, value)| {
+        sink.nest(kind, |nest| {
+            nest.text(counter::NAME, name.as_bytes())?;
+            nest.uint(counter::VALUE, value)
+        })
+    })
+}
+
+fn put_endpoint(sink: &mut Bytes, kind: u16, address: SocketAddr, rdma: bool) -> proto::Result {
+    let transport = if rdma {
+        transport_value::RDMA
+    } else {
+        transport_value::TCP
+    };
+    sink.nest(kind, |nest| {
+        nest.address(endpoint::ADDRESS, address.ip())?;
+        nest.u16(endpoint::PORT, address.port())?;
+        nest.u32(endpoint::TRANSPORT, transport)
+    })
+}
+
+pub(super) fn server(instance: Option<&Instance>) -> Result<Bytes> {
+    use uapi::server::*;
+
+    let mut sink = Bytes::new();
+    sink.text(VERSION, netlink::VERSION.as_bytes())?;
+    sink.flag(SMB_DIRECT_BUILT, cfg!(CONFIG_RSMBD_SMBDIRECT))?;
+    sink.flag(RUNNING, instance.is_some())?;
+    let Some(Instance { server, tcp, .. }) = instance else {
+        return Ok(sink);
+    };
+    if let Some((_, pid)) = server.upcalls.helper() {
+        sink.u32(HELPER_PID, pid)?;
+    }
+    for address in tcp.iter().flat_map(|listeners| listeners.addresses()) {
+        put_endpoint(&mut sink, LISTENER, address, false)?;
+    }
+    for address in server.network.rdma_listeners()? {
+        put_endpoint(&mut sink, LISTENER, address, true)?;
+    }
+    put_counters(&mut sink, COUNTER, &server.connections.totals(server))?;
+    Ok(sink)
+}
+
+pub(super) fn connection(server: &Server, first_id: u64) -> Described {
+    use uapi::connection::*;
+
+    let Some(connection) = server.connections.first_from(first_id) else {
+        return Ok(None);
+    };
+    let (mut sink, rdma) = (Bytes::new(), connection.transport.is_rdma());
+    sink.uint(ID, connection.id)?;
+    put_endpoint(&mut sink, PEER, connection.peer, rdma)?;
+    put_endpoint(&mut sink, LOCAL, connection.local, rdma)?;
+    if let Ok(terms) = connection.terms() {
+        let uses = |transform| rdma && terms.rdma_transforms.contains(transform);
+        sink.bytes(CLIENT_GUID, &terms.client_guid)?;
+        sink.u16(DIALECT, terms.dialect.0)?;
+        sink.u16(SIGNING_ALGORITHM, terms.signing.id())?;
+        sink.u16(CIPHER, terms.cipher.map_or(0, |cipher| cipher.id()))?;
+        sink.flag(RDMA_SIGNING, uses(RdmaTransforms::SIGNING))?;
+        sink.flag(RDMA_ENCRYPTION, uses(RdmaTransforms::ENCRYPTION))?;
+    }
+    put_counters(&mut sink, COUNTER, &connection.counters)?;
+    Ok(Some((connection.id, sink)))
+}
+
+pub(super) fn session(server: &Server, first_id: u64) -> Described {
+    use uapi::session::*;
+
+    let Some((session, identity)) = server.sessions.first_logged_on_from(first_id) else {
+        return Ok(None);
+    };
+    let mut sink = Bytes::new();
+    sink.uint(ID, session.id)?;
+    sink.nest(IDENTITY, |nest| identity.encode(nest))?;
+    sink.flag(SIGNED, session.signing_required())?;
+    sink.flag(ENCRYPTED, session.is_encrypted())?;
+    for connection in session.connections()? {
+        sink.uint(CONNECTION, connection.id)?;
+    }
+    for (connect, _) in session.trees()? {
+        sink.nest(TREE, |nest| {
+            nest.u32(tree::ID, connect.id)?;
+            nest.text(tree::SHARE, &connect.usage.name)?;
+            nest.uint(tree::FINGERPRINT, connect.fingerprint)
+        })?;
+    }
+    sink.u32(RDMA_STEP, session.rdma.step())?;
+    sink.flag(RDMA_OFFERED, session.rdma.was_offered())?;
+    Ok(Some((session.id, sink)))
+}
+
+pub(super) fn share(server: &Server, first_id: u64) -> Described {
+    use uapi::usage::*;
+
+    let Some((usage, trees)) = server.shares.first_from(first_id) else {
+        return Ok(None);
+    };
+    let mut sink = Bytes::new();
+    sink.text(NAME, &usage.name)?;
+    sink.u32(TREES, proto::wire::narrow(trees)?)?;
+    put_counters(&mut sink, COUNTER, &usage.counters)?;
+    Ok(Some((usage.id, sink)))
+}

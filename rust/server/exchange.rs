@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One message from a client, a single request or a compound, and the replies to it.
+
+mod gate;
+mod incoming;
+mod notification;
+mod reply;
+mod request;
+mod seal;
+
+pub(crate) use incoming::Incoming;
+pub(crate) use notification::{send_lease_break, send_oplock_break};
+pub(crate) use reply::{Preauth, Reply};
+pub(crate) use request::{PipeRequest, Request, Scoped, SessionRequest, TreeRequest};
+
+use crate::{
+    command,
+    connection::{Charge, Connection},
+    counters::{Counter, Stopwatch},
+    error::{Error, Result},
+    file::Open,
+    session::Channel,
+    tree::TreeConnect,
+};
+use core::ops::Range;
+use gate::Admitted;
+use kapi::{buffer::Buffer, task::boxed, trace};
+use kernel::sync::Arc;
+use proto::{
+    smb2::{self, negotiate, Command, FileId, Header},
+    Status,
+};
+use seal::{Output, Protection};
+
+/// What a related request inherits from the one before (MS-SMB2 3.3.5.2.7.2).
+#[derive(Default)]
+struct Chain {
+    channel: Option<Arc<Channel>>,
+    tree_id: u32,
+    /// The file, or why its CREATE failed.
+    file: Option<Result<FileId>>,
+}
+
+/// The request that is being served.
+#[derive(Default)]
+struct Element {
+    /// The request's header, with the ids that the reply is to carry.
+    header: Header,
+    protection: Protection,
+    /// Whether only a CLOSE, or nothing, follows in the compound.
+    ends_compound: bool,
+    is_last: bool,
+    /// Whether it is listed among the connection's pending requests.
+    pending: bool,
+    /// Whether an interim reply was sent.
+    is_async: bool,
+    /// The open that counts it as outstanding.
+    counted_by: Option<Arc<Open>>,
+    /// The time that it spent waiting for a client or a transfer.
+    waited: u64,
+}
+
+struct Exchange {
+    connection: Arc<Connection>,
+    charge: Charge,
+    /// Whether the charge could not be raised to what the decrypted requests ask for.
+    over_budget: bool,
+    message_len: usize,
+    /// The time that its requests spent waiting for events, which is no latency.
+    pending_time: u64,
+    /// The channel whose session encrypted the message, and encrypts the replies.
+    encrypted_by: Option<Arc<Channel>>,
+    /// The latest tree connect that was used, for its share's counters.
+    tree: Option<Arc<TreeConnect>>,
+    chain: Chain,
+    element: Element,
+    output: Output,
+}
+
+/// Serves a message to its end. A reply that cannot be made or sent ends the connection.
+pub(crate) async fn run(connection: Arc<Connection>, mut incoming: Incoming, mut charge: Charge) {
+    let stopwatch = Stopwatch::start();
+    if incoming.decrypt(&connection).is_none() || incoming.expand(&connection).is_none() {
+        return;
+    }
+    let mut exchange = Exchange {
+        over_budget: !charge.try_raise(incoming.cost()),
+        charge,
+        connection,
+        message_len: incoming.buffer.len(),
+        encrypted_by: incoming.encrypted_by.take(),
+        pending_time: 0,
+        tree: None,
+        chain: Chain::default(),
+        element: Element::default(),
+        output: Output::default(),
+    };
+    let served = match negotiate::is_smb1(&incoming.buffer) {
+        true => exchange.serve_smb1(&incoming.buffer),
+        false => {
+            exchange
+                .serve_all(&mut incoming.buffer, incoming.start)
+                .await
+        }
+    };
+    drop(incoming);
+    if served.is_err() || exchange.flush().await.is_err() {
+        exchange.connection.close();
+    }
+    let busy = stopwatch.nanos().saturating_sub(exchange.pending_time);
+    exchange.count(Counter::RequestTime, busy);
+}
+
+impl Exchange {
+    fn count(&self, counter: Counter, amount: u64) {
+        self.connection.counters.add(counter, amount);
+        if let Some(tree) = &self.tree {
+            tree.usage.counters.add(counter, amount);
+        }
+    }
+
+    /// Ends the connection, and returns an error that ends the exchange.
+    fn violation(&self, what: &str) -> Error {
+        self.connection.violation(what);
+        Status::CONNECTION_DISCONNECTED.into()
+    }
+
+    /// The multi-protocol negotiate (MS-SMB2 3.3.5.3).
+    fn serve_smb1(&mut self, message: &[u8]) -> Result {
+        if !self.connection.consume_credits(0, 1) {
+            return Err(self.violation("SMB1 after the negotiation"));
+        }
+        self.element.header = Header::from_server(Command::Negotiate, 0);
+        let mut reply = Reply::new(self)?;
+        command::negotiate_from_smb1(&self.connection, message, &mut reply)?;
+        self.seal(reply, Ok(()))
+    }
+
+    async fn serve_all(&mut self, buffer: &mut Buffer, mut start: usize) -> Result {
+        self.check_chain(buffer.get(start..).unwrap_or(&[]))?;
+        while start < buffer.len() {
+            let range = self.begin_element(buffer, start)?;
+            start = range.end;
+            self.trace_request();
+            let admitted = self.admit(buffer, range.clone());
+            if self.connection.closed.is_set() {
+                return Err(Status::CONNECTION_DISCONNECTED.into());
+            }
+            let header = self.element.header;
+            if header.command() == Some(Command::Cancel) {
+                if admitted.is_ok() {
+                    self.cancel(&header);
+                }
+                continue;
+            }
+            self.count(Counter::Requests, 1);
+            let mut reply = Reply::new(self)?;
+            let outcome = match &admitted {
+                Ok(admitted) => {
+                    let message = buffer.get(range).unwrap_or(&[]);
+                    let request = Scoped::new(self, &header, message, admitted);
+                    command::dispatch(admitted.command, request, &mut reply).await
+                }
+                Err(error) => Err(*error),
+            };
+            self.end_element(outcome);
+            if !self
+                .output
+                .has_room_for(&reply, self.connection.transport.max_send())
+            {
+                boxed(|| self.flush())?.await?;
+            }
+            self.seal(reply, outcome)?;
+        }
+        Ok(())
+    }
+
+    /// Returns where the request that starts at `start` lies.
+    fn begin_element(&mut self, buffer: &[u8], start: usize) -> Result<Range<usize>> {
+        let mut elements = smb2::elements(buffer.get(start..).unwrap_or(&[])).flatten();
+        let (header, bytes) = elements.next().ok_or(Status::INVALID_PARAMETER)?;
+        let next = elements.next().map(|(next, _)| next.command());
+        self.element = Element {
+            header: *header,
+            is_last: next.is_none(),
+            ends_compound: next
+                .is_none_or(|it| it == Some(Command::Close) && elements.next().is_none()),
+            ..Element::default()
+        };
+        Ok(start..start.saturating_add(bytes.len()))
+    }
+
+    fn trace_request(&self) {
+        let header = &self.element.header;
+        let (id, command) = (header.message_id.get(), header.command.get());
+        let (session, tree) = (header.session_id.get(), header.tree_id.get());
+        trace::request(self.connection.id, id, command, session, tree);
+    }
+
+    fn end_element(&mut self, outcome: Result) {
+        let header = &self.element.header;
+        if self.element.pending {
+            self.connection.remove_pending(header.message_id.get());
+        }
+        if let Some(open) = self.element.counted_by.take() {
+            open.channel_sequence
+                .lock()
+                .finish(header.channel_sequence());
+        }
+        if let (Some(Command::Create), Err(error)) = (header.command(), outcome) {
+            self.chain.file = Some(Err(error));
+        }
+    }
+
+    /// MS-SMB2 3.3.5.16. An async id is its request's message id, which is never zero by then.
+    fn cancel(&self, header: &Header) {
+        let message_id = header.async_id().unwrap_or(header.message_id.get());
+        self.connection.pending.cancel(message_id);
+    }
+}

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The reply to one request, while its command builds it.
+
+use super::Exchange;
+use crate::{error::Result, file::Announcement, session::Channel, transport::Placement};
+use kapi::buffer::{Buffer, Payload, Pool};
+use kernel::sync::Arc;
+use proto::{
+    smb2::{transform, EmptyBody, HEADER_LEN},
+    wire::Sink,
+    Status,
+};
+
+/// Most replies fit.
+const INITIAL_CAPACITY: usize = 256;
+
+/// A pre-authentication hash that is to cover the reply as it is sent.
+pub(crate) enum Preauth {
+    Connection,
+    Logon(Arc<Channel>),
+}
+
+/// A sink whose position 0 is the reply's SMB2 header. If the command fails, the body is dropped.
+pub(crate) struct Reply {
+    pub(super) buffer: Buffer,
+    /// Where the header is. Room for a transform header may come first.
+    pub(super) start: usize,
+    pub(super) status: Status,
+    pool: Arc<Pool>,
+    /// Follows the body, by reference. Only for a reply that is neither signed nor encrypted.
+    pub(crate) data: Option<Payload>,
+    pub(crate) placement: Option<Placement>,
+    /// A token of the client's to invalidate, also if the command fails.
+    pub(crate) invalidate: Option<u32>,
+    /// Whether the client wants it compressed.
+    pub(crate) compress: bool,
+    pub(crate) preauth: Option<Preauth>,
+    pub(super) announcement: Option<Announcement>,
+}
+
+impl Reply {
+    pub(super) fn new(exchange: &Exchange) -> Result<Self> {
+        let pool = exchange.connection.transport.pool().clone();
+        let start = exchange.encrypted_by.as_ref().map_or(0, |_| transform::LEN);
+        let mut buffer = Buffer::with_capacity(&pool, INITIAL_CAPACITY)?;
+        const BLANK: [u8; transform::LEN + HEADER_LEN] = [0; _];
+        buffer.append(&BLANK)?;
+        buffer.truncate(start.saturating_add(HEADER_LEN));
+        Ok(Self {
+            buffer,
+            start,
+            status: Status::SUCCESS,
+            pool,
+            data: None,
+            placement: None,
+            invalidate: None,
+            compress: false,
+            preauth: None,
+            announcement: None,
+        })
+    }
+
+    /// Makes room for `additional` bytes at once. Worth it above a few KiB.
+    pub(crate) fn reserve(&mut self, additional: usize) -> Result {
+        // Padding may follow.
+        let additional = additional.saturating_add(8);
+        Ok(self.buffer.reserve(Some(&self.pool), additional)?)
+    }
+
+    /// Drops what was appended from `position` on.
+    pub(crate) fn truncate(&mut self, position: usize) {
+        self.buffer
+            .truncate(self.start.saturating_add(position.max(HEADER_LEN)));
+    }
+
+    /// For a status other than success that comes with a body.
+    pub(crate) fn set_status(&mut self, status: Status) {
+        self.status = status;
+    }
+
+    /// Keeps `announcement` until the reply is on its way, or a later request waits.
+    pub(crate) fn hold(&mut self, announcement: Announcement) {
+        self.announcement = Some(announcement);
+    }
+
+    /// For reading a file straight into the reply.
+    pub(crate) fn buffer(&mut self) -> &mut Buffer {
+        &mut self.buffer
+    }
+
+    pub(crate) fn put_empty_body(&mut self) -> Result {
+        Ok(self.put_value(&EmptyBody::VALUE)?)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        let data = self.data.as_ref().map_or(0, Payload::len);
+        self.buffer.len().saturating_add(data)
+    }
+}
+
+impl Sink for Reply {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) -> proto::Result {
+        let reserved = self.buffer.reserve(Some(&self.pool), bytes.len());
+        let appended = reserved.and_then(|()| self.buffer.append(bytes));
+        appended.map_err(|_| Status::INSUFFICIENT_RESOURCES)
+    }
+
+    #[inline]
+    fn written(&mut self) -> &mut [u8] {
+        self.buffer.get_mut(self.start..).unwrap_or(&mut [])
+    }
+}

@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a command sees of its request, and what it may ask of the exchange.
+
+use super::{seal::Protection, Admitted, Exchange};
+use crate::{
+    connection::Connection,
+    counters::{Counter, Stopwatch},
+    error::{Error, Result},
+    file::Open,
+    pipe::Pipes,
+    session::{Channel, Ciphers, Session, Signer},
+    tree::{Target, Tree},
+    Server,
+};
+use core::future::Future;
+use kapi::task::{boxed, race, Either};
+use kernel::sync::Arc;
+use proto::{
+    smb2::{self, credits, Command, FileId, Header},
+    wire::Wire,
+    Status,
+};
+
+/// A request that the gate admitted. Its type says what the gate resolved for it.
+pub(crate) struct Request<'a, S = (), T = ()> {
+    pub(crate) header: &'a Header,
+    /// From the header on, which is what offsets on the wire count from.
+    pub(crate) message: &'a [u8],
+    pub(crate) server: &'a Arc<Server>,
+    pub(crate) connection: &'a Arc<Connection>,
+    pub(crate) session: S,
+    pub(crate) tree: T,
+    exchange: &'a mut Exchange,
+}
+
+pub(crate) type SessionRequest<'a> = Request<'a, &'a Arc<Session>>;
+pub(crate) type TreeRequest<'a> = Request<'a, &'a Arc<Session>, &'a Arc<Tree>>;
+pub(crate) type PipeRequest<'a> = Request<'a, &'a Arc<Session>, &'a Arc<Pipes>>;
+
+/// A request by what it is addressed to.
+pub(crate) enum Scoped<'a> {
+    Connection(Request<'a>, Option<&'a Arc<Channel>>),
+    Session(SessionRequest<'a>),
+    Disk(TreeRequest<'a>),
+    Pipes(PipeRequest<'a>),
+}
+
+impl<'a> Scoped<'a> {
+    pub(super) fn new(
+        exchange: &'a mut Exchange,
+        header: &'a Header,
+        message: &'a [u8],
+        admitted: &'a Admitted,
+    ) -> Self {
+        let request = Request {
+            header,
+            message,
+            server: &admitted.connection.server,
+            connection: &admitted.connection,
+            session: (),
+            tree: (),
+            exchange,
+        };
+        let needs_session = matches!(admitted.command, Command::Logoff | Command::TreeConnect);
+        match (admitted.channel.as_ref(), &admitted.target) {
+            (Some(channel), Some(Target::Disk(tree))) => {
+                Self::Disk(request.within(&channel.session, tree))
+            }
+            (Some(channel), Some(Target::Pipes(pipes))) => {
+                Self::Pipes(request.within(&channel.session, pipes))
+            }
+            (Some(channel), None) if needs_session => {
+                Self::Session(request.within(&channel.session, ()))
+            }
+            (channel, _) => Self::Connection(request, channel),
+        }
+    }
+}
+
+impl<'a> Request<'a> {
+    fn within<S, T>(self, session: S, tree: T) -> Request<'a, S, T> {
+        Request {
+            header: self.header,
+            message: self.message,
+            server: self.server,
+            connection: self.connection,
+            session,
+            tree,
+            exchange: self.exchange,
+        }
+    }
+
+    /// Makes the reply, and the related requests that follow, those of this channel's session.
+    pub(crate) fn set_channel(&mut self, channel: &Arc<Channel>) {
+        self.exchange.element.header.session_id = channel.session.id.into();
+        self.exchange.chain.channel = Some(channel.clone());
+    }
+
+    /// Signs the reply even if the request was not signed.
+    pub(crate) fn sign_reply(&mut self, channel: &Arc<Channel>) {
+        self.exchange.element.protection = Protection::Sign(channel.clone());
+    }
+}
+
+impl SessionRequest<'_> {
+    /// Makes the reply, and the related requests that follow, those of this tree connect.
+    pub(crate) fn set_tree(&mut self, id: u32) {
+        self.exchange.element.header.tree_id = id.into();
+        self.exchange.chain.tree_id = id;
+    }
+}
+
+impl<'a, S, T> Request<'a, S, T> {
+    /// The fixed part of the body.
+    pub(crate) fn body<B: Wire>(&self, structure_size: u16) -> Result<&'a B> {
+        Ok(smb2::body(self.message, structure_size)?)
+    }
+
+    /// Refuses `len` bytes of input or output that its credits do not pay for.
+    pub(crate) fn check_charge(&self, len: usize) -> Result {
+        let charge = self
+            .connection
+            .effective_charge(self.header.credit_charge.get());
+        let paid = credits::pays_for(charge, len);
+        paid.then_some(()).ok_or(Status::INVALID_PARAMETER.into())
+    }
+
+    /// Also refuses more than the negotiated transaction size.
+    pub(crate) fn check_payload(&self, len: usize) -> Result {
+        if len > self.connection.terms()?.max_transact {
+            return Err(Status::INVALID_PARAMETER.into());
+        }
+        self.check_charge(len)
+    }
+
+    /// The most output that a reply can carry. An RDMA client may take less than it asks for.
+    pub(crate) fn max_output(&self) -> usize {
+        self.connection.max_output()
+    }
+
+    /// Whether nothing follows it in its compound.
+    pub(crate) fn is_last(&self) -> bool {
+        self.exchange.element.is_last
+    }
+
+    /// Whether nothing that follows in its compound could change a file's data.
+    pub(crate) fn ends_compound(&self) -> bool {
+        self.exchange.element.ends_compound
+    }
+
+    /// The ciphers, if it came encrypted.
+    pub(crate) fn ciphers(&self) -> Option<&Ciphers> {
+        self.exchange.encrypted_by.as_ref()?.session.ciphers()
+    }
+
+    /// The channel's key, if it came signed.
+    pub(crate) fn signer(&self) -> Option<&Signer> {
+        match &self.exchange.element.protection {
+            Protection::Sign(channel) => channel.signer(),
+            _ => None,
+        }
+    }
+
+    /// Adds to a counter of the connection and the share.
+    pub(crate) fn count(&self, counter: Counter, amount: u64) {
+        self.exchange.count(counter, amount);
+    }
+
+    /// Counts the time since `stopwatch` started as `counter`'s, and so not as storage time.
+    pub(crate) fn count_time(&mut self, counter: Counter, stopwatch: Stopwatch) {
+        let nanos = stopwatch.nanos();
+        self.count(counter, nanos);
+        self.exchange.element.waited = self.exchange.element.waited.saturating_add(nanos);
+    }
+
+    /// Counts what [`Self::count_time`] and the waits left of the time as storage time.
+    pub(crate) fn count_storage_time(&self, stopwatch: Stopwatch) {
+        let nanos = stopwatch
+            .nanos()
+            .saturating_sub(self.exchange.element.waited);
+        self.count(Counter::StorageTime, nanos);
+    }
+
+    /// Ends the connection of a client that broke the protocol.
+    pub(crate) fn violation(&self, what: &str) -> Error {
+        self.exchange.violation(what)
+    }
+
+    /// Makes this the file of the related requests that follow.
+    pub(crate) fn set_file(&mut self, id: FileId) {
+        self.exchange.chain.file = Some(Ok(id));
+    }
+
+    /// The id that a request means: in a related one, that of the request before.
+    pub(crate) fn file_id(&mut self, id: FileId) -> Result<FileId> {
+        let id = self.exchange.chain.file.unwrap_or(Ok(id))?;
+        self.set_file(id);
+        Ok(id)
+    }
+
+    /// Sends the interim reply unless it was sent before, and awaits `future`. Fails with
+    /// `CANCELLED` on a CANCEL or the loss of the connection.
+    pub(crate) async fn wait<F: Future>(&mut self, future: F) -> Result<F::Output> {
+        boxed(|| self.exchange.wait(true, true, future))?.await
+    }
+
+    /// Like [`Self::wait`], with no interim reply: for a wait that a timer bounds.
+    pub(crate) async fn wait_quietly<F: Future>(&mut self, future: F) -> Result<F::Output> {
+        boxed(|| self.exchange.wait(false, true, future))?.await
+    }
+}
+
+impl TreeRequest<'_> {
+    /// The open that the request is about (MS-SMB2 3.3.5.2.10).
+    pub(crate) fn open(&mut self, id: FileId) -> Result<Arc<Open>> {
+        let open = self
+            .session
+            .opens
+            .get(self.file_id(id)?, Some(self.tree.id))?;
+        let element = &mut self.exchange.element;
+        if self.session.dialect.is_smb3() && element.counted_by.is_none() {
+            let (sequence, replay) = (self.header.channel_sequence(), self.header.is_replay());
+            let modifies = [Command::Write, Command::SetInfo, Command::Ioctl].map(Some);
+            if open.channel_sequence.lock().begin(sequence, replay) {
+                element.counted_by = Some(open.clone());
+            } else if modifies.contains(&self.header.command()) {
+                return Err(Status::FILE_NOT_AVAILABLE.into());
+            }
+        }
+        Ok(open)
+    }
+
+    /// Like [`Self::wait`], but goes on while the session has any channel, since the client may
+    /// replay the request on another.
+    pub(crate) async fn wait_in_session<F: Future>(&mut self, future: F) -> Result<F::Output> {
+        let future = race(future, self.session.ended.wait());
+        match boxed(|| self.exchange.wait(true, false, future))?.await? {
+            Either::First(output) => Ok(output),
+            Either::Second(()) => Err(Status::CANCELLED.into()),
+        }
+    }
+}
+
+impl Exchange {
+    async fn wait<F: Future>(
+        &mut self,
+        interim: bool,
+        until_closed: bool,
+        future: F,
+    ) -> Result<F::Output> {
+        let (id, stopwatch) = (self.element.header.message_id.get(), Stopwatch::start());
+        let connection = self.connection.clone();
+        if !self.element.pending {
+            let held = self.message_len.saturating_add(self.output.len());
+            connection.add_pending(id, held)?;
+            self.element.pending = true;
+        }
+        if interim && !self.element.is_async {
+            // If it cannot be sent, the connection is closed, which the wait deals with.
+            let _ = boxed(|| self.send_interim())?.await;
+        }
+        self.output.announce();
+        self.charge.release();
+        let cancelled = connection
+            .pending
+            .cancelled(id, until_closed.then_some(&connection.closed));
+        let winner = race(future, cancelled).await;
+        self.charge.renew().await;
+        let waited = stopwatch.nanos();
+        self.element.waited = self.element.waited.saturating_add(waited);
+        self.pending_time = self.pending_time.saturating_add(waited);
+        match winner {
+            Either::First(output) => Ok(output),
+            Either::Second(()) => Err(Status::CANCELLED.into()),
+        }
+    }
+}

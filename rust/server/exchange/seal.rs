@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The one place where replies get their credits, are chained, signed, compressed, encrypted and sent
+//! (MS-SMB2 3.3.4.1).
+
+use super::{Exchange, Preauth, Reply};
+use crate::{
+    counters::{Counter, Stopwatch},
+    error::Result,
+    file::Announcement,
+    session::{Channel, Session},
+    transport::Outgoing,
+};
+use kapi::{buffer::Buffer, trace};
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    compression::lz77,
+    smb2::{
+        data::ReadResponse,
+        transform::{self, TransformHeader},
+        ErrorResponse, Header, HeaderFlags, HEADER_LEN,
+    },
+    wire::{narrow, to_u64, Sink},
+    Status,
+};
+
+const MISPLACED: Status = Status::INTERNAL_ERROR;
+
+#[derive(Clone, Default)]
+pub(super) enum Protection {
+    #[default]
+    None,
+    Sign(Arc<Channel>),
+    /// The request's signature could not be checked, and comes back as Windows returns it.
+    EchoSignature,
+}
+
+/// The latest reply. It is signed only when it is known whether another follows.
+struct Unfinished {
+    in_tail: bool,
+    /// Where its header is, in the head or the tail.
+    start: usize,
+    len: usize,
+    signed_by: Option<Arc<Channel>>,
+    preauth: Option<Preauth>,
+}
+
+/// The replies that will go out as one message.
+#[derive(Default)]
+pub(super) struct Output {
+    message: Outgoing,
+    last: Option<Unfinished>,
+    is_compound: bool,
+    compress: bool,
+    announcements: KVec<Announcement>,
+}
+
+impl Output {
+    pub(super) fn len(&self) -> usize {
+        self.message.len()
+    }
+
+    /// A message carries one piece of data by reference, one placement and one token.
+    pub(super) fn has_room_for(&self, reply: &Reply, max_len: usize) -> bool {
+        let message = &self.message;
+        let taken = message.data.is_some() && reply.data.is_some()
+            || message.placement.is_some() && reply.placement.is_some()
+            || message.invalidate.is_some() && reply.invalidate.is_some();
+        let len = message.len().saturating_add(reply.len()).saturating_add(16);
+        self.last.is_none() || !taken && len <= max_len
+    }
+
+    /// Lets breaks go out for the opens that the replies so far have granted.
+    pub(super) fn announce(&mut self) {
+        self.announcements.clear();
+    }
+
+    /// The buffer at the end of the message.
+    fn end(&mut self) -> &mut Buffer {
+        match self.message.data {
+            Some(_) => self.message.tail.get_or_insert_default(),
+            None => &mut self.message.head,
+        }
+    }
+}
+
+impl Exchange {
+    /// Adds the current request's reply to the output.
+    pub(super) fn seal(&mut self, mut reply: Reply, outcome: Result) -> Result {
+        if let Err(error) = outcome {
+            reply.truncate(HEADER_LEN);
+            reply.put_value(&ErrorResponse::new(0))?;
+            reply.put(&[0])?;
+            reply.status = error.status();
+            (reply.data, reply.placement, reply.preauth) = (None, None, None);
+        }
+        let request = &self.element.header;
+        let mut header = request.reply(reply.status);
+        let (id, command) = (request.message_id.get(), request.command.get());
+        trace::reply(self.connection.id, id, command, reply.status.0);
+        let interim = reply.status == Status::PENDING;
+        if self.element.is_async {
+            header.set_async_id(id);
+        }
+        if interim || !self.element.is_async {
+            header.credits = self.connection.grant_credits(request.credits.get()).into();
+        }
+        let mut signed_by = None;
+        match &self.element.protection {
+            _ if interim || self.encrypted_by.is_some() => {}
+            Protection::None => {}
+            Protection::Sign(channel) => signed_by = Some(channel.clone()),
+            Protection::EchoSignature => {
+                header.add_flags(HeaderFlags::SIGNED);
+                header.signature = request.signature;
+            }
+        }
+        reply.patch(0, &header)?;
+        self.append(reply, signed_by)
+    }
+
+    fn append(&mut self, reply: Reply, signed_by: Option<Arc<Channel>>) -> Result {
+        let len = reply.len().saturating_sub(reply.start);
+        let in_tail = self.output.message.data.is_some();
+        let start = if self.output.last.is_some() {
+            self.output.is_compound = true;
+            self.finish_last(true)?;
+            let (end, bytes) = (
+                self.output.end(),
+                reply.buffer.get(reply.start..).ok_or(MISPLACED)?,
+            );
+            let start = end.len();
+            end.reserve(Some(&self.connection.server.pool), bytes.len())?;
+            end.append(bytes)?;
+            start
+        } else {
+            self.output.message.head = reply.buffer;
+            reply.start
+        };
+        self.output.compress |= reply.compress;
+        let message = &mut self.output.message;
+        message.data = message.data.take().or(reply.data);
+        message.placement = message.placement.take().or(reply.placement);
+        message.invalidate = message.invalidate.or(reply.invalidate);
+        if let Some(announcement) = reply.announcement {
+            self.output.announcements.push(announcement, GFP_KERNEL)?;
+        }
+        self.output.last = Some(Unfinished {
+            in_tail,
+            start,
+            len,
+            signed_by,
+            preauth: reply.preauth,
+        });
+        Ok(())
+    }
+
+    /// Pads, links, signs and hashes the latest reply.
+    fn finish_last(&mut self, another_follows: bool) -> Result {
+        let Some(last) = self.output.last.take() else {
+            return Ok(());
+        };
+        let mut len = last.len;
+        if self.output.is_compound {
+            len = len.next_multiple_of(8);
+            let padding = [0; 8]
+                .get(..len.saturating_sub(last.len))
+                .ok_or(MISPLACED)?;
+            self.output.end().append(padding)?;
+        }
+        let buffer = match last.in_tail {
+            true => self.output.end(),
+            false => &mut self.output.message.head,
+        };
+        let range = last.start..last.start.saturating_add(len);
+        let header = header_at(buffer, last.start)?;
+        header
+            .next_command
+            .set(if another_follows { narrow(len)? } else { 0 });
+        let mut signing_time = None;
+        if let Some(signer) = last.signed_by.as_ref().and_then(|channel| channel.signer()) {
+            header.add_flags(HeaderFlags::SIGNED);
+            let (nonce, stopwatch) = (header.gmac_nonce(), Stopwatch::start());
+            let signature = signer.sign(buffer, range.clone(), &nonce)?;
+            header_at(buffer, last.start)?.signature = signature;
+            signing_time = Some(stopwatch.nanos());
+        }
+        match (last.preauth, buffer.get(range)) {
+            (Some(Preauth::Connection), Some(sent)) => self.connection.extend_preauth(sent),
+            (Some(Preauth::Logon(channel)), Some(sent)) => {
+                channel
+                    .logon
+                    .lock()
+                    .iter_mut()
+                    .for_each(|logon| logon.extend_preauth(sent));
+            }
+            _ => {}
+        }
+        signing_time
+            .into_iter()
+            .for_each(|nanos| self.count(Counter::CryptoTime, nanos));
+        Ok(())
+    }
+
+    /// Takes the output as a message that is ready for the transport.
+    fn finish(&mut self) -> Result<Outgoing> {
+        self.finish_last(false)?;
+        self.output.is_compound = false;
+        let mut message = core::mem::take(&mut self.output.message);
+        if core::mem::take(&mut self.output.compress) && message.data.is_none() {
+            // Without the memory for it, the reply goes as it is.
+            let _ = self.compress(&mut message.head);
+        }
+        if let Some(channel) = &self.encrypted_by {
+            let stopwatch = Stopwatch::start();
+            encrypt(&channel.session, &mut message.head)?;
+            self.count(Counter::CryptoTime, stopwatch.nanos());
+        }
+        Ok(message)
+    }
+
+    /// Replaces a message by its compressed form, if that is shorter (MS-SMB2 3.1.4.4).
+    #[inline(never)]
+    fn compress(&self, message: &mut Buffer) -> Result {
+        let start = self.encrypted_by.as_ref().map_or(0, |_| transform::LEN);
+        let mut table = KVVec::from_elem(0, lz77::TABLE_LEN, GFP_KERNEL)?;
+        let mut packed = Buffer::with_capacity(self.connection.transport.pool(), message.len())?;
+        packed.append_zeros(message.len())?;
+        let (text, output) = message
+            .get(start..)
+            .zip(packed.get_mut(start..))
+            .ok_or(MISPLACED)?;
+        let (terms, plain) = (
+            self.connection.terms()?.compression,
+            ReadResponse::DATA_OFFSET,
+        );
+        if let Some(len) = terms.compress(text, plain.into(), &mut table, output) {
+            self.count(
+                Counter::CompressionSavings,
+                to_u64(text.len().saturating_sub(len)),
+            );
+            packed.truncate(start.saturating_add(len));
+            *message = packed;
+        }
+        Ok(())
+    }
+
+    /// Sends the replies so far, if there are any.
+    pub(super) async fn flush(&mut self) -> Result {
+        if self.output.last.is_none() {
+            return Ok(());
+        }
+        let message = self.finish().inspect_err(|_| self.connection.close())?;
+        let stopwatch = Stopwatch::start();
+        let sent = self.connection.send(message).await;
+        self.count(Counter::NetworkTime, stopwatch.nanos());
+        self.output.announce();
+        sent
+    }
+
+    /// Sends the replies so far and the current request's interim reply (MS-SMB2 3.3.4.2).
+    pub(super) async fn send_interim(&mut self) -> Result {
+        self.element.is_async = true;
+        let sealed =
+            Reply::new(self).and_then(|reply| self.seal(reply, Err(Status::PENDING.into())));
+        sealed.inspect_err(|_| self.connection.close())?;
+        self.flush().await
+    }
+}
+
+fn header_at(buffer: &mut [u8], start: usize) -> Result<&mut Header> {
+    let bytes = buffer.get_mut(start..).ok_or(MISPLACED)?;
+    Ok(Header::mut_from_prefix(bytes).map_err(|_| MISPLACED)?.0)
+}
+
+/// Encrypts a message that follows room for its transform header.
+pub(super) fn encrypt(session: &Session, buffer: &mut Buffer) -> Result {
+    let ciphers = session.ciphers().ok_or(MISPLACED)?;
+    let text = transform::LEN..buffer.len();
+    let header = TransformHeader::new(session.id, ciphers.new_nonce(), text.len())?;
+    header.write_to_prefix(buffer).map_err(|_| MISPLACED)?;
+    let nonce = ciphers.used(&header.nonce);
+    let tag = ciphers
+        .outgoing
+        .seal(nonce, buffer, transform::ASSOCIATED, text)?;
+    buffer
+        .get_mut(transform::TAG)
+        .ok_or(MISPLACED)?
+        .copy_from_slice(&tag);
+    Ok(())
+}

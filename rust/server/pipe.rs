@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The named pipes of one tree connect to IPC$. The helper holds their data.
+
+use crate::{
+    bytes::Bytes,
+    connection::Connection,
+    error::Result,
+    identity::Identity,
+    upcall::{Answer, Upcalls},
+    Server,
+};
+use core::future::Future;
+use kapi::task::{Latch, WaitQueue};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use proto::{
+    netlink::PutAttribute,
+    smb2::FileId,
+    uapi::{command, pipe_action_value as action, upcall},
+    wire::narrow,
+    Status,
+};
+
+const MAX_OPEN: usize = 2048;
+/// What fits a netlink attribute. DCE/RPC fragments are far smaller.
+const MAX_DATA: usize = 60 * 1024;
+
+struct Pipe {
+    handle: u64,
+    writes: u64,
+}
+
+#[pin_data]
+pub(crate) struct Pipes {
+    ended: Arc<Latch>,
+    #[pin]
+    open: Mutex<KVec<Pipe>>,
+    #[pin]
+    changed: WaitQueue,
+}
+
+fn question(mut start: Bytes, handle: u64, action: u32) -> Result<Bytes> {
+    start.uint(upcall::HANDLE, handle)?;
+    start.u32(upcall::PIPE_ACTION, action)?;
+    Ok(start)
+}
+
+/// A helper that is away has forgotten the pipe anyway.
+fn tell_closed(server: &Server, handle: u64) {
+    let _ = question(Bytes::new(), handle, action::CLOSE)
+        .and_then(|it| server.upcalls.tell(command::PIPE, it));
+}
+
+impl Pipes {
+    pub(crate) fn new(ended: Arc<Latch>) -> Result<Arc<Self>> {
+        let pipes = pin_init!(Self {
+            ended,
+            open <- new_mutex!(KVec::new()),
+            changed <- WaitQueue::new(),
+        });
+        Ok(Arc::pin_init(pipes, GFP_KERNEL)?)
+    }
+
+    pub(crate) async fn open(
+        &self,
+        connection: &Connection,
+        user: &Identity,
+        name: &[u8],
+    ) -> Result<FileId> {
+        let server = &connection.server;
+        let handle = server.upcalls.new_id();
+        let start = Upcalls::about(user, connection.peer.ip(), name)?;
+        let answer = server
+            .upcalls
+            .ask(command::PIPE, question(start, handle, action::OPEN)?)
+            .await;
+        let listed = answer.and_then(Answer::success).and_then(|_| {
+            let mut open = self.open.lock();
+            if self.ended.is_set() {
+                return Err(Status::NETWORK_NAME_DELETED.into());
+            }
+            if open.len() >= MAX_OPEN {
+                return Err(connection.over_limit(Status::TOO_MANY_OPENED_FILES));
+            }
+            Ok(open.push(Pipe { handle, writes: 0 }, GFP_KERNEL)?)
+        });
+        listed.inspect_err(|_| tell_closed(server, handle))?;
+        Ok(FileId::new(handle, handle))
+    }
+
+    /// The number of writes to an open pipe so far.
+    pub(crate) fn writes(&self, id: FileId) -> Result<u64> {
+        let open = self.open.lock();
+        let pipe = open
+            .iter()
+            .find(|pipe| id == FileId::new(pipe.handle, pipe.handle));
+        Ok(pipe.ok_or(Status::FILE_CLOSED)?.writes)
+    }
+
+    /// Resolves when the pipe was closed, or written to since it had seen `writes`.
+    pub(crate) fn changed(&self, id: FileId, writes: u64) -> impl Future<Output = ()> + Send + '_ {
+        self.changed
+            .until(move || (self.writes(id) != Ok(writes)).then_some(()))
+    }
+
+    /// Writes `input`, reads up to `max_output` bytes, or both. A status that is an error fails.
+    pub(crate) async fn transfer(
+        &self,
+        server: &Server,
+        id: FileId,
+        input: Option<&[u8]>,
+        max_output: Option<usize>,
+    ) -> Result<KBox<Answer>> {
+        self.writes(id)?;
+        let (handle, mut start) = (id.volatile.get(), Bytes::new());
+        if let Some(input) = input {
+            start.bytes(upcall::DATA, input)?;
+        }
+        let max_data = max_output.unwrap_or(0).min(MAX_DATA);
+        start.u32(upcall::MAX_DATA, narrow(max_data)?)?;
+        let action = match (input, max_output) {
+            (Some(_), Some(_)) => action::TRANSACT,
+            (Some(_), None) => action::WRITE,
+            (None, _) => action::READ,
+        };
+        let mut answer = server
+            .upcalls
+            .ask(command::PIPE, question(start, handle, action)?)
+            .await?;
+        if input.is_some() {
+            for pipe in self
+                .open
+                .lock()
+                .iter_mut()
+                .filter(|pipe| pipe.handle == handle)
+            {
+                pipe.writes = pipe.writes.wrapping_add(1);
+            }
+            self.changed.wake_all();
+        }
+        if answer.status.is_error() {
+            return Err(answer.status.into());
+        }
+        answer.data.truncate(max_data);
+        Ok(answer)
+    }
+
+    pub(crate) fn close(&self, server: &Server, id: FileId) -> Result {
+        self.writes(id)?;
+        self.open
+            .lock()
+            .retain(|pipe| pipe.handle != id.volatile.get());
+        self.changed.wake_all();
+        tell_closed(server, id.volatile.get());
+        Ok(())
+    }
+
+    pub(crate) fn close_all(&self, server: &Server) {
+        let open = core::mem::take(&mut *self.open.lock());
+        self.changed.wake_all();
+        open.iter()
+            .for_each(|pipe| tell_closed(server, pipe.handle));
+    }
+}

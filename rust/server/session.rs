@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sessions and their channels (MS-SMB2 3.3.1.8, 3.3.1.14).
+//!
+//! Ending a session or a tree connect unpublishes it, ends the waits on it and closes its files.
+//! It does not wait for requests in flight: they hold references to all that they use.
+
+mod channel;
+mod keys;
+mod rdma_progress;
+mod registry;
+
+pub(crate) use channel::{Channel, Logon};
+pub(crate) use keys::{Ciphers, Signer};
+pub(crate) use rdma_progress::RdmaProgress;
+pub(crate) use registry::Sessions;
+
+use crate::{
+    bytes::{to_vec, try_collect},
+    connection::{Connection, Terms},
+    error::Result,
+    file::{self, OpenTable},
+    identity::Identity,
+    tree::{Target, TreeConnect},
+    Server,
+};
+use kapi::{system::wall_clock, task::Latch};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SetOnce,
+    },
+};
+use proto::{
+    smb2::{
+        negotiate::{Cipher, SigningAlgorithm},
+        Dialect, Guid,
+    },
+    Status,
+};
+
+/// As many as Windows allows.
+const MAX_CHANNELS: usize = 32;
+const MAX_TREES: usize = 4096;
+/// For a connection that is not invited, and so reaches only IPC$.
+const MAX_STRANGER_TREES: usize = 4;
+const NEVER: i64 = i64::MAX;
+
+/// Why a session ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum End {
+    Logoff,
+    /// Its last connection was lost, or a new session of the same user named it as previous.
+    Lost,
+    /// The administrator closed it, or it failed to log on again.
+    Closed,
+}
+
+/// What the first logon fixes for good.
+pub(crate) struct Security {
+    pub(crate) signer: Arc<Signer>,
+    pub(crate) ciphers: Option<Ciphers>,
+    pub(crate) signing_required: bool,
+    pub(crate) encrypted: bool,
+    /// Whether the keys are secret, which those of guests and anonymous users are not.
+    pub(crate) authenticated: bool,
+}
+
+#[derive(Default)]
+struct State {
+    identity: Option<Arc<Identity>>,
+    /// The connection of its first logon from the start, and the others once they are bound.
+    connections: KVec<Arc<Connection>>,
+    trees: RBTree<u32, (Arc<TreeConnect>, Target)>,
+}
+
+#[pin_data]
+pub(crate) struct Session {
+    pub(crate) id: u64,
+    pub(crate) client_guid: Guid,
+    pub(crate) dialect: Dialect,
+    pub(crate) signing: SigningAlgorithm,
+    pub(crate) cipher: Option<Cipher>,
+    pub(crate) security: SetOnce<Security>,
+    pub(crate) rdma: RdmaProgress,
+    /// The capabilities of Apple's that were agreed on.
+    pub(crate) apple: Arc<Atomic<u64>>,
+    /// In seconds since 1970.
+    expires: Atomic<i64>,
+    last_tree_id: Atomic<u32>,
+    /// Set before its files are closed, so that a CREATE in flight can see that it lost.
+    #[pin]
+    pub(crate) ended: Latch,
+    #[pin]
+    state: Mutex<State>,
+    #[pin]
+    pub(crate) opens: OpenTable,
+}
+
+impl Session {
+    fn new(id: u64, terms: &Terms) -> Result<Arc<Self>> {
+        let apple = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let session = pin_init!(Self {
+            apple,
+            id,
+            client_guid: terms.client_guid,
+            dialect: terms.dialect,
+            signing: terms.signing,
+            cipher: terms.cipher,
+            security: SetOnce::new(),
+            rdma: RdmaProgress::new(),
+            expires: Atomic::new(NEVER),
+            last_tree_id: Atomic::new(0),
+            ended <- Latch::new(),
+            state <- new_mutex!(State::default()),
+            opens <- OpenTable::new(),
+        });
+        Ok(Arc::pin_init(session, GFP_KERNEL)?)
+    }
+
+    /// The user who logged on last. Fails while the first logon is under way.
+    pub(crate) fn identity(&self) -> Result<Arc<Identity>> {
+        let identity = self.state.lock().identity.clone();
+        identity.ok_or(Status::USER_SESSION_DELETED.into())
+    }
+
+    pub(crate) fn set_identity(&self, identity: Arc<Identity>, lifetime: Option<u32>) {
+        let expires = lifetime.map_or(NEVER, |it| wall_clock().0.saturating_add(it.into()));
+        self.expires.store(expires, Relaxed);
+        self.state.lock().identity = Some(identity);
+    }
+
+    pub(crate) fn is_expired(&self) -> bool {
+        let expires = self.expires.load(Relaxed);
+        expires != NEVER && wall_clock().0 >= expires
+    }
+
+    pub(crate) fn signing_required(&self) -> bool {
+        self.security.as_ref().is_some_and(|it| it.signing_required)
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.security.as_ref().is_some_and(|it| it.encrypted)
+    }
+
+    pub(crate) fn is_authenticated(&self) -> bool {
+        self.security.as_ref().is_some_and(|it| it.authenticated)
+    }
+
+    pub(crate) fn ciphers(&self) -> Option<&Ciphers> {
+        self.security.as_ref()?.ciphers.as_ref()
+    }
+
+    /// The oldest is first.
+    pub(crate) fn connections(&self) -> Result<KVec<Arc<Connection>>> {
+        to_vec(&self.state.lock().connections)
+    }
+
+    /// The connection must have its channel already, so that its teardown finds this session.
+    pub(crate) fn add_connection(&self, connection: &Arc<Connection>) -> Result {
+        let mut state = self.state.lock();
+        if self.ended.is_set() || connection.closed.is_set() {
+            return Err(Status::USER_SESSION_DELETED.into());
+        }
+        if state.connections.len() >= MAX_CHANNELS {
+            return Err(connection.over_limit(Status::INSUFFICIENT_RESOURCES));
+        }
+        Ok(state.connections.push(connection.clone(), GFP_KERNEL)?)
+    }
+
+    /// Goes on over the other channels, if there are any.
+    pub(crate) fn lose_connection(&self, lost: &Connection) {
+        let mut state = self.state.lock();
+        state
+            .connections
+            .retain(|connection| connection.id != lost.id);
+        if state.connections.is_empty() {
+            drop(state);
+            self.end(&lost.server, End::Lost);
+        }
+    }
+
+    pub(crate) fn end(&self, server: &Arc<Server>, reason: End) {
+        if !self.ended.set() {
+            return;
+        }
+        server.sessions.remove(self.id);
+        let (connections, trees) = {
+            let state = &mut *self.state.lock();
+            (
+                core::mem::take(&mut state.connections),
+                core::mem::take(&mut state.trees),
+            )
+        };
+        for connection in connections {
+            connection.remove_channel(self.id);
+        }
+        for (connect, target) in trees.values() {
+            release_tree(server, connect, target);
+        }
+        file::close_session(server, self, reason);
+    }
+
+    /// Never zero or all ones, which have other meanings.
+    pub(crate) fn new_tree_id(&self) -> Option<u32> {
+        let id = self.last_tree_id.fetch_add(1, Relaxed).checked_add(1);
+        id.filter(|&id| id != u32::MAX)
+    }
+
+    pub(crate) fn add_tree(
+        &self,
+        connection: &Connection,
+        connect: Arc<TreeConnect>,
+        target: Target,
+    ) -> Result {
+        let limit = match connection.is_invited() {
+            true => MAX_TREES,
+            false => MAX_STRANGER_TREES,
+        };
+        let trees = &mut self.state.lock().trees;
+        if self.ended.is_set() {
+            return Err(Status::USER_SESSION_DELETED.into());
+        }
+        if trees.get(&connect.id).is_some() || trees.keys().count() >= limit {
+            return Err(connection.over_limit(Status::INSUFFICIENT_RESOURCES));
+        }
+        trees.try_create_and_insert(connect.id, (connect, target), GFP_KERNEL)?;
+        Ok(())
+    }
+
+    pub(crate) fn tree(&self, id: u32) -> Option<(Arc<TreeConnect>, Target)> {
+        self.state.lock().trees.get(&id).cloned()
+    }
+
+    pub(crate) fn trees(&self) -> Result<KVec<(Arc<TreeConnect>, Target)>> {
+        try_collect(self.state.lock().trees.values().cloned().map(Ok))
+    }
+
+    /// Returns whether there was such a tree connect.
+    pub(crate) fn disconnect_tree(&self, server: &Arc<Server>, id: u32) -> bool {
+        let Some((connect, target)) = self.state.lock().trees.remove(&id) else {
+            return false;
+        };
+        release_tree(server, &connect, &target);
+        file::close_tree(self, id);
+        true
+    }
+}
+
+fn release_tree(server: &Server, connect: &TreeConnect, target: &Target) {
+    connect.ended.set();
+    server.shares.leave(&connect.usage);
+    if let Target::Pipes(pipes) = target {
+        pipes.close_all(server);
+    }
+}

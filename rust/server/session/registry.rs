@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All sessions of the server, by id.
+
+use super::{Channel, End, Session};
+use crate::{connection::Connection, error::Result, identity::Identity};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
+};
+use proto::Status;
+
+#[pin_data]
+pub(crate) struct Sessions {
+    #[pin]
+    all: Mutex<RBTree<u64, Arc<Session>>>,
+    last_id: Atomic<u64>,
+}
+
+impl Sessions {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        // Clients name their sessions from before a restart as previous. Those must not match.
+        // Some also keep only 32 bits of an id.
+        let start = u64::from(u32::from_ne_bytes(kapi::system::random()) >> 1);
+        pin_init!(Self {
+            all <- new_mutex!(RBTree::new()),
+            last_id: Atomic::new(start),
+        })
+    }
+
+    /// Starts a session on `connection` (MS-SMB2 3.3.5.5.1).
+    pub(crate) fn start(&self, connection: &Arc<Connection>) -> Result<Arc<Channel>> {
+        let id = self.last_id.fetch_add(1, Relaxed).saturating_add(1);
+        let session = Session::new(id, connection.terms()?)?;
+        let channel = Channel::new(session.clone())?;
+        self.all
+            .lock()
+            .try_create_and_insert(id, session.clone(), GFP_KERNEL)?;
+        let joined = connection
+            .add_channel(&channel)
+            .and_then(|()| session.add_connection(connection));
+        if let Err(error) = joined {
+            connection.remove_channel(id);
+            session.end(&connection.server, End::Closed);
+            return Err(error);
+        }
+        Ok(channel)
+    }
+
+    /// Refuses one more logon if there are too many. Unfinished ones do not count, since anybody
+    /// can start them, and for the same reason guests take no room from `authenticated` users.
+    pub(crate) fn check_room(&self, connection: &Connection, authenticated: bool) -> Result {
+        let all = self.all.lock();
+        let logged_on = all.values().filter(|it| match authenticated {
+            true => it.is_authenticated(),
+            false => it.security.as_ref().is_some(),
+        });
+        if logged_on.count() >= connection.config.max_sessions {
+            return Err(connection.over_limit(Status::REQUEST_NOT_ACCEPTED));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, id: u64) -> Option<Arc<Session>> {
+        self.all.lock().get(&id).cloned()
+    }
+
+    /// Records that this client has reached the server by RDMA, whether or not it goes on to bind.
+    pub(crate) fn note_rdma_connection(&self, client: &proto::smb2::Guid) {
+        let all = self.all.lock();
+        let waiting = all
+            .values()
+            .filter(|it| it.client_guid == *client && it.rdma.was_offered());
+        waiting.for_each(|it| it.rdma.reach(proto::uapi::rdma_step_value::CONNECTED));
+    }
+
+    pub(super) fn remove(&self, id: u64) -> Option<Arc<Session>> {
+        self.all.lock().remove(&id)
+    }
+
+    /// The first session with at least this id that has a user.
+    pub(crate) fn first_logged_on_from(
+        &self,
+        mut id: u64,
+    ) -> Option<(Arc<Session>, Arc<Identity>)> {
+        loop {
+            let session = self.all.lock().cursor_lower_bound(&id)?.current().1.clone();
+            match session.identity() {
+                Ok(identity) => return Some((session, identity)),
+                Err(_) => id = session.id.checked_add(1)?,
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Questions to the helper. They fail promptly while there is none.
+
+mod answer;
+
+pub(crate) use answer::Answer;
+
+use crate::{
+    bytes::Bytes,
+    error::{Error, Result},
+    identity::Identity,
+};
+use core::net::IpAddr;
+use kapi::{
+    netlink::Peer,
+    task::{sleep, timeout, Semaphore, WaitQueue},
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Mutex,
+    },
+    time::Delta,
+    types::ScopeGuard,
+};
+use proto::{
+    netlink::{Attributes, PutAttribute},
+    security::posix::Id,
+    sid::Sid,
+    uapi::{command, id_kind_value, upcall},
+    wire::Sink,
+    Status,
+};
+
+/// Further ones wait their turn, which spares the helper's socket.
+const MAX_IN_FLIGHT: usize = 32;
+/// A status that does not blame the password.
+pub(crate) const NO_HELPER: Status = Status::NO_LOGON_SERVERS;
+
+struct State {
+    /// Its socket and its process id.
+    helper: Option<(Peer, u32)>,
+    timeout: Delta,
+    /// The questions that were sent, and their answers once they come.
+    pending: RBTree<u64, Option<Result<KBox<Answer>>>>,
+}
+
+#[pin_data]
+pub(crate) struct Upcalls {
+    #[pin]
+    state: Mutex<State>,
+    #[pin]
+    answered: WaitQueue,
+    #[pin]
+    in_flight: Semaphore,
+    last_id: Atomic<u64>,
+}
+
+impl Upcalls {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            state <- new_mutex!(State {
+                helper: None,
+                timeout: Delta::ZERO,
+                pending: RBTree::new(),
+            }),
+            answered <- WaitQueue::new(),
+            in_flight <- Semaphore::new(MAX_IN_FLIGHT),
+            last_id: Atomic::new(0),
+        })
+    }
+
+    /// A number for an upcall, a conversation or a pipe, which is never used again.
+    pub(crate) fn new_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed).saturating_add(1)
+    }
+
+    /// The port id of the helper's socket, and its process id.
+    pub(crate) fn helper(&self) -> Option<(u32, u32)> {
+        let state = self.state.lock();
+        state.helper.as_ref().map(|(peer, pid)| (peer.port(), *pid))
+    }
+
+    pub(crate) fn attach(&self, helper: Peer, pid: u32, timeout: Delta) {
+        let mut state = self.state.lock();
+        (state.helper, state.timeout) = (Some((helper, pid)), timeout);
+    }
+
+    /// Fails what is pending and returns the helper, if it has this port id or `port` is `None`.
+    pub(crate) fn detach(&self, port: Option<u32>) -> Option<Peer> {
+        let mut state = self.state.lock();
+        let matches = |(peer, _): &mut (Peer, u32)| port.is_none_or(|port| port == peer.port());
+        let (helper, _) = state.helper.take_if(matches)?;
+        for answer in state.pending.values_mut() {
+            answer.get_or_insert(Err(NO_HELPER.into()));
+        }
+        drop(state);
+        self.answered.wake_all();
+        Some(helper)
+    }
+
+    /// Takes an `answer` request of the helper. One that comes too late is dropped.
+    pub(crate) fn deliver(&self, attributes: Attributes<'_>) -> Result {
+        let id = attributes.uint(upcall::ID)?;
+        let answer = Answer::parse(attributes);
+        let outcome = answer.as_ref().map(|_| ()).map_err(|error| *error);
+        if let Some(slot @ None) = self.state.lock().pending.get_mut(&id) {
+            *slot = Some(answer);
+        }
+        self.answered.wake_all();
+        outcome
+    }
+
+    /// Sends an event that has no answer.
+    pub(crate) fn tell(&self, command: u8, mut question: Bytes) -> Result {
+        question.uint(upcall::ID, self.new_id())?;
+        self.state.lock().send(command, &question)
+    }
+
+    /// Fails only if there is no answer; the answer has a status of its own.
+    pub(crate) async fn ask(&self, command: u8, mut question: Bytes) -> Result<KBox<Answer>> {
+        let id = self.new_id();
+        question.uint(upcall::ID, id)?;
+        let _forget = ScopeGuard::new(|| {
+            let _late_answer = self.state.lock().pending.remove(&id);
+        });
+        let limit = self.state.lock().timeout;
+        let exchange = async {
+            let _turn = self.in_flight.acquire(1).await;
+            {
+                let mut state = self.state.lock();
+                state.pending.try_create_and_insert(id, None, GFP_KERNEL)?;
+                state.send(command, &question)?;
+            }
+            let answer = || self.state.lock().pending.get_mut(&id)?.take();
+            self.answered.until(answer).await
+        };
+        timeout(limit, exchange)
+            .await
+            .unwrap_or(Err(NO_HELPER.into()))
+    }
+
+    pub(crate) async fn authenticate(
+        &self,
+        conversation: u64,
+        peer: IpAddr,
+        token: &[u8],
+    ) -> Result<KBox<Answer>> {
+        let mut question = Bytes::new();
+        question.uint(upcall::HANDLE, conversation)?;
+        question.address(upcall::PEER, peer)?;
+        question.bytes(upcall::DATA, token)?;
+        let answer = self.ask(command::AUTHENTICATE, question).await?;
+        sleep(answer.delay).await;
+        Ok(answer)
+    }
+
+    pub(crate) async fn tree_connect(
+        &self,
+        user: &Identity,
+        peer: IpAddr,
+        share: &[u8],
+    ) -> Result<KBox<Answer>> {
+        let question = Self::about(user, peer, share)?;
+        self.ask(command::TREE_CONNECT, question).await?.success()
+    }
+
+    /// The snapshot of `share` at `seconds` since 1970, or without them the list of all.
+    pub(crate) async fn snapshot(
+        &self,
+        user: &Identity,
+        peer: IpAddr,
+        share: &[u8],
+        seconds: Option<u64>,
+    ) -> Result<KBox<Answer>> {
+        let mut question = Self::about(user, peer, share)?;
+        seconds.map_or(Ok(()), |seconds| question.uint(upcall::TIME, seconds))?;
+        self.ask(command::SNAPSHOT, question).await?.success()
+    }
+
+    pub(crate) async fn referral(
+        &self,
+        user: &Identity,
+        peer: IpAddr,
+        request: [&[u8]; 2],
+        max_len: u32,
+    ) -> Result<KBox<Answer>> {
+        let mut question = Bytes::new();
+        question.nest(upcall::IDENTITY, |nest| user.encode(nest))?;
+        question.address(upcall::PEER, peer)?;
+        question.attribute(upcall::DATA, |sink| {
+            request.iter().try_for_each(|part| sink.put(part))
+        })?;
+        question.u32(upcall::MAX_DATA, max_len)?;
+        self.ask(command::REFERRAL, question).await?.success()
+    }
+
+    /// The start of a question on whether `user` may use the share or pipe `name`.
+    pub(crate) fn about(user: &Identity, peer: IpAddr, name: &[u8]) -> Result<Bytes> {
+        let mut question = Bytes::new();
+        question.nest(upcall::IDENTITY, |nest| user.encode(nest))?;
+        question.address(upcall::PEER, peer)?;
+        question.text(upcall::NAME, name)?;
+        Ok(question)
+    }
+
+    /// `None` if the helper knows no such SID.
+    pub(crate) async fn map_sid(&self, sid: &Sid) -> Result<Option<Id>> {
+        let mut question = Bytes::new();
+        question.attribute(upcall::SID, |sink| sid.encode(sink))?;
+        let answer = self.ask(command::MAP_SID, question).await?;
+        Ok(answer.success().ok().and_then(|answer| answer.unix_id))
+    }
+
+    /// `None` if the helper has no SID for it.
+    pub(crate) async fn map_id(&self, id: Id) -> Result<Option<Sid>> {
+        let (kind, number) = match id {
+            Id::User(uid) => (id_kind_value::USER, uid),
+            Id::Group(gid) => (id_kind_value::GROUP, gid),
+        };
+        let mut question = Bytes::new();
+        question.u32(upcall::ID_KIND, kind)?;
+        question.u32(upcall::UNIX_ID, number)?;
+        let answer = self.ask(command::MAP_SID, question).await?;
+        Ok(answer.success().ok().and_then(|answer| answer.sid))
+    }
+}
+
+impl State {
+    fn send(&self, command: u8, question: &[u8]) -> Result {
+        let (helper, _) = self.helper.as_ref().ok_or(NO_HELPER)?;
+        helper
+            .send(command, question)
+            .map_err(|_| Error::from(NO_HELPER))
+    }
+}

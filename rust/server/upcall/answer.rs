@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The helper's answer to any upcall.
+
+use crate::{bytes::to_vec, error::Result, identity::Identity, share::Grant};
+use kapi::{crypto::Secret, vfs::Path};
+use kernel::{prelude::*, sync::Arc, time::Delta};
+use proto::{
+    netlink::Attributes,
+    security::posix::Id,
+    sid::Sid,
+    uapi::{id_kind_value, upcall},
+    Status,
+};
+
+/// The longest key of any mechanism is Kerberos' AES-256.
+const MAX_KEY_LEN: usize = 32;
+const MIN_KEY_LEN: usize = 16;
+
+pub(crate) struct Answer {
+    pub(crate) status: Status,
+    pub(crate) data: KVec<u8>,
+    key: Secret<MAX_KEY_LEN>,
+    key_len: usize,
+    /// In seconds.
+    pub(crate) lifetime: Option<u32>,
+    /// How long to keep the answer from the client, to slow down guessing.
+    pub(super) delay: Delta,
+    pub(crate) identity: Option<Arc<Identity>>,
+    pub(crate) grant: Option<Grant>,
+    /// The root of a share in a snapshot.
+    pub(crate) root: Option<Path>,
+    pub(super) sid: Option<Sid>,
+    pub(super) unix_id: Option<Id>,
+}
+
+/// Clients may be able to write to the subpath, so no link in it is followed.
+fn walk(attributes: Attributes<'_>) -> Result<Path> {
+    let mut at = Path::directory(attributes.c_str(upcall::PATH)?)?;
+    for name in attributes
+        .c_str(upcall::SUBPATH)?
+        .to_bytes()
+        .split(|&byte| byte == b'/')
+    {
+        if !name.is_empty() {
+            at = at.child(name)?.automount()?;
+        }
+    }
+    at.is_directory()
+        .then_some(at)
+        .ok_or(Status::NOT_A_DIRECTORY.into())
+}
+
+impl Answer {
+    /// Runs in the helper's process, where a share's path means what the administrator meant.
+    pub(super) fn parse(attributes: Attributes<'_>) -> Result<KBox<Self>> {
+        let nested = |kind| attributes.optional(kind, Attributes::nested);
+        let number = |kind| attributes.optional(kind, Attributes::u32);
+        let key = attributes.bytes(upcall::SESSION_KEY).unwrap_or(&[]);
+        let answer = Self {
+            status: Status(attributes.u32(upcall::STATUS)?),
+            data: to_vec(attributes.bytes(upcall::DATA).unwrap_or(&[]))?,
+            key: Secret::new(key),
+            key_len: key.len().clamp(MIN_KEY_LEN, MAX_KEY_LEN),
+            lifetime: number(upcall::LIFETIME)?,
+            delay: Delta::from_millis(number(upcall::DELAY)?.unwrap_or(0).into()),
+            identity: nested(upcall::IDENTITY)?.map(Identity::parse).transpose()?,
+            grant: nested(upcall::SHARE)?.map(Grant::parse).transpose()?,
+            root: attributes
+                .has(upcall::PATH)
+                .then(|| walk(attributes).ok())
+                .flatten(),
+            sid: attributes
+                .bytes(upcall::SID)
+                .ok()
+                .map(Sid::parse)
+                .transpose()?,
+            unix_id: match (number(upcall::ID_KIND)?, number(upcall::UNIX_ID)?) {
+                (Some(id_kind_value::USER), Some(uid)) => Some(Id::User(uid)),
+                (Some(id_kind_value::GROUP), Some(gid)) => Some(Id::Group(gid)),
+                _ => None,
+            },
+        };
+        Ok(KBox::new(answer, GFP_KERNEL)?)
+    }
+
+    /// The mechanism's key, padded with zeros to 16 bytes (MS-SMB2 3.3.1.8).
+    pub(crate) fn full_session_key(&self) -> &[u8] {
+        self.key.get(..self.key_len).unwrap_or(&[])
+    }
+
+    pub(crate) fn success(self: KBox<Self>) -> Result<KBox<Self>> {
+        match self.status {
+            Status::SUCCESS => Ok(self),
+            failure => Err(failure.into()),
+        }
+    }
+}
