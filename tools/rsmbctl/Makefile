@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-2.0
+# What goes with rsmbctl, which Cargo builds.
+# make [O=directory] [RSMBCTL=program] [DESTDIR=root] [PREFIX=/usr] install
+
+O ?= ../../target/release
+RSMBCTL ?= $(O)/rsmbctl
+PREFIX ?= /usr/local
+CFLAGS ?= -O2
+RST2MAN ?= rst2man
+
+ROOT = $(DESTDIR)$(PREFIX)
+MANUALS = rsmbctl.8 rsmbd.conf.5
+
+.PHONY: all install install-gssapi uninstall
+
+all: $(O)/rsmbd-gssapi $(MANUALS:%=$(O)/%)
+
+$(O)/rsmbd-gssapi: rsmbd-gssapi.c
+	mkdir -p $(O)
+	$(CC) $(CPPFLAGS) $(CFLAGS) -Wall -Wextra $(LDFLAGS) -o $@ $< -lgssapi_krb5
+
+$(O)/%: ../../Documentation/man/%.rst
+	mkdir -p $(O)
+	$(RST2MAN) --halt=warning $< $@
+
+install-gssapi: $(O)/rsmbd-gssapi
+	install -D -t $(ROOT)/sbin $<
+
+install: all install-gssapi
+	install -D -t $(ROOT)/sbin $(RSMBCTL)
+	install -D -m 644 -t $(ROOT)/share/man/man8 $(O)/rsmbctl.8
+	install -D -m 644 -t $(ROOT)/share/man/man5 $(O)/rsmbd.conf.5
+	install -D -m 644 -t $(ROOT)/share/rsmbd $(wildcard examples/*)
+	install -d $(ROOT)/lib/systemd/system $(ROOT)/share/bash-completion/completions \
+		$(ROOT)/share/zsh/site-functions $(ROOT)/share/fish/vendor_completions.d
+	sed 's|/usr/sbin/|$(PREFIX)/sbin/|' rsmbd.service >$(ROOT)/lib/systemd/system/rsmbd.service
+	$(RSMBCTL) completions bash >$(ROOT)/share/bash-completion/completions/rsmbctl
+	$(RSMBCTL) completions zsh >$(ROOT)/share/zsh/site-functions/_rsmbctl
+	$(RSMBCTL) completions fish >$(ROOT)/share/fish/vendor_completions.d/rsmbctl.fish
+
+uninstall:
+	rm -f $(ROOT)/sbin/rsmbctl $(ROOT)/sbin/rsmbd-gssapi \
+		$(ROOT)/share/man/man8/rsmbctl.8 $(ROOT)/share/man/man5/rsmbd.conf.5 \
+		$(patsubst examples/%,$(ROOT)/share/rsmbd/%,$(wildcard examples/*)) \
+		$(ROOT)/lib/systemd/system/rsmbd.service \
+		$(ROOT)/share/bash-completion/completions/rsmbctl \
+		$(ROOT)/share/zsh/site-functions/_rsmbctl \
+		$(ROOT)/share/fish/vendor_completions.d/rsmbctl.fish
+	if test -d $(ROOT)/share/rsmbd; then rmdir --ignore-fail-on-non-empty $(ROOT)/share/rsmbd; fi

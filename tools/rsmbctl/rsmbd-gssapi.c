@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Accepts one Kerberos token with the system's GSSAPI, for rsmbctl.
+ *
+ * SMB needs the session key, which no safe Rust binding gives to an acceptor.
+ * As a program of its own, this also keeps a client's ticket out of the process
+ * that holds the password hashes, and makes the library optional.
+ *
+ * Usage: rsmbd-gssapi KEYTAB PRINCIPAL <TOKEN, where either argument may be empty.
+ * It prints five lines: the client's principal, its local name, the session key
+ * and the reply token, all in hexadecimal, and the lifetime in seconds.
+ * Without a token, it only checks the keytab.
+ */
+
+#include <gssapi/gssapi.h>
+#include <gssapi/gssapi_ext.h>
+#include <gssapi/gssapi_krb5.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CLIENT_AT_FAULT = 1, SERVER_AT_FAULT = 2 };
+
+static OM_uint32 minor;
+
+static void check(OM_uint32 major, int blame)
+{
+	gss_buffer_desc text = GSS_C_EMPTY_BUFFER;
+	OM_uint32 ignored, more = 0;
+
+	if (major == GSS_S_COMPLETE)
+		return;
+	gss_display_status(&ignored, minor ? minor : major,
+			   minor ? GSS_C_MECH_CODE : GSS_C_GSS_CODE,
+			   GSS_C_NO_OID, &more, &text);
+	fwrite(text.value, 1, text.length, stderr);
+	exit(blame);
+}
+
+static gss_cred_id_t credentials(const char *keytab, char *principal)
+{
+	gss_key_value_element_desc element = { "keytab", keytab };
+	gss_key_value_set_desc store = { *keytab ? 1 : 0, &element };
+	/* A service without a host matches each of its keys in the keytab. */
+	char *service = *principal ? principal : "cifs";
+	gss_OID type = *principal ? GSS_KRB5_NT_PRINCIPAL_NAME : GSS_C_NT_HOSTBASED_SERVICE;
+	gss_buffer_desc text = { strlen(service), service };
+	gss_OID_set_desc mechanisms = { 1, gss_mech_krb5 };
+	gss_cred_id_t acquired;
+	gss_name_t name;
+
+	check(gss_import_name(&minor, &text, type, &name), SERVER_AT_FAULT);
+	check(gss_acquire_cred_from(&minor, name, GSS_C_INDEFINITE, &mechanisms,
+				    GSS_C_ACCEPT, *keytab ? &store : GSS_C_NO_CRED_STORE,
+				    &acquired, NULL, NULL),
+	      SERVER_AT_FAULT);
+	return acquired;
+}
+
+static void print(const gss_buffer_desc *buffer)
+{
+	const unsigned char *bytes = buffer->value;
+
+	for (size_t i = 0; i < buffer->length; i++)
+		printf("%02x", bytes[i]);
+	putchar('\n');
+}
+
+static void accept_token(gss_cred_id_t server, gss_buffer_t token)
+{
+	gss_buffer_desc principal, local = GSS_C_EMPTY_BUFFER, reply = GSS_C_EMPTY_BUFFER;
+	gss_ctx_id_t context = GSS_C_NO_CONTEXT;
+	gss_buffer_set_t keys;
+	OM_uint32 lifetime;
+	gss_name_t client;
+
+	check(gss_accept_sec_context(&minor, &context, server, token,
+				     GSS_C_NO_CHANNEL_BINDINGS, &client, NULL,
+				     &reply, NULL, &lifetime, NULL),
+	      CLIENT_AT_FAULT);
+	check(gss_display_name(&minor, client, &principal, NULL), SERVER_AT_FAULT);
+	check(gss_inquire_sec_context_by_oid(&minor, context, GSS_C_INQ_SSPI_SESSION_KEY, &keys),
+	      SERVER_AT_FAULT);
+	/* It stays empty if no auth_to_local rule applies. */
+	gss_localname(&minor, client, gss_mech_krb5, &local);
+
+	print(&principal);
+	print(&local);
+	print(&keys->elements[0]);
+	print(&reply);
+	printf("%u\n", lifetime);
+}
+
+int main(int argc, char **argv)
+{
+	/* An SMB security buffer has a 16-bit length. */
+	static char bytes[1 << 16];
+	gss_buffer_desc token = { 0, bytes };
+	gss_cred_id_t server;
+
+	if (argc != 3) {
+		fputs("rsmbd-gssapi is for rsmbctl to run; see rsmbctl(8)\n", stderr);
+		return SERVER_AT_FAULT;
+	}
+	token.length = fread(bytes, 1, sizeof(bytes), stdin);
+	server = credentials(argv[1], argv[2]);
+	if (token.length)
+		accept_token(server, &token);
+	return fflush(stdout) ? SERVER_AT_FAULT : 0;
+}

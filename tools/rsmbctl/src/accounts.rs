@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The account store: the machine's SID, and each user's password hash and RID.
+
+pub mod foreign;
+pub mod samba;
+
+use crate::{files, sid::Sid, text};
+use anyhow::{bail, Context, Result};
+use md4::{Digest, Md4};
+use nix::fcntl::{Flock, FlockArg};
+use serde::{Deserialize, Serialize};
+use std::{
+    fs::{self, File},
+    io::ErrorKind,
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+pub const DEFAULT_PATH: &str = "/etc/rsmbd/accounts.json";
+/// Above what ksmbd and Samba hand out, so that an old ACL never names a new user.
+const FIRST_RID: u32 = 200_000;
+
+pub type NtHash = [u8; 16];
+
+/// NTOWFv1 of MS-NLMP 3.3.1.
+pub fn nt_hash(password: &str) -> NtHash {
+    Md4::digest(text::to_utf16(password)).into()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub name: String,
+    pub rid: u32,
+    #[serde(with = "hex")]
+    pub nt_hash: NtHash,
+    #[serde(default)]
+    pub disabled: bool,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Accounts {
+    pub machine_sid: Sid,
+    /// RIDs are never reused: ACLs outlive accounts.
+    next_rid: u32,
+    pub users: Vec<Account>,
+}
+
+impl Accounts {
+    pub fn new() -> Result<Self> {
+        let random = getrandom::u32;
+        Ok(Self {
+            machine_sid: Sid::new(5, &[21, random()?, random()?, random()?]),
+            next_rid: FIRST_RID,
+            users: Vec::new(),
+        })
+    }
+
+    /// None if there is no store yet.
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        let name = path.display();
+        match fs::read(path) {
+            Ok(bytes) => serde_json::from_str(&text::decode(&bytes))
+                .map(Some)
+                .with_context(|| {
+                    format!(
+                        "the account store {name} is damaged; mend it or restore it from a backup"
+                    )
+                }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => bail!("cannot read {name}: {error}; run this command as root"),
+        }
+    }
+
+    pub fn read_or_create(path: &Path) -> Result<Self> {
+        match Self::read(path)? {
+            Some(accounts) => Ok(accounts),
+            None => Self::update(path, |accounts| Ok(accounts.clone())),
+        }
+    }
+
+    /// Changes the store under a lock. If `change` fails, nothing is written.
+    pub fn update<T>(path: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let lock = files::with_suffix(path, ".lock");
+        let open = |_| {
+            File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(&lock)
+        };
+        let file = files::parent(path).and_then(open).with_context(|| {
+            format!("cannot lock {} (run this command as root)", path.display())
+        })?;
+        let _lock = Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, errno)| errno)?;
+        let mut accounts = Self::read(path)?.map_or_else(Self::new, Ok)?;
+        let result = change(&mut accounts)?;
+        let json = serde_json::to_string_pretty(&accounts)? + "\n";
+        files::replace(path, json.as_bytes(), 0o600)?;
+        Ok(result)
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Account> {
+        self.users
+            .iter()
+            .find(|account| text::same(&account.name, name))
+    }
+
+    pub fn find_mut(&mut self, name: &str) -> Option<&mut Account> {
+        self.users
+            .iter_mut()
+            .find(|account| text::same(&account.name, name))
+    }
+
+    pub fn by_rid(&self, rid: u32) -> Option<&Account> {
+        self.users.iter().find(|account| account.rid == rid)
+    }
+
+    pub fn fresh_rid(&self) -> u32 {
+        self.next_rid
+    }
+
+    pub fn insert(&mut self, account: Account) {
+        self.next_rid = self.next_rid.max(account.rid.saturating_add(1));
+        self.users.push(account);
+    }
+}

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Logon conversations: from a client's security tokens to an identity and a key.
+
+mod kerberos;
+mod ntlm;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod samples;
+mod spnego;
+#[cfg(test)]
+mod tests;
+pub mod throttle;
+
+use crate::{
+    config::{Global, MapToGuest, Ntlm},
+    identity::Identity,
+    site::Site,
+    status::Status,
+    unix,
+};
+use spnego::{Offer, Sequel, State};
+
+const ACCOUNT_IS_DISABLED: Status = Status(0xc000_0072);
+/// The list is kept for the MIC, before anyone has authenticated.
+const MAX_MECHANISM_LIST: usize = 512;
+
+/// What is remembered between the steps of a logon.
+pub struct Conversation {
+    /// None if the client speaks NTLMSSP without SPNEGO, as Linux does.
+    mechanisms: Option<Vec<u8>>,
+    challenge: Option<ntlm::Challenge>,
+}
+
+pub struct Logon {
+    pub identity: Identity,
+    pub key: Vec<u8>,
+    pub token: Vec<u8>,
+    /// In seconds.
+    pub lifetime: Option<u32>,
+    /// The name that failed to log on, if a wrong password made this a guest.
+    pub instead_of: Option<String>,
+}
+
+pub enum Step {
+    Continue(Conversation, Vec<u8>),
+    Done(Logon),
+}
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: Status,
+    /// As the client sent it.
+    pub user: String,
+    pub reason: String,
+}
+
+impl Refusal {
+    fn new(user: &str, reason: impl Into<String>) -> Self {
+        Self {
+            status: Status::LOGON_FAILURE,
+            user: user.into(),
+            reason: reason.into(),
+        }
+    }
+
+    fn barred(user: &str) -> Self {
+        Self {
+            status: ACCOUNT_IS_DISABLED,
+            ..Self::new(user, "account disabled or expired")
+        }
+    }
+
+    fn with(status: Status, reason: &str) -> Self {
+        Self {
+            status,
+            ..Self::new("", reason)
+        }
+    }
+}
+
+fn malformed() -> Refusal {
+    Refusal::with(Status::INVALID_PARAMETER, "malformed security token")
+}
+
+pub fn negotiate_token(global: &Global) -> Vec<u8> {
+    let kerberos = spnego::KERBEROS.into_iter().filter(|_| global.kerberos);
+    spnego::announcement(&kerberos.chain([spnego::NTLM]).collect::<Vec<_>>())
+}
+
+pub fn step(site: &Site, earlier: Option<Conversation>, token: &[u8]) -> Result<Step, Refusal> {
+    match earlier {
+        Some(conversation) => conversation.resume(site, token),
+        None if ntlm::is_message(token) => challenge(site, None, None, token),
+        None => begin(site, Offer::parse(token).ok_or_else(malformed)?),
+    }
+}
+
+fn begin(site: &Site, offer: Offer) -> Result<Step, Refusal> {
+    if offer.encoded_mechanisms.len() > MAX_MECHANISM_LIST {
+        return Err(malformed());
+    }
+    // Clients that have a ticket put Kerberos first, and then the list needs no MIC (RFC 4178 5).
+    let first = offer.mechanisms.first().map(Vec::as_slice);
+    let is_kerberos =
+        site.config.global.kerberos && first.is_some_and(|oid| spnego::KERBEROS.contains(&oid));
+    if let Some(token) = offer
+        .token
+        .as_ref()
+        .filter(|token| is_kerberos && !token.is_empty())
+    {
+        let logon = kerberos::log_on(site, token)?;
+        let token = spnego::reply(State::Completed, first, &logon.token, &[]);
+        return Ok(Step::Done(Logon { token, ..logon }));
+    }
+    let rank = offer.mechanisms.iter().position(|oid| oid == spnego::NTLM);
+    let rank = rank.ok_or_else(|| Refusal::new("", "no mechanism in common"))?;
+    let (mechanisms, chosen) = (Some(offer.encoded_mechanisms), Some(spnego::NTLM));
+    if let (0, Some(token)) = (rank, offer.token) {
+        return challenge(site, mechanisms, chosen, &token);
+    }
+    let state = if rank == 0 {
+        State::Incomplete
+    } else {
+        State::RequestMic
+    };
+    let conversation = Conversation {
+        mechanisms,
+        challenge: None,
+    };
+    Ok(Step::Continue(
+        conversation,
+        spnego::reply(state, chosen, &[], &[]),
+    ))
+}
+
+fn challenge(
+    site: &Site,
+    mechanisms: Option<Vec<u8>>,
+    chosen: Option<&[u64]>,
+    negotiate: &[u8],
+) -> Result<Step, Refusal> {
+    let nonce =
+        getrandom::u64().map_err(|_| Refusal::with(Status::INTERNAL_ERROR, "no randomness"))?;
+    let challenge = ntlm::Challenge::new(
+        negotiate,
+        nonce.to_le_bytes(),
+        site.name(),
+        &unix::host_name(),
+    );
+    let challenge = challenge.ok_or_else(malformed)?;
+    let token = match mechanisms {
+        Some(_) => spnego::reply(State::Incomplete, chosen, &challenge.message, &[]),
+        None => challenge.message.clone(),
+    };
+    Ok(Step::Continue(
+        Conversation {
+            mechanisms,
+            challenge: Some(challenge),
+        },
+        token,
+    ))
+}
+
+impl Conversation {
+    fn resume(self, site: &Site, token: &[u8]) -> Result<Step, Refusal> {
+        let sequel = match self.mechanisms {
+            Some(_) => Sequel::parse(token).ok_or_else(malformed)?,
+            None => Sequel {
+                token: token.into(),
+                mic: None,
+            },
+        };
+        let Some(sent) = self.challenge else {
+            return challenge(site, self.mechanisms, None, &sequel.token);
+        };
+        let response = sent.response(&sequel.token).ok_or_else(malformed)?;
+        let (mut logon, keys) = judge(site, &response)?;
+        if let Some(mechanisms) = self.mechanisms {
+            let mic = match keys.filter(ntlm::Keys::can_sign) {
+                Some(keys) => answer_mic(&keys, &mechanisms, sequel.mic)
+                    .ok_or_else(|| Refusal::new(&response.user, "bad or missing mechListMIC"))?,
+                None => Vec::new(),
+            };
+            logon.token = spnego::reply(State::Completed, None, &[], &mic);
+        }
+        Ok(Step::Done(logon))
+    }
+}
+
+/// A client that protects the NTLM messages must protect the list too (MS-SPNG 3.1.5.1).
+fn answer_mic(keys: &ntlm::Keys, mechanisms: &[u8], mic: Option<Vec<u8>>) -> Option<Vec<u8>> {
+    match mic {
+        Some(mic) => keys
+            .verifies(mechanisms, &mic)
+            .then(|| keys.sign(mechanisms)),
+        None => (!keys.has_mic).then(Vec::new),
+    }
+}
+
+fn judge(site: &Site, response: &ntlm::Response) -> Result<(Logon, Option<ntlm::Keys>), Refusal> {
+    let (global, user) = (&site.config.global, response.user.as_str());
+    let logon = |identity: Option<Identity>, key: [u8; 16], instead_of| {
+        let identity = identity.ok_or_else(|| Refusal::new(user, "no Unix account"))?;
+        Ok(Logon {
+            identity,
+            key: key.into(),
+            token: Vec::new(),
+            lifetime: None,
+            instead_of,
+        })
+    };
+    let guest = |instead_of| Ok((logon(site.guest(), [0; 16], instead_of)?, None));
+    if response.is_anonymous() {
+        return Ok((logon(site.anonymous(), response.null_key(), None)?, None));
+    }
+    if global.ntlm == Ntlm::Disabled {
+        return Err(Refusal::new(user, "NTLM is disabled"));
+    }
+    let bare = || site.accounts.find(user.rsplit_once('@')?.0);
+    let Some(account) = site.accounts.find(user).or_else(bare) else {
+        let is_mapped = global.map_to_guest != MapToGuest::Never;
+        return match is_mapped || site.is_guest_name(user) {
+            true => guest(None),
+            false => Err(Refusal::new(user, "no such user")),
+        };
+    };
+    match response.verify(&account.nt_hash) {
+        Some(_) if site.is_barred(&account.name) => Err(Refusal::barred(user)),
+        Some(keys) => Ok((
+            logon(site.user(&account.name), keys.session, None)?,
+            Some(keys),
+        )),
+        None if global.map_to_guest == MapToGuest::BadPassword => guest(Some(user.into())),
+        None if response.is_version_2() => Err(Refusal::new(user, "wrong password")),
+        None => Err(Refusal::new(user, "no NTLMv2 response")),
+    }
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use super::{samples::*, *};
+use crate::{accounts::nt_hash, testing::site};
+
+const NONCE: [u8; 8] = [0x01, 0x23, 0x45, 0x67, 0x89, 0xab, 0xcd, 0xef];
+
+fn session_key(nonce: [u8; 8], message: &[u8], password: &str) -> Option<[u8; 16]> {
+    let challenge = ntlm::Challenge::new(NEGOTIATE, nonce, "LAB", "lab").unwrap();
+    Some(
+        challenge
+            .response(message)?
+            .verify(&nt_hash(password))?
+            .session,
+    )
+}
+
+fn outcome(site: &Site, message: &[u8]) -> Result<Identity, Status> {
+    let Ok(Step::Continue(conversation, _)) = step(site, None, NEGOTIATE) else {
+        panic!("no challenge");
+    };
+    match step(site, Some(conversation), message) {
+        Ok(Step::Done(logon)) => Ok(logon.identity),
+        Ok(Step::Continue(..)) => panic!("a third leg"),
+        Err(refusal) => Err(refusal.status),
+    }
+}
+
+#[test]
+fn verifies_the_example_of_the_specification() {
+    assert_eq!(
+        session_key(NONCE, &authenticate(), "Password"),
+        Some([0x55; 16])
+    );
+    assert_eq!(session_key(NONCE, &authenticate(), "password"), None);
+    assert_eq!(session_key([0; 8], &authenticate(), "Password"), None);
+}
+
+#[test]
+fn no_truncation_verifies() {
+    let message = authenticate();
+    assert!((0..message.len()).all(|end| session_key(NONCE, &message[..end], "Password").is_none()));
+}
+
+#[test]
+fn a_pair_that_overruns_the_response_is_malformed() {
+    let mut message = authenticate();
+    message[0xb2] = 0xff;
+    assert_eq!(outcome(&site(""), &message), Err(Status::INVALID_PARAMETER));
+}
+
+#[test]
+fn guests_are_mapped_as_in_samba() {
+    for (mapping, unknown, known) in [
+        ("never", false, false),
+        ("bad user", true, false),
+        ("bad password", true, true),
+    ] {
+        let mut site = site(&format!("map to guest = {mapping}"));
+        let expected = |is_guest| {
+            if is_guest {
+                Ok(true)
+            } else {
+                Err(Status::LOGON_FAILURE)
+            }
+        };
+        assert_eq!(
+            outcome(&site, &authenticate()).map(|who| who.guest),
+            expected(unknown)
+        );
+        site.accounts.users[0].name = "user".into();
+        assert_eq!(
+            outcome(&site, &authenticate()).map(|who| who.guest),
+            expected(known)
+        );
+    }
+}
+
+#[test]
+fn steers_a_client_to_ntlm_and_asks_for_the_mic() {
+    let offer = spnego::announcement(&[spnego::KERBEROS[0], spnego::NTLM]);
+    let Ok(Step::Continue(conversation, token)) = step(&site(""), None, &offer) else {
+        panic!("refused");
+    };
+    assert_eq!(
+        hex::encode(token),
+        "a1153013a0030a0103a10c060a2b06010401823702020a"
+    );
+    let sequel = spnego::reply(State::Incomplete, None, NEGOTIATE, &[]);
+    let Ok(Step::Continue(_, token)) = step(&site(""), Some(conversation), &sequel) else {
+        panic!("refused");
+    };
+    assert!(ntlm::is_message(&Sequel::parse(&token).unwrap().token));
+}
+
+#[test]
+fn damaged_tokens_log_nobody_on() {
+    let (site, mut random) = (site(""), fastrand::Rng::with_seed(1));
+    let mut damage = |mut token: Vec<u8>| {
+        let index = random.usize(..token.len());
+        token[index] = random.u8(..);
+        token
+    };
+    for _ in 0..2000 {
+        assert!(outcome(&site, &damage(authenticate())).is_err());
+        let first = step(&site, None, &damage(spnego::announcement(&[spnego::NTLM])));
+        assert!(!matches!(first, Ok(Step::Done(_))));
+    }
+}

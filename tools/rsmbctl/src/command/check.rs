@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rsmbctl check`.
+
+use crate::config::Config;
+use anyhow::{bail, Result};
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+pub fn check(path: &Path) -> Result<()> {
+    let (config, problems) = Config::examine(path)?;
+    // What would be printed after an error is not what the file means.
+    let printed = match problems.errors() {
+        0 => write!(io::stdout(), "{config}"),
+        _ => Ok(()),
+    };
+    eprint!("{problems}");
+    match problems.errors() {
+        0 => Ok(printed?),
+        count => bail!(
+            "{} has {count} error(s), and the server will not start with it",
+            path.display()
+        ),
+    }
+}

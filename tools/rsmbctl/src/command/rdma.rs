@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rsmbctl rdma`: is RDMA offered, does each client use it, and if not, why not.
+
+use super::table::{self, or_dash, row, yes_no};
+use crate::{
+    kernel::{
+        rdma::{Address, Port, Verdict},
+        records::{named, Connection, Id, Session},
+        Kernel,
+    },
+    text::Escaped,
+    uapi::rdma_step_value::*,
+};
+use anyhow::Result;
+use serde::Serialize;
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    net::IpAddr,
+};
+
+const STEPS: &[(u32, &str)] = &[
+    (LOGGED_ON, "logged-on"),
+    (OFFERED_MULTICHANNEL, "offered-multichannel"),
+    (ASKED_INTERFACES, "asked-interfaces"),
+    (CONNECTED, "connected"),
+    (BOUND, "bound"),
+    (MOVED_DATA, "moved-data"),
+];
+
+#[derive(Serialize)]
+struct Client {
+    session: Id,
+    user: String,
+    address: Option<IpAddr>,
+    step: Option<String>,
+    hint: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ports: Vec<Port>,
+    addresses: Vec<Address>,
+    clients: Vec<Client>,
+}
+
+fn hint(session: &Session, channels: &[&Connection]) -> Option<&'static str> {
+    let is_smb_2 = channels.iter().any(|one| {
+        one.dialect
+            .as_ref()
+            .is_some_and(|name| name.starts_with('2'))
+    });
+    let has_transform = |one: &&Connection| {
+        if session.encrypted {
+            one.rdma_encryption
+        } else {
+            one.rdma_signing
+        }
+    };
+    let lacks_transform =
+        (session.signed || session.encrypted) && !channels.iter().any(has_transform);
+    Some(match session.rdma_step {
+        MOVED_DATA => return None,
+        BOUND if lacks_transform => {
+            "the session is signed or encrypted and the client has no RDMA transform for that, so \
+             its data travels in small messages; Windows 11 and Server 2022 have the transforms"
+        }
+        BOUND => "an RDMA channel is ready; copy a large file, since small reads and writes are not placed directly",
+        _ if !session.identity.is_authenticated() => "guest sessions cannot bind: log on as a user",
+        _ if is_smb_2 => "SMB Direct needs SMB 3: check the client's version and \"server max protocol\"",
+        LOGGED_ON => {
+            "multichannel was not agreed: check \"server multi channel support\", and \
+             EnableMultiChannel in Get-SmbClientConfiguration; on Linux, mount with -o rdma"
+        }
+        OFFERED_MULTICHANNEL => {
+            "the client has not asked for the interfaces: Windows does once it is busy, so copy a \
+             large file; on Linux, mount with -o rdma"
+        }
+        ASKED_INTERFACES if !session.rdma_offered => {
+            "no address was advertised for RDMA when the client asked: see the reasons for the \
+             addresses, then run Update-SmbMultichannelConnection"
+        }
+        ASKED_INTERFACES => {
+            "the client was offered RDMA and never tried: check its edition and \
+             Get-SmbClientNetworkInterface, then the path with rping"
+        }
+        _ => "the client connected by RDMA but has not bound its session: look for a failed logon in the log",
+    })
+}
+
+pub fn rdma(json: bool) -> Result<()> {
+    let kernel = Kernel::connect()?;
+    kernel.running_server()?;
+    let (sessions, connections) = (kernel.list::<Session>()?, kernel.list()?);
+    let clients = sessions.iter().map(|session| {
+        let channels: Vec<_> = session.connections(&connections).collect();
+        Client {
+            session: session.id,
+            user: session.user().into(),
+            address: channels.first().map(|channel| channel.peer.address),
+            step: named(Some(session.rdma_step), STEPS),
+            hint: hint(session, &channels),
+        }
+    });
+    let report = Report {
+        ports: kernel.list()?,
+        addresses: kernel.list()?,
+        clients: clients.collect(),
+    };
+    match json {
+        true => table::print_json(&report),
+        false => Ok(report.print()?),
+    }
+}
+
+fn speed(bits: u64) -> String {
+    match bits {
+        0 => "-".into(),
+        1..1_000_000_000 => format!("{} Mb/s", bits / 1_000_000),
+        _ => format!("{} Gb/s", bits as f64 / 1e9),
+    }
+}
+
+/// Explains each reason in a table once.
+fn explain<'a>(verdicts: impl Iterator<Item = &'a Verdict>) -> io::Result<()> {
+    let notable = verdicts.filter(|verdict| verdict.reason != "ready");
+    let distinct: BTreeMap<_, _> = notable
+        .map(|verdict| (&verdict.explanation, verdict))
+        .collect();
+    let mut out = io::stdout().lock();
+    for Verdict {
+        reason,
+        explanation,
+        remedy,
+    } in distinct.values()
+    {
+        let remedy = remedy
+            .map(|remedy| format!("\n    Remedy: {remedy}"))
+            .unwrap_or_default();
+        writeln!(out, "  {reason}: {explanation}{remedy}\n")?;
+    }
+    Ok(())
+}
+
+impl Report {
+    fn print(&self) -> io::Result<()> {
+        let ports = self.ports.iter().map(|one| {
+            row![
+                one.device,
+                one.port,
+                or_dash(one.protocol.as_ref()),
+                one.verdict.reason
+            ]
+        });
+        table::print(
+            "RDMA devices",
+            &["DEVICE", "PORT", "PROTOCOL", "STATE"],
+            ports,
+        )?;
+        explain(self.ports.iter().map(|port| &port.verdict))?;
+
+        let addresses = self.addresses.iter().map(|one| {
+            let device = one
+                .device
+                .as_ref()
+                .map(|name| format!("{name}/{}", or_dash(one.device_port)));
+            let [rss, rdma, connected] = [one.rss, one.rdma, one.has_connected].map(yes_no);
+            let (address, port) = (or_dash(one.address), or_dash(one.listen_port));
+            row![
+                address,
+                one.interface,
+                speed(one.speed),
+                rss,
+                rdma,
+                or_dash(device),
+                port,
+                connected,
+                one.verdict.reason
+            ]
+        });
+        let heading = [
+            "ADDRESS",
+            "INTERFACE",
+            "SPEED",
+            "RSS",
+            "RDMA",
+            "DEVICE",
+            "PORT",
+            "CONNECTED",
+            "REASON",
+        ];
+        table::print("Addresses", &heading, addresses)?;
+        explain(self.addresses.iter().map(|address| &address.verdict))?;
+
+        let clients = self.clients.iter().map(|one| {
+            row![
+                one.session,
+                one.user,
+                or_dash(one.address),
+                or_dash(one.step.as_ref())
+            ]
+        });
+        table::print(
+            "Clients",
+            &["SESSION", "USER", "ADDRESS", "LAST STEP"],
+            clients,
+        )?;
+        for Client {
+            session,
+            user,
+            hint,
+            ..
+        } in &self.clients
+        {
+            if let Some(hint) = hint {
+                writeln!(io::stdout(), "  {session} ({}): {hint}", Escaped(user))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rsmbctl user`.
+
+use super::table::{self, or_dash, row, yes_no};
+use crate::{
+    accounts::{nt_hash, Account, Accounts, NtHash},
+    helper::control::{self, Request},
+    sid::Sid,
+    text, unix,
+};
+use anyhow::{anyhow, bail, Context, Result};
+use serde::Serialize;
+use std::{io, path::Path};
+
+/// Changes the store, and has the helper apply that before this returns.
+pub fn update<T>(store: &Path, change: impl FnOnce(&mut Accounts) -> Result<T>) -> Result<T> {
+    let result = Accounts::update(store, change)?;
+    let applied = control::send(Request::ReloadAccounts);
+    applied.context("the accounts are saved, but the running server does not have them yet")?;
+    Ok(result)
+}
+
+fn password(from_stdin: bool) -> Result<NtHash> {
+    let password = if from_stdin {
+        let mut line = String::new();
+        io::stdin()
+            .read_line(&mut line)
+            .context("cannot read a line of UTF-8 from standard input")?;
+        text::decode(line.as_bytes())
+            .trim_end_matches('\n')
+            .to_string()
+    } else {
+        let ask = |prompt| {
+            rpassword::prompt_password(prompt)
+                .context("cannot ask for the password here (use --password-stdin)")
+        };
+        let first = ask("New SMB password: ")?;
+        if first != ask("Once more: ")? {
+            bail!("the passwords differ, so nothing was changed; try again");
+        }
+        first
+    };
+    if password.is_empty() {
+        bail!("the password is empty; give one, or use \"guest ok\" for access without one");
+    }
+    Ok(nt_hash(&password))
+}
+
+fn missing(name: &str) -> anyhow::Error {
+    anyhow!("{name} has no SMB account; see `rsmbctl user list` and `rsmbctl user add`")
+}
+
+fn current(store: &Path) -> Result<Accounts> {
+    Accounts::read(store)?.map_or_else(Accounts::new, Ok)
+}
+
+pub fn add(store: &Path, name: &str, from_stdin: bool) -> Result<()> {
+    let name = unix::user(name).map(|user| user.name).with_context(|| {
+        format!("{name} has no Unix account, which would own their files; create it with `useradd -M {name}`")
+    })?;
+    let refuse_twin = |accounts: &Accounts| match accounts.find(&name) {
+        Some(twin) => bail!(
+            "{0} has an SMB account already; see `rsmbctl user passwd {0}`",
+            twin.name
+        ),
+        None => Ok(()),
+    };
+    refuse_twin(&current(store)?)?;
+    let nt_hash = password(from_stdin)?;
+    update(store, |accounts| {
+        refuse_twin(accounts)?;
+        accounts.insert(Account {
+            name: name.clone(),
+            rid: accounts.fresh_rid(),
+            nt_hash,
+            disabled: false,
+        });
+        Ok(())
+    })
+}
+
+/// This also enables an account that was imported as disabled.
+pub fn passwd(store: &Path, name: &str, from_stdin: bool) -> Result<()> {
+    current(store)?.find(name).ok_or_else(|| missing(name))?;
+    let nt_hash = password(from_stdin)?;
+    update(store, |accounts| {
+        let account = accounts.find_mut(name).ok_or_else(|| missing(name))?;
+        (account.nt_hash, account.disabled) = (nt_hash, false);
+        Ok(())
+    })
+}
+
+pub fn del(store: &Path, name: &str) -> Result<()> {
+    update(store, |accounts| {
+        let rid = accounts.find(name).ok_or_else(|| missing(name))?.rid;
+        accounts.users.retain(|account| account.rid != rid);
+        Ok(())
+    })
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    name: &'a str,
+    uid: Option<u32>,
+    sid: Sid,
+    enabled: bool,
+}
+
+pub fn list(store: &Path, json: bool) -> Result<()> {
+    let accounts = current(store)?;
+    let users = accounts.users.iter().map(|account| Listed {
+        name: &account.name,
+        uid: unix::user(&account.name).map(|user| user.uid.as_raw()),
+        sid: accounts.machine_sid.with(account.rid),
+        enabled: !account.disabled,
+    });
+    if json {
+        return table::print_json(&users.collect::<Vec<_>>());
+    }
+    let rows = users.map(|user| row![user.name, or_dash(user.uid), user.sid, yes_no(user.enabled)]);
+    Ok(table::print(
+        "Users",
+        &["NAME", "UID", "SID", "ENABLED"],
+        rows,
+    )?)
+}

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use super::{convert::convert, *};
+use crate::testing::directory;
+
+fn parse(text: &str) -> (Config, Problems) {
+    Config::parse(Path::new("t"), &text::decode(text.as_bytes()))
+}
+
+fn clean(text: &str) -> Config {
+    let (config, problems) = parse(text);
+    assert_eq!(problems.to_string(), "", "{text}");
+    config
+}
+
+/// The problems of a share that has `lines` from line 3 on.
+fn problems(lines: &str) -> String {
+    parse(&format!("[s]\npath = /tmp\n{lines}")).1.to_string()
+}
+
+#[test]
+fn reads_files_as_people_save_them() {
+    let plain = clean("[global]\nsmb2 max read = 2097152\n[Büro 1]\npath = /tmp\nread only = no\nvalid users = bin @\"a b\"");
+    for text in [
+        "\u{feff}[GLOBAL]\r\n SMB2MaxRead=2MB\r\n[Büro 1]\r\n\tDirectory=/tmp\r\nWritable = YES\r\nvalid  users = bin,\"@a b\"",
+        "smb2 max read = 2 MiB\n[ \"Büro 1\" ] ; c\npath = \"/tmp\" # c\n[BÜRO 1]\nread_only = Off ; c\nvalid users = bin \\\n  @'a b'",
+        "[Büro 1]\npath = /t\\\nmp\n# c \\\nwrite ok = 1\nread only = false\nvalid users = bin “@a b”\n[global]\nsmb2 max read = 2048k",
+    ] {
+        assert_eq!(clean(text).to_string(), plain.to_string(), "{text}");
+    }
+    let (_, share) = plain.share("büro 1").unwrap();
+    assert_eq!((plain.global.max_read.0, share.read_only), (2 << 20, false));
+    assert_eq!(share.valid_users.0, ["bin", "@a b"]);
+}
+
+#[test]
+fn the_effective_configuration_reads_back_as_itself() {
+    let shown = clean(
+        "interfaces = lo;speed=1G\nhosts allow = 10. EXCEPT 10.0.0.1\n[s]\npath = /tmp\n\
+         comment = Room #5; \"east\"\nveto files = /*.a b/#c/\nvalid users = o'neil @\"a b\"",
+    );
+    assert_eq!(shown.share("s").unwrap().1.comment, "Room #5; \"east\"");
+    assert_eq!(clean(&shown.to_string()).to_string(), shown.to_string());
+}
+
+#[test]
+fn what_might_open_a_share_is_an_error() {
+    for (lines, expected) in [
+        ("vaild users = bin", "did you mean \"valid users\""),
+        ("users valid = bin", "did you mean \"valid users\""),
+        ("valid user = bin", "did you mean \"valid users\""),
+        ("host allow = 10.", "did you mean \"hosts allow\""),
+        ("allowed ips = 10.", "meant to restrict"),
+        ("read only = ture", "write yes or no"),
+        ("read only yes", "neither"),
+        ("guest ok =", "write yes or no"),
+        ("hosts deny = evil.example", "host names cannot be enforced"),
+        ("invalid users = bin#gone", "not a user"),
+        ("invalid users = \"bin", "quote is not closed"),
+        ("invalid users = &net", "netgroups"),
+        ("invalid users = %m", "no variable %m"),
+        ("veto files = *.key", "between slashes"),
+        ("veto files = /a #b/", "double quotes"),
+        ("create mask = 0899", "octal"),
+        ("dont descend = /proc", "cannot enforce"),
+        ("vfs objects = worm", "might restrict"),
+        ("server signing = mandatory", "move it to [global]"),
+        ("force user = no-such-user", "no such Unix user"),
+        ("comment = a \\\nread only = yes", "swallows"),
+        ("include = /etc/%m.conf", "cannot be followed"),
+        ("include = /no/such/file", "cannot include"),
+        ("copy = later", "must come before"),
+        ("invalid users = j\u{fffd}rg", "UTF-8"),
+        ("[t] read only = yes", "line of its own"),
+    ] {
+        let found = problems(lines);
+        let is_it = |line: &str| line.starts_with("t:3: error: ") && line.contains(expected);
+        assert!(found.lines().any(is_it), "{lines}: {found}");
+    }
+    assert!(problems("read only = yes\nwritable = yes").starts_with("t:4: error"));
+    assert!(problems("[global]\nsecurity = ads").starts_with("t:4: error"));
+    assert!(problems("[t]\npath = /no/such")
+        .contains("t:4: error: the path of [t], /no/such, does not exist"));
+}
+
+#[test]
+fn what_does_not_apply_is_a_warning() {
+    for line in [
+        "socket options = TCP_NODELAY",
+        "printing = cups",
+        "security = USER",
+        "usershare allow guests = yes",
+        "vfs objects = fruit",
+        "oplock = no",
+        "colour = red",
+        "invalid users = no-such-user",
+    ] {
+        let found = problems(line);
+        assert!(
+            found.starts_with("t:3: warning: ") && found.lines().count() == 1,
+            "{found}"
+        );
+    }
+}
+
+#[test]
+fn shares_inherit_from_global_includes_and_copies() {
+    let files = directory(&[
+        ("main", "[a]\npath = /tmp\ninclude = more\n[b]\ncopy = A\nguest ok = no\n[off]\navailable = no\n[global]\ncreate mode = 600"),
+        ("more", "public = yes\nwriteable = yes"),
+        ("loop", "include = loop"),
+    ]);
+    let (config, _) = Config::load(&files.path().join("main")).unwrap();
+    let facts = |name| {
+        config
+            .share(name)
+            .map(|(_, s)| (s.guest_ok, s.read_only, s.create_mask.0))
+    };
+    assert_eq!(
+        [facts("a"), facts("b"), facts("off")],
+        [
+            Some((true, false, 0o600)),
+            Some((false, false, 0o600)),
+            None
+        ]
+    );
+    assert!(Config::load(&files.path().join("loop")).is_err());
+}
+
+#[test]
+fn a_comment_does_not_shorten_a_path_that_exists() {
+    let files = directory(&[("music #1", "")]);
+    let found = problems(&format!("[t]\npath = {}/music #1", files.path().display()));
+    assert!(
+        found.contains("t:4: error") && found.contains("double quotes"),
+        "{found}"
+    );
+}
+
+#[test]
+fn import_follows_each_servers_own_rules() {
+    let text = "max connections = 9\n[s]\npath = /tmp\ncomment = 5%S;x\nread only = yes\nread only = no\n[bad]\npath = /tmp\nvaild users = bin";
+    let import = |dialect| {
+        let config = clean(&convert(Path::new("t"), text, dialect).unwrap().text);
+        assert!(config.share("bad").is_none());
+        let (limit, share) = (
+            config.global.max_connections.0,
+            config.share("s").unwrap().1.clone(),
+        );
+        (
+            share.comment,
+            share.read_only,
+            share.streams_format,
+            limit,
+            share.max_connections.0,
+        )
+    };
+    assert_eq!(
+        import(Dialect::Ksmbd),
+        ("5%%S".into(), true, StreamsFormat::Ksmbd, 9, 0)
+    );
+    assert_eq!(
+        import(Dialect::Samba),
+        ("5%S;x".into(), false, StreamsFormat::Samba, 0, 9)
+    );
+    assert!(convert(Path::new("t"), "hosts allow = pc1", Dialect::Samba).is_err());
+}
+
+#[test]
+fn the_manual_has_every_option() {
+    let manual = include_str!("../../../../Documentation/man/rsmbd.conf.5.rst");
+    for name in Global::SPECS
+        .iter()
+        .chain(Share::SPECS)
+        .flat_map(|spec| spec.names)
+    {
+        assert!(
+            manual.contains(&format!("``{}", name.trim_start_matches('!'))),
+            "{name}"
+        );
+    }
+}

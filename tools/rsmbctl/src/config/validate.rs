@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checks that need several options at once, or a look at this machine.
+
+use super::{
+    foreign, interfaces,
+    options::{Global, Share},
+    problem::{Place, Problems},
+    settings::Settings,
+    substitute,
+    value::{Encryption, Protocol},
+};
+use crate::{gssapi, pam, sid::Sid, text, unix};
+use std::{fs, path::Path};
+
+const MAX_SHARE_NAME: usize = 80;
+const MODULES: [&str; 6] = [
+    "acl_xattr",
+    "fruit",
+    "recycle",
+    "shadow_copy2",
+    "snapper",
+    "streams_xattr",
+];
+
+pub struct Validator<'a> {
+    pub settings: &'a Settings,
+    /// Blamed for an option that is missing.
+    pub section: &'a Place,
+    pub problems: &'a mut Problems,
+}
+
+impl Validator<'_> {
+    fn report(&mut self, option: &str, is_error: bool, message: impl Into<String>) {
+        let place = self.settings.0.get(option).map(|setting| &setting.place);
+        self.problems
+            .add(place.unwrap_or(self.section), is_error, message);
+    }
+
+    fn error(&mut self, option: &str, message: impl Into<String>) {
+        self.report(option, true, message);
+    }
+
+    fn warning(&mut self, option: &str, message: impl Into<String>) {
+        self.report(option, false, message);
+    }
+
+    pub fn global(&mut self, global: &mut Global) {
+        if global.max_protocol == Protocol::Smb1 || global.max_protocol < global.min_protocol {
+            let message = "\"server max protocol\" leaves no dialect to speak; raise it";
+            self.error("server max protocol", message);
+        }
+        if global.min_protocol == Protocol::Smb1 {
+            let message = "rsmbd has no SMB1; the oldest dialect that it speaks is SMB2_02";
+            self.warning("server min protocol", message);
+        }
+        self.encryption("smb3 encryption", global.encryption, global);
+        self.user("guest account", &global.guest_account);
+        self.logon(global);
+        self.interfaces(global);
+    }
+
+    fn logon(&mut self, global: &Global) {
+        if let Some(Err(error)) = global.kerberos.then(|| gssapi::check_keytab(global)) {
+            let message = format!(
+                "Kerberos cannot work: {}; see \"kerberos keytab file\" in rsmbd.conf(5)",
+                error.message
+            );
+            self.error("kerberos support", message);
+        }
+        if let Some(Some(module)) = global
+            .obey_pam
+            .then(|| pam::foreign_module(Path::new("/etc/pam.d")))
+        {
+            self.error(
+                "obey pam restrictions",
+                format!(
+            "rsmbd honours the expiry of accounts, but cannot enforce {module}; set this to no \
+             if the shares may be open without it"
+        ),
+            );
+        }
+    }
+
+    fn encryption(&mut self, option: &str, wanted: Encryption, global: &Global) {
+        let is_off = global.encryption == Encryption::Disabled;
+        if wanted == Encryption::Required && (is_off || global.max_protocol < Protocol::Smb300) {
+            self.error(
+                option,
+                "encryption is required, but [global] rules it out; see \
+                                \"smb3 encryption\" and \"server max protocol\"",
+            );
+        }
+    }
+
+    fn interfaces(&mut self, global: &mut Global) {
+        let resolved = global.interfaces.resolve(&interfaces::local());
+        for name in resolved.absent {
+            self.warning(
+                "interfaces",
+                format!("no interface matches \"{name}\" now; see `ip address`"),
+            );
+        }
+        if global.bind_interfaces_only {
+            for (name, address) in resolved.unlisted {
+                self.error(
+                    "interfaces",
+                    format!(
+                    "rsmbd serves whole interfaces, and {name} also has {address}; list {name} by \
+                     name, and limit clients with \"hosts allow\""
+                ),
+                );
+            }
+            if resolved.interfaces.is_empty() {
+                let message = "no interface is left to serve; name one in \"interfaces\"";
+                self.error("bind interfaces only", message);
+            }
+        }
+        global.interfaces.0 = resolved.interfaces;
+    }
+
+    pub fn share(&mut self, name: &str, share: &Share, global: &Global) {
+        let is_odd = |c: char| c.is_control() || "\\/:*?\"<>|".contains(c);
+        if name.is_empty() || name.chars().count() > MAX_SHARE_NAME || name.contains(is_odd) {
+            self.problems.error(
+                self.section,
+                format!(
+                    "clients cannot ask for a share named \"{name}\"; use 1 to {MAX_SHARE_NAME} \
+                 characters, and none of \\/:*?\"<>|"
+                ),
+            );
+        }
+        self.variables();
+        self.path(name, share, global);
+        self.encryption("smb encrypt", share.encryption, global);
+        self.user("force user", &share.force_user);
+        self.user("guest account", &share.guest_account);
+        self.forced_group(share.force_group.trim_start_matches('+'));
+        self.denied("invalid users", &share.invalid_users.0);
+        self.denied("read list", &share.read_list.0);
+        self.modules(&share.vfs_objects.0);
+        self.module_options(share);
+    }
+
+    fn module_options(&mut self, share: &Share) {
+        let (modules, bin) = (&share.vfs_objects, share.recycle_repository.as_str());
+        if modules.has("fruit") && !modules.has("streams_xattr") {
+            self.warning(
+                "vfs objects",
+                "Macs need streams, so fruit turns streams_xattr on",
+            );
+        }
+        if modules.has("recycle")
+            && (!super::is_below(bin) || substitute::unsupported(bin).is_some())
+        {
+            let message = format!("\"{bin}\" cannot be the recycle bin; write a path below the share's, such as .recycle/%U");
+            self.error("recycle:repository", message);
+        }
+        if let Some(Err(error)) = modules
+            .has("shadow_copy2")
+            .then(|| crate::snapshots::prefix(share))
+        {
+            self.error(
+                "shadow:snapprefix",
+                format!("\"shadow:snapprefix\" is not valid: {error}"),
+            );
+        }
+    }
+
+    fn variables(&mut self) {
+        let lists = ["valid users", "invalid users", "read list", "write list"];
+        for option in ["path", "force user", "force group"]
+            .into_iter()
+            .chain(lists)
+        {
+            if let Some(name) = self
+                .settings
+                .value(option)
+                .and_then(substitute::unsupported)
+            {
+                self.error(
+                    option,
+                    format!(
+                    "rsmbd has no variable %{name}; see rsmbd.conf(5), or write %% for a % sign"
+                ),
+                );
+            }
+        }
+        if self
+            .settings
+            .value("veto files")
+            .is_some_and(|text| substitute::constant(text).is_none())
+        {
+            self.error(
+                "veto files",
+                "\"veto files\" takes no variables; write %% for a % sign",
+            );
+        }
+    }
+
+    fn path(&mut self, name: &str, share: &Share, global: &Global) {
+        if text::same(name, super::IPC) || text::same(name, super::HOMES) && share.path.is_empty() {
+            return;
+        }
+        if share.path.is_empty() {
+            return self.error(
+                "path",
+                format!("[{name}] has no path; add \"path = /some/directory\""),
+            );
+        }
+        let path = super::rooted(global, &share.path);
+        if !path.starts_with('/') && !path.starts_with("%H") {
+            return self.error(
+                "path",
+                format!("the path \"{path}\" is relative; start it with /"),
+            );
+        }
+        let Some(path) = substitute::constant(&path) else {
+            return;
+        };
+        let cause = match fs::metadata(&path) {
+            Ok(metadata) if metadata.is_dir() => return,
+            Ok(_) => "is not a directory".into(),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => "does not exist".into(),
+            Err(error) => format!("cannot be reached: {error}"),
+        };
+        self.error(
+            "path",
+            format!(
+            "the path of [{name}], {path}, {cause}; create or mount it, or set \"available = no\""
+        ),
+        );
+    }
+
+    fn user(&mut self, option: &str, name: &str) {
+        let name = substitute::constant(name).filter(|name| !name.is_empty());
+        if let Some(name) = name.filter(|name| unix::user(name).is_none()) {
+            let is_written = self.settings.value(option).is_some();
+            let message =
+                format!("\"{option}\" is {name}, but no such Unix user exists; see useradd(8)");
+            self.report(option, is_written, message);
+        }
+    }
+
+    fn forced_group(&mut self, name: &str) {
+        let name = substitute::constant(name).filter(|name| !name.is_empty());
+        if let Some(name) = name.filter(|name| !matches!(unix::group(name), Ok(Some(_)))) {
+            self.error(
+                "force group",
+                format!("no Unix group {name} exists; see groupadd(8)"),
+            );
+        }
+    }
+
+    /// A misspelled name in these lists would keep nobody out.
+    fn denied(&mut self, option: &str, names: &[String]) {
+        for name in names.iter().filter_map(|name| substitute::constant(name)) {
+            let exists = match name.strip_prefix(['@', '+']) {
+                Some(group) => matches!(unix::group(group), Ok(Some(_))),
+                None => unix::user(&name).is_some() || name.parse::<Sid>().is_ok(),
+            };
+            if !exists {
+                let message =
+                    format!("\"{option}\" has {name}, which does not exist; check the spelling");
+                self.warning(option, message);
+            }
+        }
+    }
+
+    fn modules(&mut self, names: &[String]) {
+        for name in names
+            .iter()
+            .filter(|name| !MODULES.contains(&name.as_str()))
+        {
+            if foreign::is_harmless_module(name) {
+                self.warning(
+                    "vfs objects",
+                    format!("rsmbd has no module {name}; it is ignored"),
+                );
+            } else {
+                self.error(
+                    "vfs objects",
+                    format!(
+                        "rsmbd has no module {name}, which might restrict access; it has {}",
+                        MODULES.join(", ")
+                    ),
+                );
+            }
+        }
+    }
+}

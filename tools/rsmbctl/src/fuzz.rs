@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What must hold of the helper's parsers for any input. Each check panics where it does not.
+
+use crate::{
+    accounts::{foreign::Batch, Accounts},
+    auth::{self, Step},
+    config::{convert::convert, Config, Dialect},
+    dfs,
+    netlink::Attributes,
+    rpc::{self, Pipe},
+    sid::Sid,
+    site::Site,
+    testing::{site, PEER},
+    text,
+};
+use std::{hint::black_box, path::Path, sync::LazyLock};
+
+/// Divides one input into the messages of a conversation.
+const SEPARATOR: u8 = 0xfb;
+const MAX_REFERRAL: usize = 4096;
+
+static SITE: LazyLock<Site> =
+    LazyLock::new(|| site("map to guest = bad user\n[share]\npath = /tmp\n"));
+
+fn messages(input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    input.split(|&byte| byte == SEPARATOR)
+}
+
+pub fn logon(input: &[u8]) {
+    let mut earlier = None;
+    for token in messages(input) {
+        match auth::step(&SITE, earlier.take(), token) {
+            Ok(Step::Continue(conversation, _)) => earlier = Some(conversation),
+            Ok(Step::Done(logon)) => {
+                assert!(!logon.identity.is_authenticated(), "without a password")
+            }
+            Err(_) => {}
+        }
+    }
+}
+
+pub fn logon_seeds() -> Vec<Vec<u8>> {
+    let all = auth::samples::conversations();
+    all.map(|tokens| tokens.join(&SEPARATOR)).into()
+}
+
+/// The name of a pipe and what is written to it, or a request for a referral.
+pub fn pipes(input: &[u8]) {
+    if let Ok(request) = dfs::Request::parse(input) {
+        black_box(request.share());
+        let answer = request.answer(Path::new("/dev/null"), MAX_REFERRAL);
+        assert!(answer.unwrap_or_default().len() <= MAX_REFERRAL);
+    }
+    let mut messages = messages(input);
+    let name = String::from_utf8_lossy(messages.next().unwrap_or_default());
+    let Ok(mut pipe) = Pipe::open(&name, SITE.user("bin").unwrap(), PEER) else {
+        return;
+    };
+    for message in messages {
+        if pipe.write(&SITE, message).is_err() {
+            return;
+        }
+        while let Ok((packet, is_cut)) = pipe.read(usize::from(u16::MAX)) {
+            let stated = u16::from_le_bytes([packet[8], packet[9]]);
+            assert!(!is_cut && packet.len() == usize::from(stated));
+        }
+    }
+}
+
+pub fn pipes_seeds() -> Vec<Vec<u8>> {
+    let referral = [vec![4, 0], text::to_utf16("\\server\\share\\link\0")].concat();
+    let calls = rpc::samples::conversations().map(|packets| packets.join(&SEPARATOR));
+    calls.chain([referral]).collect()
+}
+
+/// A configuration or a file of accounts, or the kernel's attributes.
+pub fn settings(input: &[u8]) {
+    let attributes = Attributes(input).nest(1);
+    black_box((attributes.text(1), attributes.address(2)));
+    black_box((attributes.count::<u32>(3), Sid::from_bytes(input)));
+
+    let text = text::decode(input);
+    let _ = black_box((Batch::parse("input", &text), text.parse::<Sid>()));
+    let _ = black_box(serde_json::from_str::<Accounts>(&text));
+    // That would read this machine's files and devices.
+    let letters = text.replace(|it: char| !it.is_alphabetic(), "");
+    if letters.to_lowercase().contains("include") {
+        return;
+    }
+    let path = Path::new("input");
+    let (config, problems) = Config::parse(path, &text);
+    let shown = format!("{config}{problems}");
+    assert!(!shown.contains(|it| text::is_unprintable(it) && !"\n\t".contains(it)));
+    for dialect in [Dialect::Ksmbd, Dialect::Samba] {
+        let _ = black_box(convert(path, &text, dialect));
+    }
+}
+
+pub fn settings_seeds() -> Vec<Vec<u8>> {
+    let accounts = serde_json::to_string(&SITE.accounts).unwrap();
+    let hash = "A4F49C406510BDCAB6824EE7C30FD852";
+    let seeds = [
+        include_str!("../examples/rsmbd.conf"),
+        &SITE.config.to_string(),
+        "[s]\npath=/tmp\nvfs objects=shadow_copy2 recycle fruit\nhosts allow=10.1. EXCEPT ::1/64",
+        &accounts,
+        "bin:pPScQGUQvcq2gk7nww/YUg==\n",
+        &format!(
+            "bin:2:{}:{hash}:[U          ]:LCT-6000000A:\n",
+            "X".repeat(32)
+        ),
+    ];
+    seeds.map(Into::into).into()
+}

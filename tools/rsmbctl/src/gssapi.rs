@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs rsmbd-gssapi, which checks Kerberos tickets with the system's library.
+
+use crate::config::Global;
+use std::{
+    env,
+    io::{self, Write},
+    process::{Command, Output, Stdio},
+};
+
+const PROGRAM: &str = "rsmbd-gssapi";
+const CLIENT_AT_FAULT: i32 = 1;
+
+pub struct Ticket {
+    pub principal: String,
+    /// By the `auth_to_local` rules; empty if none applies.
+    pub local_name: String,
+    pub key: Vec<u8>,
+    pub reply: Vec<u8>,
+    pub lifetime: u32,
+}
+
+pub struct Error {
+    pub blames_client: bool,
+    pub message: String,
+}
+
+impl Error {
+    fn ours(message: String) -> Self {
+        Self {
+            blames_client: false,
+            message,
+        }
+    }
+}
+
+fn spawn(global: &Global, token: &[u8]) -> io::Result<Output> {
+    let mut child = Command::new(env::current_exe()?.with_file_name(PROGRAM))
+        .args([&global.keytab, &global.service_principal])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    // If it has ended early, its exit status says why.
+    let _ = child.stdin.take().map(|mut input| input.write_all(token));
+    child.wait_with_output()
+}
+
+fn run(global: &Global, token: &[u8]) -> Result<String, Error> {
+    let output = spawn(global, token).map_err(|error| {
+        Error::ours(format!(
+            "cannot run {PROGRAM}, which belongs beside rsmbctl: {error}"
+        ))
+    })?;
+    let message = String::from_utf8_lossy(&output.stderr).trim().into();
+    match output.status.code() {
+        Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        Some(code) => Err(Error {
+            blames_client: code == CLIENT_AT_FAULT,
+            message,
+        }),
+        None => Err(Error::ours(format!(
+            "{PROGRAM} ended with {}",
+            output.status
+        ))),
+    }
+}
+
+pub fn check_keytab(global: &Global) -> Result<(), Error> {
+    run(global, &[]).map(drop)
+}
+
+pub fn accept(global: &Global, token: &[u8]) -> Result<Ticket, Error> {
+    parse(&run(global, token)?)
+        .ok_or_else(|| Error::ours(format!("{PROGRAM} gave no usable answer")))
+}
+
+fn parse(output: &str) -> Option<Ticket> {
+    let mut lines = output.lines();
+    let mut bytes = || hex::decode(lines.next()?).ok();
+    Some(Ticket {
+        principal: String::from_utf8(bytes()?).ok()?,
+        local_name: String::from_utf8(bytes()?).ok()?,
+        key: bytes()?,
+        reply: bytes()?,
+        lifetime: lines.next()?.parse().ok()?,
+    })
+}

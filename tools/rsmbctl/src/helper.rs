@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rsmbctl serve`: configures the module, and answers its upcalls until the server stops.
+
+pub mod control;
+mod link;
+mod port;
+mod revoke;
+mod upcall;
+
+use crate::{
+    accounts::Accounts,
+    auth,
+    config::Config,
+    expiring::lock,
+    kernel::{settings, Kernel},
+    site::Site,
+    VERSION,
+};
+use anyhow::{anyhow, bail, Context, Result};
+use control::Request;
+use link::Link;
+use nix::{
+    errno::Errno,
+    sys::signal::{SigSet, Signal},
+};
+use std::{
+    env,
+    path::{self, Path, PathBuf},
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
+
+/// Long enough for an answer that was given under the old settings to have taken effect.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+
+pub struct Helper {
+    link: Arc<Link>,
+    config_path: PathBuf,
+    accounts_path: PathBuf,
+    reloading: Mutex<()>,
+}
+
+fn signals() -> SigSet {
+    [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]
+        .into_iter()
+        .collect()
+}
+
+impl Helper {
+    /// The server listens when this returns.
+    pub fn start(config_path: &Path, accounts_path: &Path) -> Result<Arc<Self>> {
+        let (config, warnings) = Config::load(config_path)?;
+        eprint!("{warnings}");
+        let kernel = Kernel::load()?;
+        let before = kernel.server()?;
+        if before.version != VERSION {
+            bail!(
+                "this rsmbctl is version {VERSION}, but the loaded module is version {}; install \
+                 both from one release, then run `rsmbctl stop; modprobe -r rsmbd` and start again",
+                before.version
+            );
+        }
+        let site = Arc::new(Site {
+            config,
+            accounts: Accounts::read_or_create(accounts_path)?,
+        });
+        // Threads inherit this, which leaves the signals to `run`.
+        signals().thread_block()?;
+        let helper = Arc::new(Self {
+            link: Link::start(kernel.0, site.clone())?,
+            config_path: path::absolute(config_path)?,
+            accounts_path: path::absolute(accounts_path)?,
+            reloading: Mutex::default(),
+        });
+        helper.configure(&site)?;
+        helper.take_requests().inspect_err(|_| {
+            if !before.running {
+                let _ = stop();
+            }
+        })?;
+        env::set_current_dir("/")?;
+        Ok(helper)
+    }
+
+    fn take_requests(self: &Arc<Self>) -> Result<()> {
+        let (listener, helper) = (control::Listener::bind()?, self.clone());
+        thread::spawn(move || listener.serve(|request| helper.reload(request)));
+        // Accounts may have changed just now, and anything may have while no helper ran.
+        self.reload(Request::ReloadAccounts).map(drop)
+    }
+
+    pub fn run(&self) -> Result<()> {
+        let global = &self.link.site().config.global;
+        log!(
+            "serving as {} on port {}",
+            global.netbios_name,
+            global.tcp_port.0
+        );
+        while signals().wait()? == Signal::SIGHUP {
+            // It has logged its outcome.
+            let _ = self.reload(Request::Reload);
+        }
+        stop()
+    }
+
+    fn configure(&self, site: &Site) -> Result<()> {
+        let global = &site.config.global;
+        let settings = settings::server(
+            &site.config,
+            &site.accounts.machine_sid,
+            &auth::negotiate_token(global),
+        );
+        self.link.configure(&settings).map_err(|error| match error.errno {
+            Errno::EADDRINUSE => anyhow!(port::explain(global.tcp_port.0)),
+            Errno::EBUSY => {
+                let pid = Kernel::connect().and_then(|kernel| kernel.server()).ok();
+                let pid = pid.and_then(|server| server.helper_pid).map(|pid| format!(" (pid {pid})"));
+                anyhow!("another `rsmbctl serve` is running{}; use `rsmbctl reload` or `rsmbctl stop`", pid.unwrap_or_default())
+            }
+            _ => anyhow!("the module refused the configuration: {error}"),
+        })
+    }
+
+    /// Applies all of the change or none, and returns the warnings.
+    fn reload(&self, request: Request) -> Result<String> {
+        let _one_at_a_time = lock(&self.reloading);
+        let log = |text: &str| text.lines().for_each(|line| log!("{line}"));
+        let prepared = self.prepare(request).context("nothing was changed");
+        let (site, warnings) = prepared.inspect_err(|error| log(&format!("{error:#}")))?;
+        let site = Arc::new(site);
+        self.link.set_site(site.clone());
+        if request == Request::Reload {
+            log(&format!(
+                "{warnings}reloaded {}",
+                self.config_path.display()
+            ));
+        }
+        let link = self.link.clone();
+        thread::spawn(move || {
+            thread::sleep(SETTLING_TIME);
+            revoke::sweep(&link.site())
+        });
+        let swept =
+            revoke::sweep(&site).context("the change holds for new connections only; reload again");
+        swept
+            .inspect_err(|error| log(&format!("{error:#}")))
+            .map(|()| warnings)
+    }
+
+    /// Does all that can fail; the module's part comes last, and is itself all or nothing.
+    fn prepare(&self, request: Request) -> Result<(Site, String)> {
+        let old = self.link.site();
+        let (config, warnings) = match request {
+            Request::Reload => Config::load(&self.config_path)?,
+            Request::ReloadAccounts => (old.config.clone(), Default::default()),
+        };
+        let site = Site {
+            config,
+            accounts: Accounts::read_or_create(&self.accounts_path)?,
+        };
+        self.configure(&site)?;
+        Ok((site, warnings.to_string()))
+    }
+}
+
+fn stop() -> Result<()> {
+    Kernel::connect()?.stop().context("cannot stop the server")
+}

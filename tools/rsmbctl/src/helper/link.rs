@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The socket that makes this process the helper, and the threads behind it.
+
+use super::upcall::{Answer, Upcalls};
+use crate::{
+    expiring::lock,
+    netlink::{self, Attributes, Builder, Message, Socket},
+    site::Site,
+    status::Status,
+    uapi::{command, upcall},
+};
+use netlink_packet_core::NLM_F_ACK;
+use nix::errno::Errno;
+use std::{
+    panic::{self, AssertUnwindSafe},
+    process,
+    sync::{
+        mpsc::{self, Receiver, Sender, SyncSender, TrySendError},
+        Arc, Mutex,
+    },
+    thread,
+};
+
+/// A lookup in a slow directory service holds up one of them.
+const WORKERS: usize = 16;
+const MAX_WAITING: usize = 4096;
+
+type Upcall = (u8, Vec<u8>);
+
+pub struct Link {
+    socket: Socket,
+    site: Mutex<Arc<Site>>,
+    upcalls: Upcalls,
+    /// The request that waits for its acknowledgement.
+    awaited: Mutex<Option<(u32, Sender<netlink::Result<()>>)>>,
+}
+
+impl Link {
+    pub fn start(socket: Socket, site: Arc<Site>) -> netlink::Result<Arc<Self>> {
+        socket.expect_upcalls()?;
+        let (work, queue) = mpsc::sync_channel(MAX_WAITING);
+        let (site, upcalls, awaited) = (Mutex::new(site), Upcalls::new(), Mutex::default());
+        let link = Arc::new(Self {
+            socket,
+            site,
+            upcalls,
+            awaited,
+        });
+        let queue = Arc::new(Mutex::new(queue));
+        for _ in 0..WORKERS {
+            let queue = queue.clone();
+            link.spawn(move |link| link.work(&queue));
+        }
+        link.spawn(move |link| link.receive(&work));
+        Ok(link)
+    }
+
+    fn spawn(self: &Arc<Self>, run: impl FnOnce(&Self) + Send + 'static) {
+        let link = self.clone();
+        thread::spawn(move || run(&link));
+    }
+
+    pub fn site(&self) -> Arc<Site> {
+        lock(&self.site).clone()
+    }
+
+    pub fn set_site(&self, site: Arc<Site>) {
+        *lock(&self.site) = site;
+    }
+
+    /// One caller at a time.
+    pub fn configure(&self, settings: &Builder) -> netlink::Result<()> {
+        let (sender, acknowledgement) = mpsc::channel();
+        {
+            let mut awaited = lock(&self.awaited);
+            *awaited = Some((
+                self.socket.send(command::CONFIGURE, NLM_F_ACK, settings)?,
+                sender,
+            ));
+        }
+        acknowledgement.recv().unwrap_or(Err(Errno::EPIPE.into()))
+    }
+
+    fn receive(&self, work: &SyncSender<Upcall>) {
+        loop {
+            match self.socket.receive() {
+                Ok(messages) => messages
+                    .into_iter()
+                    .for_each(|message| self.dispatch(message, work)),
+                Err(error) => {
+                    log!("cannot receive from the module: {error}; start `rsmbctl serve` again");
+                    process::exit(1);
+                }
+            }
+        }
+    }
+
+    fn dispatch(&self, message: Message, work: &SyncSender<Upcall>) {
+        match message {
+            Message::Data {
+                command: command::STOPPED,
+                ..
+            } => {
+                log!("the server has stopped");
+                process::exit(0);
+            }
+            Message::Data {
+                command,
+                attributes,
+            } => {
+                if let Err(TrySendError::Full((_, attributes))) =
+                    work.try_send((command, attributes))
+                {
+                    self.answer(
+                        Attributes(&attributes),
+                        Status::INSUFFICIENT_RESOURCES.into(),
+                    );
+                }
+            }
+            Message::End { sequence, result } => {
+                match (
+                    lock(&self.awaited).take_if(|(awaited, _)| *awaited == sequence),
+                    result,
+                ) {
+                    (Some((_, waiter)), result) => drop(waiter.send(result)),
+                    (None, Err(error)) => log!("the module refused an answer: {error}"),
+                    (None, _) => {}
+                }
+            }
+        }
+    }
+
+    fn work(&self, queue: &Mutex<Receiver<Upcall>>) {
+        let next = || lock(queue).recv();
+        while let Ok((command, attributes)) = next() {
+            let upcall = Attributes(&attributes);
+            let answer = AssertUnwindSafe(|| self.upcalls.answer(&self.site(), command, upcall));
+            let answer = panic::catch_unwind(answer).unwrap_or(Some(Status::INTERNAL_ERROR.into()));
+            if let Some(answer) = answer {
+                self.answer(upcall, answer);
+            }
+        }
+    }
+
+    fn answer(&self, upcall: Attributes, answer: Answer) {
+        let answer = answer.encode(upcall.count(upcall::ID));
+        if let Err(error) = self.socket.send(command::ANSWER, 0, &answer) {
+            log!("cannot answer the module: {error}");
+        }
+    }
+}

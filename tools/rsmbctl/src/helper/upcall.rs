@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Answers the module's questions.
+
+use crate::{
+    auth::{self, throttle::Throttle, Conversation, Logon, Refusal, Step},
+    config::Share,
+    dfs,
+    expiring::Expiring,
+    identity::Identity,
+    netlink::{Attributes, Builder},
+    rpc::Pipe,
+    sid::Sid,
+    site::{Site, UnixId},
+    snapshots,
+    status::{Result, Status},
+    uapi::{command, id_kind_value, pipe_action_value as action, upcall::*},
+};
+use std::{
+    net::IpAddr,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+const LOGON_TIME: Duration = Duration::from_secs(120);
+const PIPE_IDLE_TIME: Duration = Duration::from_secs(12 * 3600);
+const MAX_LOGGED_NAME: usize = 128;
+
+pub struct Answer {
+    status: Status,
+    attributes: Builder,
+}
+
+impl Answer {
+    pub fn new(status: Status, attributes: Builder) -> Self {
+        Self { status, attributes }
+    }
+
+    pub fn encode(self, id: u64) -> Builder {
+        let start = Builder::default().uint(ID, id);
+        match self.attributes.encoded() {
+            Some(_) => start.u32(STATUS, self.status.0).append(self.attributes),
+            None => start.u32(STATUS, Status::INSUFFICIENT_RESOURCES.0),
+        }
+    }
+}
+
+impl From<Status> for Answer {
+    fn from(status: Status) -> Self {
+        Self::new(status, Builder::default())
+    }
+}
+
+impl From<Builder> for Answer {
+    fn from(attributes: Builder) -> Self {
+        Self::new(Status::SUCCESS, attributes)
+    }
+}
+
+pub struct Upcalls {
+    conversations: Expiring<u64, Conversation>,
+    throttle: Throttle,
+    pipes: Expiring<u64, Pipe>,
+}
+
+fn peer(upcall: Attributes) -> Result<IpAddr> {
+    upcall.address(PEER).ok_or(Status::INVALID_PARAMETER)
+}
+
+/// The address comes before all that the client chose, so that no name can frame another host.
+fn log_failure(peer: IpAddr, user: &str, reason: &str) {
+    let user: String = user.chars().take(MAX_LOGGED_NAME).collect();
+    log!("logon failed from {peer} for user {user:?}: {reason}");
+}
+
+impl Upcalls {
+    pub fn new() -> Self {
+        Self {
+            conversations: Expiring::new(LOGON_TIME),
+            throttle: Throttle::new(),
+            pipes: Expiring::new(PIPE_IDLE_TIME),
+        }
+    }
+
+    /// None if the module expects no answer.
+    pub fn answer(&self, site: &Site, command: u8, upcall: Attributes) -> Option<Answer> {
+        let result = match command {
+            command::AUTHENTICATE => self.authenticate(site, upcall),
+            command::TREE_CONNECT => tree_connect(site, upcall),
+            command::SNAPSHOT => snapshot(site, upcall),
+            command::REFERRAL => referral(site, upcall),
+            command::MAP_SID => map_sid(site, upcall),
+            command::PIPE if upcall.number(PIPE_ACTION) == Some(action::CLOSE) => {
+                self.pipes.take(upcall.count(HANDLE));
+                return None;
+            }
+            command::PIPE => self.pipe(site, upcall),
+            _ => Err(Status::NOT_SUPPORTED),
+        };
+        Some(result.unwrap_or_else(Answer::from))
+    }
+
+    fn authenticate(&self, site: &Site, upcall: Attributes) -> Result<Answer> {
+        let (handle, peer) = (upcall.count(HANDLE), peer(upcall)?);
+        if !site.admits(peer) {
+            log_failure(peer, "", "refused by hosts allow or hosts deny");
+            return Err(Status::ACCESS_DENIED);
+        }
+        let token = upcall.bytes(DATA).unwrap_or_default();
+        let (failed, answer): (_, Answer) =
+            match auth::step(site, self.conversations.take(handle), token) {
+                Ok(Step::Continue(conversation, token)) => {
+                    self.conversations.put(handle, peer, conversation);
+                    let attributes = Builder::default().bytes(DATA, &token);
+                    return Ok(Answer::new(Status::MORE_PROCESSING_REQUIRED, attributes));
+                }
+                Ok(Step::Done(logon)) => {
+                    if let Some(user) = &logon.instead_of {
+                        log_failure(peer, user, "wrong password, taken as a guest");
+                    }
+                    (logon.instead_of.is_some(), logged_on(logon).into())
+                }
+                Err(Refusal {
+                    status,
+                    user,
+                    reason,
+                }) => {
+                    log_failure(peer, &user, &reason);
+                    // A token that does not parse guesses nothing.
+                    (status != Status::INVALID_PARAMETER, status.into())
+                }
+            };
+        let delay = self.throttle.delay(peer, failed, Instant::now());
+        let delay = delay.ok_or(Status::REQUEST_NOT_ACCEPTED)?.as_millis() as u32;
+        Ok(Answer::new(
+            answer.status,
+            answer.attributes.u32(DELAY, delay),
+        ))
+    }
+
+    fn pipe(&self, site: &Site, upcall: Attributes) -> Result<Answer> {
+        let (handle, action) = (upcall.count(HANDLE), upcall.count(PIPE_ACTION));
+        let mut pipe = match action {
+            action::OPEN => Pipe::open(
+                &upcall.text(NAME),
+                Identity::read(upcall.nest(IDENTITY)),
+                peer(upcall)?,
+            )?,
+            _ => self.pipes.take(handle).ok_or(Status::PIPE_DISCONNECTED)?,
+        };
+        let result = exchange(site, &mut pipe, action, upcall);
+        if !matches!(result, Err(Status::PIPE_DISCONNECTED)) {
+            self.pipes.put(handle, pipe.peer, pipe);
+        }
+        result
+    }
+}
+
+fn logged_on(logon: Logon) -> Builder {
+    Builder::default()
+        .bytes(DATA, &logon.token)
+        .bytes(SESSION_KEY, &logon.key)
+        .nest(IDENTITY, logon.identity.encode())
+        .each(logon.lifetime, |answer, seconds| {
+            answer.u32(LIFETIME, seconds)
+        })
+}
+
+fn exchange(site: &Site, pipe: &mut Pipe, action: u32, upcall: Attributes) -> Result<Answer> {
+    if let action::WRITE | action::TRANSACT = action {
+        pipe.write(site, upcall.bytes(DATA).unwrap_or_default())?;
+    }
+    if let action::OPEN | action::WRITE = action {
+        return Ok(Status::SUCCESS.into());
+    }
+    let (data, is_cut) = pipe.read(upcall.count(MAX_DATA))?;
+    let status = if is_cut {
+        Status::BUFFER_OVERFLOW
+    } else {
+        Status::SUCCESS
+    };
+    Ok(Answer::new(status, Builder::default().bytes(DATA, &data)))
+}
+
+fn tree_connect(site: &Site, upcall: Attributes) -> Result<Answer> {
+    let (user, peer) = (Identity::read(upcall.nest(IDENTITY)), peer(upcall)?);
+    let view = site
+        .view(&user, peer, &upcall.text(NAME))
+        .ok_or(Status::BAD_NETWORK_NAME)?;
+    let grant = view.grant().and_then(|grant| {
+        site.still_accepts(&user)
+            .then_some(grant)
+            .ok_or(Status::ACCESS_DENIED)
+    });
+    let grant = grant.inspect_err(|_| log!("[{}] refused {} from {peer}", view.name, user.name))?;
+    if let Some(path) = grant
+        .path
+        .as_ref()
+        .filter(|path| !path.starts_with('/') || !Path::new(path).is_dir())
+    {
+        log!(
+            "the path of [{}], {path}, is missing; create or mount it",
+            view.name
+        );
+        return Err(Status::BAD_NETWORK_NAME);
+    }
+    Ok(grant.encode().into())
+}
+
+/// Calls `visit` with the share `name` and its path, if the upcall's user may connect to it.
+fn with_share<T>(
+    site: &Site,
+    upcall: Attributes,
+    name: &str,
+    visit: impl FnOnce(&Share, &Path) -> Result<T>,
+) -> Result<T> {
+    let user = Identity::read(upcall.nest(IDENTITY));
+    let grant = site
+        .view(&user, peer(upcall)?, name)
+        .ok_or(Status::NOT_FOUND)?
+        .grant()?;
+    visit(
+        grant.share,
+        Path::new(&grant.path.ok_or(Status::NOT_FOUND)?),
+    )
+}
+
+fn snapshot(site: &Site, upcall: Attributes) -> Result<Answer> {
+    let all = with_share(site, upcall, &upcall.text(NAME), |share, path| {
+        Ok(snapshots::list(share, path))
+    })?;
+    let Some(time) = upcall.number::<i64>(TIME) else {
+        let tokens: String = all.iter().map(snapshots::Snapshot::token).collect();
+        return Ok(Builder::default().bytes(DATA, tokens.as_bytes()).into());
+    };
+    let found = all.iter().find(|it| it.time.timestamp() == time);
+    let (path, subpath) = found
+        .and_then(|it| it.base.to_str().zip(it.below.to_str()))
+        .ok_or(Status::OBJECT_NAME_NOT_FOUND)?;
+    Ok(Builder::default()
+        .text(PATH, path)
+        .text(SUBPATH, subpath)
+        .into())
+}
+
+fn referral(site: &Site, upcall: Attributes) -> Result<Answer> {
+    let request = dfs::Request::parse(upcall.bytes(DATA).unwrap_or_default())?;
+    let response = with_share(site, upcall, request.share(), |share, root| {
+        match site.config.is_dfs_root(share) {
+            true => request.answer(root, upcall.count(MAX_DATA)),
+            false => Err(Status::NOT_FOUND),
+        }
+    })?;
+    Ok(Builder::default().bytes(DATA, &response).into())
+}
+
+fn map_sid(site: &Site, upcall: Attributes) -> Result<Answer> {
+    let answer = Builder::default();
+    let Some(sid) = upcall.bytes(SID) else {
+        let id = upcall.number(UNIX_ID).ok_or(Status::INVALID_PARAMETER)?;
+        let id = match upcall.count(ID_KIND) {
+            id_kind_value::GROUP => UnixId::Group(id),
+            _ => UnixId::User(id),
+        };
+        return Ok(answer.bytes(SID, &site.sid_of(id).to_bytes()).into());
+    };
+    let sid = Sid::from_bytes(sid).ok_or(Status::INVALID_SID)?;
+    let (kind, id) = match site.id_of(&sid).ok_or(Status::NONE_MAPPED)? {
+        UnixId::User(uid) => (id_kind_value::USER, uid),
+        UnixId::Group(gid) => (id_kind_value::GROUP, gid),
+    };
+    Ok(answer.u32(ID_KIND, kind).u32(UNIX_ID, id).into())
+}

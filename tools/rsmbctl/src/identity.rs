@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who a session is, to Unix and to Windows.
+
+use crate::{
+    netlink::{Attributes, Builder},
+    sid::Sid,
+    uapi::identity::*,
+};
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Identity {
+    /// The name of the Unix account, never the client's spelling of it.
+    #[serde(rename = "user")]
+    pub name: String,
+    pub domain: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    /// The user's, the primary group's, then all others.
+    pub sids: Vec<Sid>,
+    pub guest: bool,
+    pub anonymous: bool,
+}
+
+impl Identity {
+    pub fn is_authenticated(&self) -> bool {
+        !self.guest && !self.anonymous
+    }
+
+    pub fn read(attributes: Attributes) -> Self {
+        let groups = attributes.bytes(GROUPS).unwrap_or_default().chunks_exact(4);
+        Self {
+            name: attributes.text(NAME),
+            domain: attributes.text(DOMAIN),
+            uid: attributes.count(UID),
+            gid: attributes.count(GID),
+            groups: groups
+                .map(|id| u32::from_ne_bytes([id[0], id[1], id[2], id[3]]))
+                .collect(),
+            sids: attributes.all(SID).filter_map(Sid::from_bytes).collect(),
+            guest: attributes.flag(GUEST),
+            anonymous: attributes.flag(ANONYMOUS),
+        }
+    }
+
+    pub fn encode(&self) -> Builder {
+        let groups: Vec<u8> = self.groups.iter().flat_map(|id| id.to_ne_bytes()).collect();
+        Builder::default()
+            .text(NAME, &self.name)
+            .text(DOMAIN, &self.domain)
+            .u32(UID, self.uid)
+            .u32(GID, self.gid)
+            .bytes(GROUPS, &groups)
+            .each(&self.sids, |nest, sid| nest.bytes(SID, &sid.to_bytes()))
+            .flag(GUEST, self.guest)
+            .flag(ANONYMOUS, self.anonymous)
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! rsmbctl configures rsmbd, does for it what does not belong in the kernel, and shows its state.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod log;
+
+mod accounts;
+mod auth;
+mod command;
+mod config;
+mod dfs;
+mod expiring;
+mod files;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
+mod gssapi;
+mod helper;
+mod identity;
+mod kernel;
+mod netlink;
+mod pam;
+mod rpc;
+mod sid;
+mod site;
+mod snapshots;
+#[cfg(any(test, feature = "fuzz"))]
+mod testing;
+mod text;
+mod unix;
+
+// Shared with the module, which uses more of them.
+#[allow(dead_code)]
+#[path = "../../../rust/proto/status.rs"]
+mod status;
+#[allow(dead_code)]
+#[path = "../../../rust/proto/uapi.rs"]
+mod uapi;
+
+use clap::Parser;
+use std::{io, process::ExitCode};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub fn run() -> ExitCode {
+    let Err(error) = command::Cli::parse().run() else {
+        return ExitCode::SUCCESS;
+    };
+    // A reader such as `head` has seen all that it wants.
+    if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) {
+        let mut prefix = "rsmbctl: ";
+        for line in format!("{error:#}").lines() {
+            eprintln!("{}{}", std::mem::take(&mut prefix), text::Escaped(line));
+        }
+    }
+    ExitCode::FAILURE
+}

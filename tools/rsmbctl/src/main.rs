@@ -1,0 +1,5 @@
+// SPDX-License-Identifier: GPL-2.0
+
+fn main() -> std::process::ExitCode {
+    rsmbctl::run()
+}

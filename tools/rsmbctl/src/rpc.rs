@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The named pipes of IPC$, and the DCE/RPC interfaces behind them.
+
+mod lsarpc;
+mod names;
+mod ndr;
+mod pdu;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod samples;
+mod samr;
+mod srvsvc;
+#[cfg(test)]
+mod tests;
+mod wkssvc;
+
+use crate::{
+    identity::Identity,
+    site::Site,
+    status::{Result, Status},
+    text,
+};
+use ndr::{Ndr, Reader};
+use pdu::Header;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    net::IpAddr,
+};
+
+const MIN_FRAGMENT: u16 = 1024;
+const MAX_FRAGMENT: u16 = 4280;
+const MAX_REQUEST: usize = 128 << 10;
+const MAX_CONTEXTS: usize = 64;
+const NDR_SYNTAX: Syntax = Syntax(0x8a885d04_1ceb_11c9_9fe8_08002b104860, 2);
+/// The start of the syntax that stands for bind time feature negotiation (MS-RPCE 3.3.1.5.3).
+const FEATURE_NEGOTIATION: u128 = 0x6cb7_1c2c_9812_4540;
+
+// The result of a presentation context, and its reason.
+const ACCEPTED: [u16; 2] = [0, 0];
+const UNKNOWN_INTERFACE: [u16; 2] = [2, 1];
+const UNKNOWN_ENCODING: [u16; 2] = [2, 2];
+const TOO_MANY_CONTEXTS: [u16; 2] = [2, 3];
+const NO_FEATURES: [u16; 2] = [3, 0];
+/// authentication_type_not_recognized, and the one protocol version that we speak.
+const NO_AUTHENTICATION: [u8; 5] = [8, 0, 1, 5, 0];
+
+const FAULT_ACCESS_DENIED: u32 = 5;
+const FAULT_BAD_STUB: u32 = 0x6f7;
+const FAULT_OPERATION: u32 = 0x1c01_0002;
+const FAULT_INTERFACE: u32 = 0x1c01_0003;
+
+/// A UUID and a version.
+#[derive(Clone, Copy, PartialEq)]
+struct Syntax(u128, u32);
+
+impl Syntax {
+    /// The first three fields of a UUID are little-endian on the wire.
+    fn swap(mut uuid: [u8; 16]) -> [u8; 16] {
+        [0..4, 4..6, 6..8]
+            .into_iter()
+            .for_each(|field| uuid[field].reverse());
+        uuid
+    }
+
+    fn read(reader: &mut Reader) -> Option<Self> {
+        let uuid = Self::swap(reader.bytes(16)?.try_into().ok()?);
+        Some(Self(u128::from_be_bytes(uuid), reader.long()?))
+    }
+
+    fn encode(self) -> Ndr {
+        Ndr::Struct(vec![
+            Ndr::Bytes(Self::swap(self.0.to_be_bytes()).into()),
+            Ndr::Long(self.1),
+        ])
+    }
+}
+
+struct Caller<'a> {
+    site: &'a Site,
+    user: &'a Identity,
+    peer: IpAddr,
+}
+
+/// The out parameters and the return value; None if the request does not decode.
+type Outputs = Option<Vec<Ndr>>;
+type Method = fn(&Caller, &mut Reader) -> Outputs;
+
+struct Interface {
+    pipe: &'static str,
+    syntax: Syntax,
+    /// Those that name users do not, or anyone could list the accounts.
+    takes_guests: bool,
+    methods: &'static [(u16, Method)],
+}
+
+const INTERFACES: [&Interface; 5] = [
+    &srvsvc::INTERFACE,
+    &wkssvc::INTERFACE,
+    &lsarpc::INTERFACE,
+    &lsarpc::DSSETUP,
+    &samr::INTERFACE,
+];
+
+pub struct Pipe {
+    name: &'static str,
+    user: Identity,
+    pub peer: IpAddr,
+    contexts: BTreeMap<u16, &'static Interface>,
+    max_fragment: u16,
+    /// A packet that is not complete yet.
+    input: Vec<u8>,
+    /// The stub data of the fragments so far.
+    request: Vec<u8>,
+    output: VecDeque<Vec<u8>>,
+}
+
+impl Pipe {
+    pub fn open(name: &str, user: Identity, peer: IpAddr) -> Result<Self> {
+        let name = name.trim_start_matches(['\\', '/']);
+        let interface = INTERFACES
+            .iter()
+            .find(|interface| text::same(interface.pipe, name));
+        Ok(Self {
+            name: interface.ok_or(Status::OBJECT_NAME_NOT_FOUND)?.pipe,
+            user,
+            peer,
+            contexts: BTreeMap::new(),
+            max_fragment: MAX_FRAGMENT,
+            input: Vec::new(),
+            request: Vec::new(),
+            output: VecDeque::new(),
+        })
+    }
+
+    /// Part of one message, and whether more of it is left.
+    pub fn read(&mut self, limit: usize) -> Result<(Vec<u8>, bool)> {
+        let mut message = self.output.pop_front().ok_or(Status::PIPE_EMPTY)?;
+        let is_cut = message.len() > limit;
+        if is_cut {
+            self.output.push_front(message.split_off(limit));
+        }
+        Ok((message, is_cut))
+    }
+
+    /// We offer no concurrent calls, so a client has to read one answer before it asks again.
+    pub fn write(&mut self, site: &Site, data: &[u8]) -> Result {
+        if !self.output.is_empty() {
+            return Err(Status::PIPE_BUSY);
+        }
+        self.input.extend(data);
+        while let Some(start) = self.input.first_chunk() {
+            let header = Header::parse(start).filter(|_| self.output.is_empty());
+            let header = header.ok_or(Status::PIPE_DISCONNECTED)?;
+            if self.input.len() < header.length {
+                break;
+            }
+            let packet: Vec<u8> = self.input.drain(..header.length).collect();
+            let body = Reader::new(&packet[pdu::HEADER..]);
+            self.packet(site, header, body)
+                .ok_or(Status::PIPE_DISCONNECTED)?;
+        }
+        Ok(())
+    }
+
+    fn packet(&mut self, site: &Site, header: Header, mut body: Reader) -> Option<()> {
+        let whole = pdu::FIRST | pdu::LAST;
+        match (header.kind, header.has_authentication) {
+            // The SMB session has authenticated the caller already.
+            (pdu::BIND, true) => {
+                self.output
+                    .push_back(header.reply(pdu::BIND_NAK, whole, &NO_AUTHENTICATION))
+            }
+            (pdu::BIND | pdu::ALTER_CONTEXT, false) => {
+                let answer = self.bind(header.kind, &mut body)?;
+                self.output
+                    .push_back(header.reply(header.kind + 1, whole, &answer));
+            }
+            (pdu::REQUEST, false) => self.fragment(site, header, body)?,
+            (pdu::CANCEL | pdu::ORPHANED, _) => {}
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn bind(&mut self, kind: u8, body: &mut Reader) -> Option<Vec<u8>> {
+        let (_, max_receive, group) = (body.short()?, body.short()?, body.long()?);
+        let mut address = Vec::new();
+        if kind == pdu::BIND {
+            self.max_fragment = max_receive.clamp(MIN_FRAGMENT, MAX_FRAGMENT);
+            address = format!("\\PIPE\\{}\0", self.name).into();
+        }
+        let count = body.long()? & 0xff;
+        let results = (0..count)
+            .map(|_| self.context(body))
+            .collect::<Option<_>>()?;
+        Some(Ndr::encode(&[
+            Ndr::Short(self.max_fragment),
+            Ndr::Short(MAX_FRAGMENT),
+            Ndr::Long(group.max(1)),
+            Ndr::Short(address.len() as u16),
+            Ndr::Bytes(address),
+            Ndr::Long(count),
+            Ndr::Struct(results),
+        ]))
+    }
+
+    fn context(&mut self, body: &mut Reader) -> Option<Ndr> {
+        let (id, count, wanted) = (body.short()?, body.short()? & 0xff, Syntax::read(body)?);
+        let encodings: Vec<_> = (0..count)
+            .map(|_| Syntax::read(body))
+            .collect::<Option<_>>()?;
+        let served = INTERFACES
+            .iter()
+            .find(|one| one.pipe == self.name && one.syntax == wanted);
+        let result = match served {
+            _ if encodings
+                .iter()
+                .any(|one| one.0 >> 64 == FEATURE_NEGOTIATION) =>
+            {
+                NO_FEATURES
+            }
+            None => UNKNOWN_INTERFACE,
+            Some(_) if !encodings.contains(&NDR_SYNTAX) => UNKNOWN_ENCODING,
+            Some(_) if self.contexts.len() >= MAX_CONTEXTS => TOO_MANY_CONTEXTS,
+            Some(interface) => {
+                self.contexts.insert(id, interface);
+                ACCEPTED
+            }
+        };
+        let syntax = if result == ACCEPTED {
+            NDR_SYNTAX
+        } else {
+            Syntax(0, 0)
+        };
+        Some(Ndr::Struct(vec![
+            Ndr::Short(result[0]),
+            Ndr::Short(result[1]),
+            syntax.encode(),
+        ]))
+    }
+
+    fn fragment(&mut self, site: &Site, header: Header, mut body: Reader) -> Option<()> {
+        let (_, context, operation) = (body.long()?, body.short()?, body.short()?);
+        if header.flags & pdu::OBJECT_UUID != 0 {
+            body.bytes(16)?;
+        }
+        if header.flags & pdu::FIRST != 0 {
+            self.request.clear();
+        }
+        self.request.extend(body.rest());
+        if self.request.len() > MAX_REQUEST {
+            return None;
+        }
+        if header.flags & pdu::LAST != 0 {
+            let stub = std::mem::take(&mut self.request);
+            self.output = match self.call(site, context, operation, &stub) {
+                Ok(stub) => header
+                    .response(context, &stub, self.max_fragment.into())
+                    .into(),
+                Err(fault) => [header.fault(context, fault)].into(),
+            };
+        }
+        Some(())
+    }
+
+    fn call(
+        &self,
+        site: &Site,
+        context: u16,
+        operation: u16,
+        stub: &[u8],
+    ) -> std::result::Result<Vec<u8>, u32> {
+        let interface = self.contexts.get(&context).ok_or(FAULT_INTERFACE)?;
+        let method = interface
+            .methods
+            .iter()
+            .find(|(number, _)| *number == operation);
+        let (_, method) = method.ok_or(FAULT_OPERATION)?;
+        if !interface.takes_guests && !self.user.is_authenticated() {
+            return Err(FAULT_ACCESS_DENIED);
+        }
+        let caller = Caller {
+            site,
+            user: &self.user,
+            peer: self.peer,
+        };
+        let outputs = method(&caller, &mut Reader::new(stub)).ok_or(FAULT_BAD_STUB)?;
+        Ok(Ndr::encode(&outputs))
+    }
+}

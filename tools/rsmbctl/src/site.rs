@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The configuration and the accounts together: all that an answer to the module depends on.
+
+mod grant;
+#[cfg(test)]
+mod tests;
+
+pub use grant::View;
+
+use crate::{
+    accounts::Accounts,
+    config::{hosts, Config, MapToGuest},
+    identity::Identity,
+    pam,
+    sid::Sid,
+    text, unix,
+};
+use nix::unistd::User;
+use std::net::IpAddr;
+
+pub const GUEST_RID: u32 = 501;
+/// Samba makes this the primary group of its users, so stored ACLs name it.
+pub const USERS_RID: u32 = 513;
+
+pub struct Site {
+    pub config: Config,
+    pub accounts: Accounts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum UnixId {
+    User(u32),
+    Group(u32),
+}
+
+impl Site {
+    pub fn name(&self) -> &str {
+        &self.config.global.netbios_name
+    }
+
+    pub fn admits(&self, peer: IpAddr) -> bool {
+        let global = &self.config.global;
+        hosts::admit(&global.hosts_allow, &global.hosts_deny, peer)
+    }
+
+    pub fn user_sid(&self, user: &User) -> Sid {
+        match self.accounts.find(&user.name) {
+            Some(account) => self.accounts.machine_sid.with(account.rid),
+            None => Sid::unix_users().with(user.uid.as_raw()),
+        }
+    }
+
+    /// `sid` is the user's own, and `memberships` are beside those that Unix knows of.
+    fn identity(&self, user: &User, sid: Sid, memberships: &[Sid]) -> Option<Identity> {
+        let (uid, gid, groups) = (user.uid.as_raw(), user.gid.as_raw(), unix::groups(user)?);
+        let (everyone, network) = (Sid::new(1, &[0]), Sid::new(5, &[2]));
+        let mut sids = vec![sid, Sid::unix_groups().with(gid), everyone, network];
+        let unix_groups = groups.iter().map(|&gid| Sid::unix_groups().with(gid));
+        for sid in unix_groups
+            .chain([Sid::unix_users().with(uid)])
+            .chain(memberships.to_vec())
+        {
+            if !sids.contains(&sid) {
+                sids.push(sid);
+            }
+        }
+        let (name, domain) = (user.name.clone(), self.name().into());
+        Some(Identity {
+            name,
+            domain,
+            uid,
+            gid,
+            groups,
+            sids,
+            ..Default::default()
+        })
+    }
+
+    /// The identity of a Unix user who has proved who they are.
+    pub fn user(&self, name: &str) -> Option<Identity> {
+        let user = unix::user(name)?;
+        let (authenticated, builtin_users) = (Sid::new(5, &[11]), Sid::new(5, &[32, 545]));
+        let mut memberships = vec![authenticated, builtin_users];
+        memberships.extend(self.reserved(USERS_RID));
+        self.identity(&user, self.user_sid(&user), &memberships)
+    }
+
+    fn guest_as(&self, account: &str) -> Option<Identity> {
+        let (user, builtin_guests) = (unix::user(account)?, Sid::new(5, &[32, 546]));
+        let sid = self
+            .reserved(GUEST_RID)
+            .unwrap_or(Sid::unix_users().with(user.uid.as_raw()));
+        let identity = self.identity(&user, sid, &[builtin_guests])?;
+        Some(Identity {
+            guest: true,
+            ..identity
+        })
+    }
+
+    pub fn guest(&self) -> Option<Identity> {
+        self.guest_as(&self.config.global.guest_account)
+    }
+
+    pub fn anonymous(&self) -> Option<Identity> {
+        let user = unix::user(&self.config.global.guest_account)?;
+        let identity = self.identity(&user, Sid::new(5, &[7]), &[])?;
+        Some(Identity {
+            anonymous: true,
+            ..identity
+        })
+    }
+
+    /// As in ksmbd, the guest account of a share that takes guests needs no password.
+    pub fn is_guest_name(&self, name: &str) -> bool {
+        let mut open = self
+            .config
+            .shares
+            .iter()
+            .filter(|(_, share)| share.guest_ok);
+        open.any(|(_, share)| text::same(self.guest_account(share), name))
+    }
+
+    pub fn is_barred(&self, name: &str) -> bool {
+        self.accounts
+            .find(name)
+            .is_some_and(|account| account.disabled)
+            || self.config.global.obey_pam && pam::has_expired(name)
+    }
+
+    /// A SID with a fixed meaning, unless an account from ksmbd, where the RID is the uid, has it.
+    fn reserved(&self, rid: u32) -> Option<Sid> {
+        self.accounts
+            .by_rid(rid)
+            .is_none()
+            .then(|| self.accounts.machine_sid.with(rid))
+    }
+
+    /// Whether a session that logged on earlier could still do so.
+    pub fn still_accepts(&self, identity: &Identity) -> bool {
+        let current = if identity.anonymous {
+            self.anonymous()
+        } else if identity.guest {
+            let mapped = self.config.global.map_to_guest != MapToGuest::Never;
+            let invited = self.config.shares.iter().any(|(_, share)| share.guest_ok);
+            self.guest().filter(|_| mapped || invited)
+        } else {
+            let has_means =
+                self.config.global.kerberos || self.accounts.find(&identity.name).is_some();
+            self.user(&identity.name)
+                .filter(|_| has_means && !self.is_barred(&identity.name))
+        };
+        current
+            .is_some_and(|now| now.uid == identity.uid && now.sids.first() == identity.sids.first())
+    }
+
+    pub fn sid_of(&self, id: UnixId) -> Sid {
+        match id {
+            UnixId::Group(gid) => Sid::unix_groups().with(gid),
+            UnixId::User(uid) => match unix::user_by_id(uid) {
+                Some(user) => self.user_sid(&user),
+                None => Sid::unix_users().with(uid),
+            },
+        }
+    }
+
+    pub fn id_of(&self, sid: &Sid) -> Option<UnixId> {
+        let name = match sid.split()? {
+            (domain, uid) if domain == Sid::unix_users() => return Some(UnixId::User(uid)),
+            (domain, gid) if domain == Sid::unix_groups() => return Some(UnixId::Group(gid)),
+            (domain, _) if domain != self.accounts.machine_sid => return None,
+            (_, GUEST_RID) if self.reserved(GUEST_RID).is_some() => {
+                &self.config.global.guest_account
+            }
+            (_, rid) => &self.accounts.by_rid(rid)?.name,
+        };
+        Some(UnixId::User(unix::user(name)?.uid.as_raw()))
+    }
+}

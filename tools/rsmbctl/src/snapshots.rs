@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds the snapshots of a share, in the layouts of Samba's shadow_copy2 and of snapper.
+
+use crate::config::Share;
+use chrono::{
+    format::{self, Parsed, StrftimeItems},
+    DateTime, Datelike, Local, NaiveDateTime, Utc,
+};
+use nix::fcntl::OFlag;
+use regex_lite::Regex;
+use std::{
+    fs,
+    io::Read,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+/// The newest that are offered. Their tokens fit one netlink attribute.
+const MAX_SNAPSHOTS: usize = 2048;
+
+pub struct Snapshot {
+    pub time: DateTime<Utc>,
+    /// What the administrator named, and the way from there to the share's root in the snapshot.
+    pub base: PathBuf,
+    pub below: PathBuf,
+}
+
+impl Snapshot {
+    pub fn token(&self) -> String {
+        self.time.format("@GMT-%Y.%m.%d-%H.%M.%S").to_string()
+    }
+}
+
+pub fn are_offered(share: &Share) -> bool {
+    share.vfs_objects.has("shadow_copy2") || share.vfs_objects.has("snapper")
+}
+
+/// `shadow:snapprefix`, which is a basic regular expression.
+pub fn prefix(share: &Share) -> Result<Option<Regex>, regex_lite::Error> {
+    let (mut extended, mut characters) = (String::new(), share.shadow_prefix.chars());
+    while let Some(first) = characters.next() {
+        let escaped = (first == '\\').then(|| characters.next()).flatten();
+        let character = escaped.unwrap_or(first);
+        if escaped.is_some() != "(){}|+?".contains(character) {
+            extended.push('\\');
+        }
+        extended.push(character);
+    }
+    (!extended.is_empty())
+        .then(|| Regex::new(&extended))
+        .transpose()
+}
+
+fn time_in_name(share: &Share, prefix: Option<&Regex>, name: &str) -> Option<DateTime<Utc>> {
+    let stamp = match prefix {
+        Some(prefix) => {
+            let (start, stamp) = name.split_at(name.find(&share.shadow_delimiter)?);
+            prefix.is_match(start).then_some(stamp)?
+        }
+        None => name,
+    };
+    let format = match share.shadow_seconds {
+        true => share.shadow_format.replace("%lu", "%s"),
+        false => share.shadow_format.clone(),
+    };
+    let mut parsed = Parsed::new();
+    format::parse(&mut parsed, stamp, StrftimeItems::new(&format)).ok()?;
+    if let Some(seconds) = parsed.timestamp() {
+        return DateTime::from_timestamp(seconds, 0);
+    }
+    // A format may end with the day or the hour. Setting what it has already fails harmlessly.
+    let _ = (
+        parsed.hour_mod_12().is_none().then(|| parsed.set_hour(0)),
+        parsed.set_minute(0),
+    );
+    let time = parsed.to_naive_datetime_with_offset(0).ok()?;
+    match share.shadow_local_time {
+        true => Some(time.and_local_timezone(Local).earliest()?.to_utc()),
+        false => Some(time.and_utc()),
+    }
+}
+
+/// A client may have put anything there, so this neither waits nor reads much.
+fn time_from_snapper(directory: &Path) -> Option<DateTime<Utc>> {
+    let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+    let file = fs::File::options()
+        .read(true)
+        .custom_flags(flags.bits())
+        .open(directory.join("info.xml"));
+    let mut info = Vec::new();
+    file.ok()?.take(4096).read_to_end(&mut info).ok()?;
+    let info = String::from_utf8_lossy(&info);
+    let (date, _) = info.split_once("<date>")?.1.split_once("</date>")?;
+    Some(NaiveDateTime::parse_from_str(date, "%F %T").ok()?.and_utc())
+}
+
+/// The top of the file system or btrfs subvolume that holds `path`.
+fn mount_point(path: &Path) -> &Path {
+    let device = |path: &Path| fs::metadata(path).map(|it| it.dev()).ok();
+    path.ancestors()
+        .take_while(|above| device(above) == device(path))
+        .last()
+        .unwrap_or(path)
+}
+
+fn try_list(share: &Share, path: &Path) -> Option<Vec<Snapshot>> {
+    let path = path.canonicalize().ok()?;
+    let given = |option: &str| Path::new(option).canonicalize().ok();
+    let top = given(&share.shadow_mount_point).unwrap_or_else(|| mount_point(&path).into());
+    let inside = match share.shadow_share_path.trim_matches('/') {
+        "" => path
+            .strip_prefix(given(&share.shadow_base).as_ref().unwrap_or(&top))
+            .ok()?,
+        inside => Path::new(inside),
+    };
+    let directory = Path::new(&share.shadow_directory);
+    let (base, way) = match crate::config::is_below(&share.shadow_directory) {
+        true => (top, directory),
+        false => (top.join(directory), Path::new("")),
+    };
+    let prefix = prefix(share).ok()?;
+    let snapshots = fs::read_dir(base.join(way)).ok()?.filter_map(|entry| {
+        let entry = entry
+            .ok()
+            .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))?;
+        let name = way.join(entry.file_name());
+        let (time, root) = match share.vfs_objects.has("snapper") {
+            true => (time_from_snapper(&entry.path())?, name.join("snapshot")),
+            false => (
+                time_in_name(share, prefix.as_ref(), entry.file_name().to_str()?)?,
+                name,
+            ),
+        };
+        (1970..10_000).contains(&time.year()).then(|| Snapshot {
+            time,
+            base: base.clone(),
+            below: root.join(inside),
+        })
+    });
+    Some(snapshots.collect())
+}
+
+/// The newest first.
+pub fn list(share: &Share, path: &Path) -> Vec<Snapshot> {
+    let mut snapshots = try_list(share, path).unwrap_or_default();
+    snapshots.sort_by(|a, b| (b.time, &a.below).cmp(&(a.time, &b.below)));
+    snapshots.dedup_by_key(|snapshot| snapshot.time);
+    snapshots.truncate(MAX_SNAPSHOTS);
+    snapshots
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn time(options: &[(&str, &'static str)], name: &str) -> Option<i64> {
+        let share = Share::build(|option| options.iter().find(|it| it.0 == option).map(|it| it.1));
+        time_in_name(&share, prefix(&share).unwrap().as_ref(), name).map(|time| time.timestamp())
+    }
+
+    #[test]
+    fn reads_the_time_in_a_name() {
+        assert_eq!(time(&[], "@GMT-1970.01.02-00.00.05"), Some(86_405));
+        assert_eq!(time(&[], "@GMT-1970.01.02-00.00.05.old"), None);
+        assert_eq!(
+            time(&[("shadow:format", "daily-%F")], "daily-1970-01-02"),
+            Some(86_400)
+        );
+        assert_eq!(
+            time(&[("shadow:format", "%F_%H%M")], "1970-01-01_0102"),
+            Some(3720)
+        );
+        assert_eq!(
+            time(
+                &[("shadow:format", "s%lu"), ("shadow:sscanf", "yes")],
+                "s77"
+            ),
+            Some(77)
+        );
+    }
+
+    #[test]
+    fn a_prefix_chooses_among_series() {
+        let options = [
+            (
+                "shadow:snapprefix",
+                r"^auto_\(hourly\)\{0,1\}\(daily\)\{0,1\}$",
+            ),
+            ("shadow:delimiter", "-19"),
+            ("shadow:format", "-%F-%H%M"),
+        ];
+        assert_eq!(time(&options, "auto_daily-1970-01-01-0001"), Some(60));
+        assert_eq!(time(&options, "auto_weekly-1970-01-01-0001"), None);
+    }
+}

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Text as people save it, as Windows sends it, and as it is safe to print.
+
+use std::{fmt, fs, io, path::Path};
+
+/// Reads UTF-8 or UTF-16, with any line ending. What does not decode becomes U+FFFD.
+pub fn read(path: &Path) -> io::Result<String> {
+    Ok(decode(&fs::read(path)?))
+}
+
+pub fn decode(bytes: &[u8]) -> String {
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => from_utf16(bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => from_units(bytes, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    // Files that were joined have byte order marks in the middle too.
+    let text = text.replace('\u{feff}', "");
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+fn from_units(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
+    let units = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]]));
+    String::from_utf16_lossy(&units.collect::<Vec<_>>())
+}
+
+pub fn from_utf16(bytes: &[u8]) -> String {
+    from_units(bytes, u16::from_le_bytes)
+}
+
+pub fn to_utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+/// Upper case as on Windows, where one character never becomes several.
+fn raise(c: char) -> char {
+    let mut raised = c.to_uppercase();
+    match (raised.next(), raised.next()) {
+        (Some(one), None) => one,
+        _ => c,
+    }
+}
+
+pub fn upper(text: &str) -> String {
+    text.chars().map(raise).collect()
+}
+
+pub fn same(a: &str, b: &str) -> bool {
+    a.chars().map(raise).eq(b.chars().map(raise))
+}
+
+/// Whether a terminal would act on this character, or reorder the text around it.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(c, '\u{2066}'..='\u{2069}')
+}
+
+/// Displays text that someone else chose, on one line and without effect on a terminal.
+pub struct Escaped<'a>(pub &'a str);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match is_unprintable(c) {
+            true => write!(f, "{}", c.escape_unicode()),
+            false => write!(f, "{c}"),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decodes_what_editors_save() {
+        let little = to_utf16("\u{feff}[é]\r\n");
+        let big: Vec<u8> = little.chunks(2).flat_map(|p| [p[1], p[0]]).collect();
+        let marked = "\u{feff}[é]\r".as_bytes();
+        for bytes in [&little[..], &little[2..], &big, &big[2..], marked] {
+            assert_eq!(decode(bytes), "[é]\n");
+        }
+    }
+
+    #[test]
+    fn upper_case_keeps_the_length() {
+        assert_eq!(upper("jürgen weiß"), "JÜRGEN WEIß");
+    }
+
+    #[test]
+    fn escapes_controls_only() {
+        let shown = Escaped("é\x1b[2J\n\u{9b}\u{202e}").to_string();
+        assert_eq!(shown, r"é\u{1b}[2J\u{a}\u{9b}\u{202e}");
+    }
+}
