@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Boots and drives the lab's guests. Runs inside the lab's root."""

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The kernel that checks itself: the lab's Linux, built from soak.config.
+
+SOAK_CONFIG=/src/scripts/lab.d/soak.config
+
+build_soak_kernel() {
+	local make=(make -C "$KSRC" O="$KDIR" KERNELRELEASE="$RELEASE" -j"$(nproc)")
+	mkdir -p "$KDIR"
+	"${make[@]}" KCONFIG_ALLCONFIG=$SOAK_CONFIG allnoconfig
+	if grep ^CONFIG $SOAK_CONFIG | grep -vxFf "$KDIR/.config"; then
+		die "this kernel does not take the options above"
+	fi
+	"${make[@]}" bzImage modules
+	rm -rf "/usr/lib/modules/$RELEASE" "$STATE/linux/$RELEASE"/index-*
+	"${make[@]}" modules_install
+	cp "$KDIR/arch/x86/boot/bzImage" "/usr/lib/modules/$RELEASE/vmlinuz.unsigned"
+}
+
+use_soak_kernel() {
+	# KASAN with Rust needs clang.
+	export LLVM=1
+	RELEASE=${RELEASE%%+*}-soak
+	KDIR=$STATE/linux/$RELEASE/build
+	need_packages "clang" clang lld llvm
+	step "building Linux $RELEASE" "$RELEASE $(cat $SOAK_CONFIG)" build_soak_kernel
+}
+
+# The checks make guests slow, so that more of them than cores would only run into time limits.
+soak() {
+	[ $# != 0 ] || set -- --numprocesses=2 --dist=loadfile
+	guest_tests "$@"
+}
