@@ -1,0 +1,167 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Numbers from MS-SMB2 section 2.2 and MS-ERREF section 2.3."""
+
+from enum import IntEnum, IntFlag
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+class Command(IntEnum):
+    NEGOTIATE = 0
+    SESSION_SETUP = 1
+    LOGOFF = 2
+    TREE_CONNECT = 3
+    TREE_DISCONNECT = 4
+    CREATE = 5
+    CLOSE = 6
+    FLUSH = 7
+    READ = 8
+    WRITE = 9
+    LOCK = 10
+    IOCTL = 11
+    CANCEL = 12
+    ECHO = 13
+    QUERY_DIRECTORY = 14
+    CHANGE_NOTIFY = 15
+    QUERY_INFO = 16
+    SET_INFO = 17
+    OPLOCK_BREAK = 18
+
+
+class Flag(IntFlag):
+    RESPONSE = 0x1
+    ASYNC = 0x2
+    RELATED = 0x4
+    SIGNED = 0x8
+    REPLAY = 0x2000_0000
+
+
+class Dialect(IntEnum):
+    SMB202 = 0x0202
+    SMB210 = 0x0210
+    SMB300 = 0x0300
+    SMB302 = 0x0302
+    SMB311 = 0x0311
+
+
+class Capability(IntFlag):
+    DFS = 0x01
+    LEASING = 0x02
+    LARGE_MTU = 0x04
+    MULTI_CHANNEL = 0x08
+    PERSISTENT_HANDLES = 0x10
+    DIRECTORY_LEASING = 0x20
+    ENCRYPTION = 0x40
+
+
+class Cipher(IntEnum):
+    AES128_CCM = 1
+    AES128_GCM = 2
+    AES256_CCM = 3
+    AES256_GCM = 4
+
+
+class Signing(IntEnum):
+    HMAC = 0
+    CMAC = 1
+    GMAC = 2
+
+
+class Transform(IntEnum):
+    NONE = 0
+    ENCRYPTION = 1
+    SIGNING = 2
+
+
+class Access(IntFlag):
+    READ_DATA = 0x1
+    WRITE_DATA = 0x2
+    APPEND_DATA = 0x4
+    READ_EA = 0x8
+    WRITE_EA = 0x10
+    EXECUTE = 0x20
+    DELETE_CHILD = 0x40
+    READ_ATTRIBUTES = 0x80
+    WRITE_ATTRIBUTES = 0x100
+    DELETE = 0x1_0000
+    READ_CONTROL = 0x2_0000
+    WRITE_DAC = 0x4_0000
+    WRITE_OWNER = 0x8_0000
+    SYNCHRONIZE = 0x10_0000
+    MAXIMUM_ALLOWED = 0x200_0000
+    READ = 0x12_0089
+    READ_WRITE = 0x12_019F
+    ALL = 0x1F_01FF
+
+
+class Disposition(IntEnum):
+    SUPERSEDE = 0
+    OPEN = 1
+    CREATE = 2
+    OPEN_IF = 3
+    OVERWRITE = 4
+    OVERWRITE_IF = 5
+
+
+class Option(IntFlag):
+    DIRECTORY = 0x1
+    WRITE_THROUGH = 0x2
+    NO_BUFFERING = 0x8
+    NON_DIRECTORY = 0x40
+    DELETE_ON_CLOSE = 0x1000
+
+
+class Status(IntEnum):
+    SUCCESS = 0
+    PENDING = 0x103
+    NOTIFY_CLEANUP = 0x10B
+    NOTIFY_ENUM_DIR = 0x10C
+    BUFFER_OVERFLOW = 0x8000_0005
+    NO_MORE_FILES = 0x8000_0006
+    INVALID_INFO_CLASS = 0xC000_0003
+    INFO_LENGTH_MISMATCH = 0xC000_0004
+    INVALID_HANDLE = 0xC000_0008
+    INVALID_PARAMETER = 0xC000_000D
+    NO_SUCH_FILE = 0xC000_000F
+    INVALID_DEVICE_REQUEST = 0xC000_0010
+    END_OF_FILE = 0xC000_0011
+    MORE_PROCESSING_REQUIRED = 0xC000_0016
+    ACCESS_DENIED = 0xC000_0022
+    BUFFER_TOO_SMALL = 0xC000_0023
+    OBJECT_NAME_INVALID = 0xC000_0033
+    OBJECT_NAME_NOT_FOUND = 0xC000_0034
+    OBJECT_NAME_COLLISION = 0xC000_0035
+    OBJECT_PATH_NOT_FOUND = 0xC000_003A
+    OBJECT_PATH_SYNTAX_BAD = 0xC000_003B
+    SHARING_VIOLATION = 0xC000_0043
+    FILE_LOCK_CONFLICT = 0xC000_0054
+    LOCK_NOT_GRANTED = 0xC000_0055
+    DELETE_PENDING = 0xC000_0056
+    LOGON_FAILURE = 0xC000_006D
+    DISK_FULL = 0xC000_007F
+    INSUFFICIENT_RESOURCES = 0xC000_009A
+    MEDIA_WRITE_PROTECTED = 0xC000_00A2
+    NOT_SUPPORTED = 0xC000_00BB
+    NETWORK_NAME_DELETED = 0xC000_00C9
+    BAD_NETWORK_NAME = 0xC000_00CC
+    REQUEST_NOT_ACCEPTED = 0xC000_00D0
+    UNEXPECTED_IO_ERROR = 0xC000_00E9
+    CANCELLED = 0xC000_0120
+    FILE_CLOSED = 0xC000_0128
+    USER_SESSION_DELETED = 0xC000_0203
+    PATH_NOT_COVERED = 0xC000_0257
+    NETWORK_SESSION_EXPIRED = 0xC000_035C
+    FILE_SYSTEM_LIMITATION = 0xC000_0427
+    FILE_NOT_AVAILABLE = 0xC000_0467
+    INVALID_SIGNATURE = 0xC000_A000
+    AUTH_TAG_MISMATCH = 0xC000_A002
+    NO_PREAUTH_INTEGRITY_HASH_OVERLAP = 0xC05D_0000
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Status":
+        """A server may send any status; those without a name here show their number."""
+        assert isinstance(value, int)
+        status = int.__new__(cls, value)
+        status._name_, status._value_ = f"{value:#010x}", value
+        return status
