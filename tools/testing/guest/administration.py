@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the tests of rsmbctl share."""
+
+import subprocess
+from contextlib import ExitStack, closing, contextmanager
+
+from harness import PASSWORD, USER
+from winclient import Connection, Credentials, Offer, Status, StatusError, Tcp, log_on
+
+LOG = "/var/log/rsmbd.log"
+NO_LOGON_SERVERS, ACCOUNT_DISABLED = Status(0xC000_005E), Status(0xC000_0072)
+
+
+@contextmanager
+def session(server, user=USER, password=PASSWORD, address=None):
+    with closing(Connection(Tcp(address or server.address), Offer())) as connection:
+        yield log_on(connection, Credentials(user, password))
+
+
+def logon_status(server, *arguments, **options):
+    try:
+        with session(server, *arguments, **options):
+            return Status.SUCCESS
+    except StatusError as error:
+        return error.status
+
+
+@contextmanager
+def afterwards(guest, script):
+    """Undoes a change to the shared guest, whatever becomes of the test."""
+    with ExitStack() as stack:
+        stack.callback(guest.run, script)
+        yield
+
+
+def failure(guest, script):
+    """The output of a script that must fail."""
+    outcome = guest.attempt(script)
+    assert outcome.status != 0, outcome.output
+    return outcome.output
+
+
+def run(*command, **options):
+    """Runs a client beside the guest, and returns all that it printed."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.run(command, text=True, timeout=300, **pipes, **options).stdout
+
+
+def rpcclient(server, commands, user=f"{USER}%{PASSWORD}"):
+    return run("rpcclient", server.address, "-U", user, "-c", commands)
+
+
+def listed_shares(server, user=f"{USER}%{PASSWORD}"):
+    lines = run("smbclient", "-g", "-L", server.address, "-U", user).splitlines()
+    return dict(line.split("|")[1:] for line in lines if line.startswith("Disk|"))

@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Kerberos logons, against an MIT KDC in the guest."""
+
+import os
+
+import pytest
+
+from administration import LOG, afterwards, run
+from harness import CONFIG_PATH
+
+REALM, HOST = "RSMBD.TEST", "files.rsmbd.test"
+OPTIONS = "kerberos support = yes\nkerberos keytab file = /etc/rsmbd/keytab\n"
+SHARE = "[share]\npath = /srv/share\nread only = no\nvalid users = @domain\n"
+
+
+@pytest.fixture(scope="module")
+def realm(shared_server, tmp_path_factory):
+    """carol is known to NSS and has no SMB account; dave is known to the KDC alone."""
+    guest, directory = shared_server.guest, tmp_path_factory.mktemp("kerberos")
+    settings = f"""
+        [libdefaults]
+        default_realm = {REALM}
+        dns_canonicalize_hostname = false
+        [realms]
+        {REALM} = {{
+            kdc = {guest.address}
+        }}
+    """.replace("\n        ", "\n")
+    (directory / "krb5.conf").write_text(settings)
+    guest.run(f"""
+        echo '{settings}' >/etc/krb5.conf
+        mkdir -p /etc/krb5kdc /var/lib/krb5kdc
+        kdb5_util create -s -P master
+        kadmin.local <<END
+            addprinc -pw secret carol
+            addprinc -pw secret dave
+            addprinc -pw secret root
+            addprinc -randkey cifs/{HOST}
+            addprinc -randkey cifs/other.rsmbd.test
+            ktadd -k /etc/rsmbd/keytab cifs/{HOST}
+END
+        krb5kdc -P /run/kdc.pid
+        groupadd domain
+        useradd -G domain carol
+    """)
+    with afterwards(guest, "kill $(cat /run/kdc.pid); userdel carol; groupdel domain"):
+        yield directory
+
+
+@pytest.fixture
+def smbclient(server, realm):
+    def connect(user, commands, *options, host=HOST):
+        cache = f"FILE:{realm}/{user}"
+        environment = os.environ | {"KRB5_CONFIG": f"{realm}/krb5.conf", "KRB5CCNAME": cache}
+        assert run("sh", "-ec", f"echo secret | kinit {user} >/dev/null", env=environment) == ""
+        target = [f"//{host}/share", "-I", server.address, f"--use-krb5-ccache={cache}"]
+        return run("smbclient", *target, *options, "-c", commands, env=environment)
+
+    return connect
+
+
+def test_a_domain_user_signs_and_encrypts(server, guest, smbclient):
+    server.configure(OPTIONS + "ntlm auth = disabled", SHARE)
+    cipher = "--option=client smb3 encryption algorithms=AES-256-GCM"
+    assert smbclient("carol", "mkdir signed", "--client-protection=sign") == ""
+    assert smbclient("carol", "mkdir sealed", "--client-protection=encrypt", cipher) == ""
+    assert guest.run("stat -c %U /srv/share/{signed,sealed}") == "carol\ncarol\n"
+    assert "LOGON_FAILURE" in server.smbclient("pwd").stdout
+
+
+def test_linux_mounts_with_a_ticket(server, guest, realm):
+    server.configure(OPTIONS + f"kerberos service name = cifs/{HOST}@{REALM}", SHARE)
+    with afterwards(guest, "umount -alf -t cifs; kdestroy"):
+        guest.run(f"""
+            echo secret | kinit carol
+            mkdir -p /mnt/smb
+            mount -t cifs //{HOST}/share /mnt/smb -o sec=krb5i,ip={guest.address}
+            echo hello >/mnt/smb/file
+        """)
+        [session] = server.status()["sessions"]
+    assert (session["user"], session["domain"]) == ("carol", REALM)
+    assert guest.run("cat /srv/share/file") == "hello\n"
+
+
+def test_who_is_refused(server, guest, smbclient):
+    server.configure(OPTIONS)
+    with afterwards(guest, "rsmbctl stop"):
+        assert "LOGON_FAILURE" in smbclient("dave", "pwd")
+        assert "LOGON_FAILURE" in smbclient("root", "pwd")
+        assert "LOGON_FAILURE" in smbclient("carol", "pwd", host="other.rsmbd.test")
+        assert server.smbclient("pwd").returncode == 0
+    log = guest.run(f"cat {LOG}")
+    for reason in [f'"dave@{REALM}": no Unix account', "min domain uid", "cifs/other.rsmbd.test"]:
+        assert reason in log
+
+
+def test_a_missing_keytab_is_an_error(guest):
+    options = "[global]\nkerberos support = yes\nkerberos keytab file = /no/keytab"
+    outcome = guest.attempt(f"echo '{options}' >>{CONFIG_PATH}; rsmbctl check")
+    assert outcome.status == 1 and "/no/keytab" in outcome.output

@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Direct I/O and drop-behind."""
+
+import os
+import random
+
+import pytest
+
+from winclient import Option, Protection, requests
+from winclient.tree import read_data, written
+
+READ_UNBUFFERED, WRITE_UNBUFFERED = 1, 2
+MIB = 1 << 20
+
+
+def serve(server, mode):
+    server.configure(shares=f"[share]\npath = /srv/share\nread only = no\nio mode = {mode}")
+
+
+def cached(server, name="file"):
+    return int(server.guest.run(f"fincore -nbo RES /srv/share/{name}"))
+
+
+def moved(server, before):
+    now = server.counters()
+    return [now[name] - before[name] for name in ("direct_read_bytes", "direct_write_bytes")]
+
+
+@pytest.mark.parametrize("asked_by", ["open", "request", "share"])
+def test_data_bypasses_the_cache(server, asked_by):
+    serve(server, "direct" if asked_by == "share" else "cached")
+    by_request, data, before = asked_by == "request", os.urandom(MIB), server.counters()
+    with server.client() as client:
+        tree = client.tree("share")
+        file = tree.open("file", options=Option.NO_BUFFERING * (asked_by == "open"))
+        assert written(tree.call(requests.write(file.id, data, 0, WRITE_UNBUFFERED * by_request)))
+        request = requests.read(file.id, 2 * MIB, 1, flags=READ_UNBUFFERED * by_request)
+        assert read_data(tree.call(request)) == data[1:]
+        assert (cached(server), moved(server, before)) == (0, [MIB - 1, MIB])
+
+
+@pytest.mark.parametrize("mkfs", ["ext4 -F", "xfs -f", "btrfs -f"])
+def test_unaligned_and_cached_access_stay_coherent(server, mkfs):
+    server.guest.run(f"""
+        truncate -s 320M /srv/image
+        mkfs.{mkfs} -q /srv/image
+        mount -o loop /srv/image /srv/share
+        chmod 777 /srv/share
+    """)
+    chance, model, before = random.Random(1), bytearray(MIB), server.counters()
+    try:
+        with server.client(Protection.PLAIN) as client:
+            tree = client.tree("share")
+            files = [tree.open("file", options=options) for options in (0, Option.NO_BUFFERING)]
+            files[1].write(bytes(model))
+            for _ in range(25):
+                # Neighbours share blocks, and are all under way at once.
+                cuts, sent = sorted(chance.sample(range(MIB), 9)), []
+                for start, end in zip(cuts, cuts[1:], strict=False):
+                    model[start:end] = data = chance.randbytes(end - start)
+                    sent.append(tree.submit(requests.write(chance.choice(files).id, data, start)))
+                assert all(written(tree.channel.wait(request)) for request in sent)
+                assert chance.choice(files).read(MIB, cuts[0]) == model[cuts[0] :]
+            for file in files:
+                tree.call(requests.flush(file.id)).check()
+                file.close()
+            server.guest.run("echo 1 >/proc/sys/vm/drop_caches")
+            with tree.open("file") as file:
+                assert file.read(MIB) == model
+        assert moved(server, before)[1] > 4 * MIB
+    finally:
+        server.guest.run("umount -l /srv/share; rm /srv/image")
+
+
+@pytest.mark.parametrize("options", ["rdma", "sign"])
+def test_verified_direct_io_with_linuxs_client(server, options):
+    serve(server, "direct")
+    before = server.counters()
+    with server.mount(f"{options},cache=none") as mount:
+        server.guest.run(f"""cd /tmp; fio --name=a --filename={mount}/file --size=8M \
+            --rw=randwrite --bsrange=512-512k --ioengine=libaio --iodepth=8 --direct=1 \
+            --verify=crc32c""")
+    assert min(moved(server, before)) > 4 * MIB
+
+
+def test_drop_behind_leaves_little_in_the_cache(server):
+    serve(server, "drop-behind")
+    data = os.urandom(4 * MIB)
+    with server.client(Protection.PLAIN) as client:
+        with client.tree("share").open("file") as file:
+            for index in range(32):
+                file.write(data, index * len(data))
+            assert cached(server) <= 48 * MIB
+            server.guest.run("sync")
+            assert all(file.read(len(data), index * len(data)) == data for index in range(32))
+            assert cached(server) <= 48 * MIB
+        assert cached(server) <= 16 * MIB

@@ -1,0 +1,157 @@
+# SPDX-License-Identifier: GPL-2.0
+"""More clients or data than the server has room for."""
+
+import os
+import resource
+import socket
+from contextlib import ExitStack, closing, suppress
+
+import pytest
+
+from harness import Server
+from labkit.network import Guest
+from winclient import Access, Option, Protection, Status, requests
+from windows_site import round_trip, wait_until
+
+MAX_STRANGERS = 512
+LARGEST_FOR_STRANGERS = 68 << 10
+MIB = 1 << 20
+ANY_CHANGE = 0xFFF
+
+
+@pytest.fixture(autouse=True)
+def many_descriptors():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+@pytest.mark.parametrize(
+    "start", [b"", LARGEST_FOR_STRANGERS.to_bytes(4) + b"\xfeSMB"], ids=["silent", "trickling"]
+)
+def test_a_thousand_strangers_keep_nobody_out(server, start):
+    before = server.counters()["limit_refusals"]
+    with ExitStack() as stack, server.client() as early:
+        file = early.tree("share").open("file")
+        for _ in range(1000):
+            stranger = stack.enter_context(socket.create_connection((server.address, 445)))
+            with suppress(ConnectionError):
+                stranger.sendall(start)
+        with server.client() as late:
+            round_trip(late.tree("share").open("other"), 1000)
+        round_trip(file, 1000)
+        assert server.counters()["limit_refusals"] - before >= 1000 - MAX_STRANGERS
+        held = server.guest.run("ss -Htn state established 'sport = :445' | wc -l")
+        assert int(held) <= MAX_STRANGERS + 1
+
+
+def test_a_thousand_clients_behind_one_address_are_served(server):
+    with ExitStack() as stack:
+        clients = [stack.enter_context(server.client(Protection.PLAIN)) for _ in range(1000)]
+        files = [client.tree("share").open("file") for client in clients]
+        for number, file in enumerate(files):
+            file.write(number.to_bytes(2), 2 * number)
+        assert files[0].read(2000) == b"".join(number.to_bytes(2) for number in range(1000))
+
+
+@pytest.fixture(scope="module")
+def small_guest():
+    """A machine with 256 MiB and a slow disk."""
+    with closing(Guest(cpus=1, memory_mib=256)) as guest:
+        server = Server(guest)
+        guest.run("""
+            umount /srv; modprobe dm-delay
+            table="0 $(blockdev --getsz /dev/vda) delay /dev/vda 0 0 /dev/vda 0 200"
+            dmsetup create --noudevsync slow --table "$table"
+            mount -o noinit_itable /dev/dm-0 /srv
+        """)
+        yield server
+        server.unload()
+
+
+@pytest.fixture
+def small(small_guest):
+    small_guest.reset()
+    yield small_guest
+    wait_until(lambda: not small_guest.status()["connections"])
+    assert "oom-killer" not in small_guest.guest.log()
+
+
+def connect_many(stack, server, count):
+    return [
+        stack.enter_context(server.client(Protection.PLAIN)).tree("share") for _ in range(count)
+    ]
+
+
+def assert_admits_a_newcomer(server):
+    with server.client() as late:
+        round_trip(late.tree("share").open("newcomer"), 1000)
+
+
+def test_clients_may_announce_more_than_the_memory(small):
+    with ExitStack() as stack:
+        trees = connect_many(stack, small, 80)
+        for tree in trees:
+            tree.channel.connection.transport.write((4 * MIB).to_bytes(4) + b"\xfeSMB")
+        assert_admits_a_newcomer(small)
+        assert len(small.status()["connections"]) >= len(trees)
+
+
+def test_a_client_that_trickles_in_the_way_of_another_is_dropped(small):
+    small.configure("smb2 max write = 8M")
+    with ExitStack() as stack:
+        trickler, tree = connect_many(stack, small, 2)
+        trickler.channel.connection.transport.write((8 * MIB).to_bytes(4) + b"\xfeSMB")
+        file, before = tree.open("file"), small.counters()["limit_refusals"]
+        data = os.urandom(8 * MIB)
+        tree.call(requests.write(file.id, data, 0)).check()
+        assert file.read(MIB, 7 * MIB) == data[-MIB:]
+        assert small.counters()["limit_refusals"] == before + 1
+
+
+def test_small_replies_that_nobody_reads_do_not_exhaust_the_memory(small):
+    """Each connection alone may hold a 32nd of it."""
+    small.guest.run(
+        "truncate -s 1M /srv/share/file; sysctl -q net.ipv4.tcp_wmem='4096 16384 65536'"
+    )
+    with ExitStack() as stack:
+        for _ in range(40):
+            tree = stack.enter_context(small.client(Protection.ENCRYPTED)).tree("share")
+            file = tree.open("file", access=Access.READ)
+            for _ in range(32):
+                tree.submit(requests.read(file.id, 240 << 10))
+        assert_admits_a_newcomer(small)
+
+
+def test_waiting_requests_have_a_limit_for_the_server(small):
+    def wait_all(tree, count):
+        directory = tree.open("quiet", options=Option.DIRECTORY)
+        sent = [tree.submit(requests.change_notify(directory.id, ANY_CHANGE)) for _ in range(count)]
+        return [tree.channel.connection.wait_interim(request).status for request in sent]
+
+    with ExitStack() as stack:
+        *greedy, modest = connect_many(stack, small, 10)
+        statuses = [set(wait_all(tree, 500)) for tree in greedy]
+        assert statuses[0] == {Status.PENDING}
+        assert statuses[-1] == {Status.PENDING, Status.INSUFFICIENT_RESOURCES}
+        assert set(wait_all(modest, 10)) == {Status.PENDING}
+    wait_until(lambda: not small.status()["connections"])
+    with ExitStack() as stack:
+        assert set(wait_all(*connect_many(stack, small, 1), 500)) == {Status.PENDING}
+
+
+@pytest.mark.timeout(900)
+def test_a_small_machine_with_a_slow_disk_takes_a_large_upload(small):
+    data = os.urandom(4 * MIB)
+    with small.client(Protection.PLAIN) as client:
+        tree = client.tree("share")
+        file = tree.open("file")
+        for start in range(0, 256, 16):
+            numbers = range(start, start + 16)
+            writes = (
+                requests.write(file.id, n.to_bytes(2) + data[2:], n * len(data)) for n in numbers
+            )
+            for request in [tree.submit(write) for write in writes]:
+                tree.channel.wait(request).check()
+        tree.call(requests.flush(file.id)).check()
+        for number in range(0, 256, 15):
+            assert file.read(len(data), number * len(data)) == number.to_bytes(2) + data[2:]

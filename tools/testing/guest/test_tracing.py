@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The tracepoints, and the silence of the log."""
+
+import re
+
+
+def test_requests_and_rdma_are_traced_and_not_logged(server):
+    guest = server.guest
+    guest.run("cd /sys/kernel/tracing; echo >trace; echo 1 >events/rsmbd/enable")
+    try:
+        with server.mount("rdma,cache=none") as mount:
+            logged = guest.run("dmesg | grep -c rsmbd")
+            guest.run(f"""
+                dd if=/dev/urandom of={mount}/file bs=64K count=1
+                dd if={mount}/file of=/dev/null bs=64K count=1
+                test ! -e {mount}/absent
+            """)
+            assert guest.run("dmesg | grep -c rsmbd") == logged
+    finally:
+        trace = guest.run("cd /sys/kernel/tracing; echo 0 >events/rsmbd/enable; cat trace")
+    write = re.search(r"rsmbd_request: (connection=\d+ id=\d+ command=WRITE)", trace)[1]
+    assert f"rsmbd_reply: {write} status=0x00000000" in trace
+    assert "command=CREATE status=0xc0000034" in trace
+    assert "operation=read bytes=65536 descriptors=1" in trace
+    assert "operation=write bytes=65536 descriptors=1" in trace
+    assert 'rsmbd_rdma_event: event="established" status=0' in trace
