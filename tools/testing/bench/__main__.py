@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Compares what rsmbd, ksmbd, Samba and nfsd spend on the same work, and how rsmbd scales."""
+
+import argparse
+import itertools
+import json
+import re
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from labkit.network import Guest
+
+from . import probes, report, scale
+from .compare import GMAC, Comparison
+from .servers import CONTENDERS
+from .workloads import Workload, workloads
+
+OUTPUT = Path("/src/build/bench")
+PARTS = ["time", "probe", "scale"]
+
+
+def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, Any]:
+    contenders = [it for it in CONTENDERS if it.name in options.servers]
+    with closing(Guest(cpus=1)) as server, closing(Guest(cpus=1)) as client:
+        comparison = Comparison(server, client, chosen)
+        rounds = range(options.rounds if "time" in options.parts else 0)
+        for number, contender in itertools.product(rounds, contenders):
+            print(f"round {number + 1} of {options.rounds}: {contender.name}", flush=True)
+            comparison.time(contender)
+        for contender in contenders if "probe" in options.parts else ():
+            print(f"probing {contender.name}", flush=True)
+            comparison.probe(contender, probes.Profiler(server))
+        if fault := server.kernel_report() or client.kernel_report():
+            sys.exit(f"a guest's kernel reported a fault:\n{fault}")
+    report.print_tables(comparison.samples, chosen, options.servers)
+    if "time" in options.parts and "ksmbd" in options.servers:
+        report.draw(comparison.samples, options.servers, OUTPUT.with_suffix(".svg"))
+    return {"samples": comparison.samples, "profiles": comparison.profiles}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/lab bench", description=__doc__)
+    names = [contender.name for contender in CONTENDERS]
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for workloads")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--servers", nargs="+", choices=names, default=names)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    chosen = [it for it in (*workloads(), *GMAC) if re.search(options.pattern, it.name)]
+    if not chosen or options.rounds < 1:
+        parser.error("nothing to measure")
+
+    results = compare(options, chosen) if options.parts != ["scale"] else {}
+    OUTPUT.with_suffix(".json").write_text(json.dumps(results, indent=1))
+    for name, value, target in scale.measure() if "scale" in options.parts else ():
+        print(
+            f"{name:70}{value:8.3f}  {'met' if value <= target else 'MISSED'} {target}", flush=True
+        )
+        results.setdefault("scale", {})[name] = value
+        OUTPUT.with_suffix(".json").write_text(json.dumps(results, indent=1))
+
+
+main()

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Names, information classes, controls, and all that is stored beside a file's data.
+
+use crate::encoded;
+use proto::{
+    apple::{self, double, finder::FinderInfo},
+    fscc::{change::Change, control, ea, reparse::ReparsePoint, short_name::ShortName},
+    names::{self, path, wildcard},
+    posix,
+    security::{self, ntacl, Child, Descriptor, Information, EVERYONE},
+    wire::{Sink, Utf16},
+    xattr::{self, DosInfo, StreamFormat},
+    Status,
+};
+use std::hint::black_box;
+
+const STORED_ACLS: &str = include_str!("../../../../rust/proto/security/tests/samples.txt");
+
+fn room(input: &[u8]) -> usize {
+    8 * input.len() + 1024
+}
+
+fn path_stays_inside(path: &[u8]) {
+    let names = path
+        .split(|&byte| byte == b'/')
+        .filter(|_| !path.is_empty());
+    for name in names {
+        assert!(!matches!(name, b"" | b"." | b"..") && !name.contains(&0));
+    }
+}
+
+fn name_from_wire(input: &[u8]) -> Option<()> {
+    let text = Utf16::new(input).ok()?;
+    black_box((path::below_dfs_root(text), wildcard::validate(text).is_ok()));
+    let windows = encoded(room(input), |sink| path::parse(text, sink));
+    let posix = encoded(room(input), |sink| path::parse_posix(text, sink));
+    windows
+        .iter()
+        .chain(&posix)
+        .for_each(|it| path_stays_inside(it));
+    Some(())
+}
+
+fn name_on_disk(input: &[u8]) {
+    let (pattern, name) = input.split_at(input.len() / 3);
+    let (pattern, name) = (
+        &pattern[..pattern.len().min(40)],
+        &name[..name.len().min(255)],
+    );
+    black_box((wildcard::matches(pattern, name), ShortName::of(name)));
+    if let Ok(pattern) = Utf16::new(pattern) {
+        black_box(wildcard::matches_search(pattern, name));
+    }
+    if matches!(name, b"" | b"." | b"..") || name.contains(&0) || name.contains(&b'/') {
+        return;
+    }
+    // Whatever is listed can be opened.
+    let listed = encoded(1024, |sink| names::put_wire(name, sink)).unwrap();
+    let text = Utf16::new(&listed).unwrap();
+    let opened = encoded(1024, |sink| names::put_disk(text, sink)).unwrap();
+    assert!(opened == name || names::look_alike(&opened, name));
+}
+
+fn descriptor(descriptor: Descriptor<'_>, limit: usize) {
+    let again = encoded(limit, |sink| descriptor.encode(sink)).unwrap();
+    assert_eq!(Descriptor::parse(&again), Ok(descriptor));
+    black_box(security::allowed(descriptor.dacl, false, |sid| {
+        *sid == EVERYONE
+    }));
+    black_box(encoded(limit, |sink| {
+        Descriptor::default().set(Information::new(0x1f), &descriptor, sink)
+    }));
+    for is_directory in [false, true] {
+        let child = Child {
+            is_directory,
+            owner: EVERYONE,
+            group: EVERYONE,
+        };
+        black_box(encoded(limit, |sink| {
+            child
+                .descriptor(&descriptor, &Descriptor::default(), sink)
+                .map(drop)
+        }));
+    }
+}
+
+fn stored(input: &[u8]) {
+    let in_xattr = ntacl::parse(input).map(|stored| stored.descriptor);
+    for parsed in in_xattr.into_iter().chain(Descriptor::parse(input)) {
+        descriptor(parsed, room(input));
+    }
+    if let Some(info) = DosInfo::parse(input) {
+        let again = encoded(256, |sink| sink.put_value(&info.encode())).unwrap();
+        assert!(DosInfo::parse(&again).is_some());
+    }
+    black_box((xattr::stream_name(input), xattr::ea_name(input)));
+    black_box((StreamFormat::Samba.data(input), apple::band_size(input)));
+    black_box((FinderInfo::from_stream(input), double::finder_info(input)));
+    black_box(double::Sidecar::parse(input).map(|it| it.is_placeholder(input)));
+    assert!(FinderInfo::in_netatalk(input).is_none_or(|range| range.end <= input.len()));
+    let _ = black_box(double::attributes(input, |_, _| Ok::<_, Status>(())));
+    if let Ok(point) = ReparsePoint::parse(input) {
+        black_box(point.header_length());
+    }
+    black_box(posix::FileType::of_reparse_point(0x8000_0014, input));
+}
+
+fn from_client(input: &[u8]) {
+    if let Some((&class, rest)) = input.split_first() {
+        let _ = black_box(Change::parse(class, rest).map(|it| it.required_access()));
+        let _ = black_box(FinderInfo::from_write(class.into(), rest, true));
+    }
+    let _ = black_box(ea::List::parse(input).map(|list| list.attributes().count()));
+    assert!(ea::requested_names(input).count() <= input.len() + 1);
+    let _ = black_box((
+        control::parse_zero_data(input),
+        control::set_compression(input),
+    ));
+    for extent in control::parse_trim(input).unwrap_or_default() {
+        let _ = black_box(extent.range());
+    }
+    if let Ok((_, Some(chunks))) = control::parse_copy(input) {
+        for transfer in chunks.iter().flat_map(|chunk| chunk.transfer(1 << 62)) {
+            black_box((transfer.source_range(), transfer.overlaps()));
+        }
+    }
+    for code in [0x0009_8344, 0x0009_83e8] {
+        let _ = black_box(control::Transfer::parse_duplicate(code, input));
+    }
+}
+
+pub fn check(input: &[u8]) {
+    name_from_wire(input);
+    name_on_disk(input);
+    stored(input);
+    from_client(input);
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let lines = STORED_ACLS.lines().filter(|line| !line.starts_with('#'));
+    let acls = lines.flat_map(|line| hex::decode(line.split(' ').nth(2)?).ok());
+    let others = [
+        encoded(256, |sink| sink.put_utf16(r"a\..\b\é:stream:$DATA")),
+        encoded(256, |sink| double::Sidecar::EMPTY.put(sink)),
+        encoded(512, |sink| {
+            FinderInfo::from_prefix(b"TEXT").put_netatalk(sink)
+        }),
+        Some(b"<key>band-size</key><integer>8388608</integer>".into()),
+        Some(b"\0\0\0\0\0\x01\x01\0A\0v".into()),
+    ];
+    acls.chain(others.map(Option::unwrap)).collect()
+}
