@@ -34,6 +34,9 @@ pub trait Handler: Send + Sync + 'static {
     /// Adds the items from [`Dump::cursor`] on. It is called again after `EMSGSIZE`.
     fn dump(&self, command: u8, dump: &mut Dump<'_>) -> Result;
 
+    /// The most bytes of attributes that an item of a dump has now. A batch gets room for them.
+    fn largest_item(&self) -> usize;
+
     /// The generic netlink socket with this port id was closed.
     fn socket_closed(&self, port: u32);
 }
@@ -203,17 +206,17 @@ impl Request<'_> {
 pub struct Dump<'a> {
     skb: *mut bindings::sk_buff,
     request: &'a Request<'a>,
-    cursor: &'a mut u64,
+    cursor: &'a mut u128,
 }
 
 impl Dump<'_> {
     /// The lowest key that was not sent yet.
-    pub fn cursor(&self) -> u64 {
+    pub fn cursor(&self) -> u128 {
         *self.cursor
     }
 
     /// Adds an item, or fails with `EMSGSIZE` if the batch is full. Keys must rise.
-    pub fn push(&mut self, key: u64, attributes: &[u8]) -> Result {
+    pub fn push(&mut self, key: u128, attributes: &[u8]) -> Result {
         let (envelope, command) = (self.request.envelope(), self.request.command());
         // SAFETY: By the invariant.
         unsafe { envelope.put(self.skb, command, bindings::NLM_F_MULTI, attributes) }?;
@@ -225,7 +228,7 @@ impl Dump<'_> {
 struct Family<H> {
     family: Opaque<bindings::genl_family>,
     notifier: Opaque<bindings::notifier_block>,
-    _operations: KVec<bindings::genl_small_ops>,
+    _operations: KVec<bindings::genl_ops>,
     handler: H,
 }
 
@@ -241,6 +244,22 @@ impl<H: Handler> Family<H> {
         from_result(|| handler.request(&request).map(|()| 0))
     }
 
+    /// Makes the next batch large enough. An item that fits no batch would fail the dump.
+    ///
+    /// # Safety
+    ///
+    /// `callback` is that of a dump of a `Family<H>`, and the core has lent it to the caller.
+    unsafe extern "C" fn size_batch(callback: *mut bindings::netlink_callback) -> c_int {
+        // SAFETY: By the caller's guarantee. The core sets the dump's `genl_info` before `start`.
+        let request = Request(unsafe { &*bindings::genl_info_dump(callback) });
+        // SAFETY: By the caller's guarantee.
+        let item = unsafe { request.handler::<H>() }.largest_item();
+        let len = item.saturating_add(bindings::GENL_HEADERS_LEN);
+        // SAFETY: As above. The core reads it as an `int`.
+        unsafe { (*callback).min_dump_alloc = len.min(c_int::MAX as usize) as u32 };
+        0
+    }
+
     /// # Safety
     ///
     /// The core calls it for a `Family<H>`.
@@ -249,9 +268,9 @@ impl<H: Handler> Family<H> {
         callback: *mut bindings::netlink_callback,
     ) -> c_int {
         // SAFETY: By the caller's guarantee. The cursor is the dump's own scratch space, which
-        // starts as zeros and has room for a `u64`.
+        // starts as zeros and has room for a `u128`.
         let (request, stored) = unsafe {
-            let stored = bindings::dump_cursor(callback).cast::<u64>();
+            let stored = bindings::dump_cursor(callback).cast::<u128>();
             (Request(&*bindings::genl_info_dump(callback)), stored)
         };
         // SAFETY: As above.
@@ -264,7 +283,10 @@ impl<H: Handler> Family<H> {
         // The core goes on after `EMSGSIZE` if the batch is not empty.
         let result = handler.dump(request.command(), &mut dump);
         // SAFETY: As above.
-        unsafe { stored.write_unaligned(cursor) };
+        unsafe {
+            stored.write_unaligned(cursor);
+            Self::size_batch(callback);
+        }
         from_result(|| result.map(|()| 0))
     }
 
@@ -312,8 +334,9 @@ impl<H: Handler> Registration<H> {
         const { assert!(H::NAME.len() < bindings::GENL_NAMSIZ as usize) };
         let mut operations = KVec::new();
         for &cmd in Iterator::chain(H::REQUESTS.iter(), H::DUMPS) {
-            let operation = bindings::genl_small_ops {
+            let operation = bindings::genl_ops {
                 doit: H::REQUESTS.contains(&cmd).then_some(Family::<H>::doit),
+                start: H::DUMPS.contains(&cmd).then_some(Family::<H>::size_batch),
                 dumpit: H::DUMPS.contains(&cmd).then_some(Family::<H>::dumpit),
                 cmd,
                 flags: bindings::GENL_ADMIN_PERM as u8,
@@ -323,8 +346,8 @@ impl<H: Handler> Registration<H> {
         }
         let mut family = bindings::genl_family {
             version: H::VERSION.into(),
-            small_ops: operations.as_ptr(),
-            n_small_ops: operations.len().try_into()?,
+            ops: operations.as_ptr(),
+            n_ops: operations.len().try_into()?,
             // Below this, an operation without a policy gets its attributes unchecked.
             resv_start_op: u8::MAX,
             module: module.as_ptr(),

@@ -54,6 +54,10 @@ impl<'a> Attributes<'a> {
             .filter_map(move |(found, value)| (found == kind).then_some(value))
     }
 
+    pub fn encoded_len(self) -> usize {
+        self.0.len()
+    }
+
     pub fn has(self, kind: u16) -> bool {
         self.bytes(kind).is_ok()
     }

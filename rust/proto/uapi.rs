@@ -25,6 +25,7 @@ pub mod command {
     pub const SHARE_GET: u8 = 16;
     pub const SNAPSHOT: u8 = 17;
     pub const REFERRAL: u8 = 18;
+    pub const TREE_GET: u8 = 19;
 }
 
 pub mod transport_value {
@@ -292,7 +293,8 @@ pub mod tree {
     pub const ID: u16 = 1;
     pub const SHARE: u16 = 2;
     pub const FINGERPRINT: u16 = 3;
-    pub const LAST: u16 = 3;
+    pub const SESSION: u16 = 4;
+    pub const LAST: u16 = 4;
 }
 
 pub mod session {
@@ -301,10 +303,9 @@ pub mod session {
     pub const SIGNED: u16 = 3;
     pub const ENCRYPTED: u16 = 4;
     pub const CONNECTION: u16 = 5;
-    pub const TREE: u16 = 6;
-    pub const RDMA_STEP: u16 = 7;
-    pub const RDMA_OFFERED: u16 = 8;
-    pub const LAST: u16 = 8;
+    pub const RDMA_STEP: u16 = 6;
+    pub const RDMA_OFFERED: u16 = 7;
+    pub const LAST: u16 = 7;
 }
 
 pub mod open {

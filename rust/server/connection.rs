@@ -179,6 +179,12 @@ impl Connection {
         self.close();
     }
 
+    /// Disconnects a client whose message is beyond a limit, and so cannot be answered.
+    pub(crate) fn excess(&self, what: &str) {
+        self.counters.count(Counter::LimitRefusals);
+        self.violation(what);
+    }
+
     /// MS-SMB2 3.3.7.1. Requests that still run find their session and their files gone.
     fn tear_down(&self) {
         self.close();
@@ -315,10 +321,8 @@ impl Connection {
         })
     }
 
-    /// Counts a refusal for one of the stated limits, and returns its error.
     pub(crate) fn over_limit(&self, status: Status) -> crate::error::Error {
-        self.counters.count(Counter::LimitRefusals);
-        status.into()
+        self.counters.over_limit(status)
     }
 }
 

@@ -23,6 +23,9 @@ use proto::{
     Status,
 };
 
+/// An open has the most attributes: a path of 4 KiB, and the names of a share and a stream.
+const LARGEST_WITHOUT_IDENTITY: usize = 7 << 10;
+
 /// The registered family. Dropping it also stops the server.
 pub struct Control {
     _registration: Registration<Family>,
@@ -169,6 +172,7 @@ impl Handler for Family {
         command::PORT_GET,
         command::ADDRESS_GET,
         command::SHARE_GET,
+        command::TREE_GET,
     ];
 
     fn request(&self, request: &Request<'_>) -> Result {
@@ -195,12 +199,20 @@ impl Handler for Family {
         match command {
             command::CONNECTION_GET => each(dump, |id| status::connection(&server, id)),
             command::SESSION_GET => each(dump, |id| status::session(&server, id)),
+            command::TREE_GET => each(dump, |key| status::tree(&server, key)),
             command::SHARE_GET => each(dump, |id| status::share(&server, id)),
             command::OPEN_GET => each(dump, |id| file::describe_open(&server, id)),
             command::PORT_GET => each(dump, |id| Network::describe_port(&server, id)),
             command::ADDRESS_GET => each(dump, |id| Network::describe_address(&server, id)),
             _ => Err(EOPNOTSUPP),
         }
+    }
+
+    fn largest_item(&self) -> usize {
+        let identity = self.server().map(|it| it.sessions.largest_identity());
+        identity
+            .unwrap_or(0)
+            .saturating_add(LARGEST_WITHOUT_IDENTITY)
     }
 
     fn socket_closed(&self, port: u32) {
@@ -214,11 +226,17 @@ impl Handler for Family {
 }
 
 /// The first object whose key is at least the given one: its key and its attributes.
-pub(crate) type Described = crate::error::Result<Option<(u64, crate::bytes::Bytes)>>;
+pub(crate) type Described<K = u64> = crate::error::Result<Option<(K, crate::bytes::Bytes)>>;
 
-fn each(dump: &mut Dump<'_>, describe: impl Fn(u64) -> Described) -> Result {
-    while let Some((key, attributes)) = describe(dump.cursor()).map_err(to_errno)? {
-        dump.push(key, &attributes)?;
+fn each<K>(dump: &mut Dump<'_>, describe: impl Fn(K) -> Described<K>) -> Result
+where
+    K: TryFrom<u128> + Into<u128>,
+{
+    while let Ok(first) = dump.cursor().try_into() {
+        let Some((key, attributes)) = describe(first).map_err(to_errno)? else {
+            break;
+        };
+        dump.push(key.into(), &attributes)?;
     }
     Ok(())
 }

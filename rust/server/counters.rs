@@ -2,10 +2,12 @@
 
 //! Counts of what a connection, a share or the server has done. Their names are user interface.
 
+use crate::error::Error;
 use kernel::{
     sync::atomic::{Atomic, Relaxed},
     time::{Instant, Monotonic},
 };
+use proto::Status;
 
 macro_rules! counters {
     ($($counter:ident = $name:literal,)*) => {
@@ -62,6 +64,12 @@ impl Counters {
 
     pub(crate) fn count(&self, counter: Counter) {
         self.add(counter, 1);
+    }
+
+    /// Counts a refusal for one of the stated limits, and returns its error.
+    pub(crate) fn over_limit(&self, status: Status) -> Error {
+        self.count(Counter::LimitRefusals);
+        status.into()
     }
 
     pub(crate) fn add_all(&self, other: &Self) {

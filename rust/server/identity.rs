@@ -25,6 +25,8 @@ pub(crate) struct Identity {
     pub(crate) sids: KVec<Sid>,
     pub(crate) guest: bool,
     pub(crate) anonymous: bool,
+    /// The size of its attributes, which grows with the groups.
+    pub(crate) encoded_len: usize,
 }
 
 impl Identity {
@@ -53,6 +55,7 @@ impl Identity {
             sids: try_collect(sids.map(|sid| Ok(Sid::parse(sid)?)))?,
             guest: attributes.has(identity::GUEST),
             anonymous: attributes.has(identity::ANONYMOUS),
+            encoded_len: attributes.encoded_len(),
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
     }

@@ -16,7 +16,7 @@ pub(crate) use rdma_progress::RdmaProgress;
 pub(crate) use registry::Sessions;
 
 use crate::{
-    bytes::{to_vec, try_collect},
+    bytes::to_vec,
     connection::{Connection, Terms},
     error::Result,
     file::{self, OpenTable},
@@ -235,8 +235,12 @@ impl Session {
         self.state.lock().trees.get(&id).cloned()
     }
 
-    pub(crate) fn trees(&self) -> Result<KVec<(Arc<TreeConnect>, Target)>> {
-        try_collect(self.state.lock().trees.values().cloned().map(Ok))
+    /// The first tree connect with at least this id.
+    pub(crate) fn first_tree_from(&self, id: u32) -> Option<Arc<TreeConnect>> {
+        let state = self.state.lock();
+        let cursor = state.trees.cursor_lower_bound(&id)?;
+        let (_, (connect, _)) = cursor.current();
+        Some(connect.clone())
     }
 
     /// Returns whether there was such a tree connect.

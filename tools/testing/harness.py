@@ -109,6 +109,13 @@ class Server:
     def counters(self) -> dict[str, int]:
         return dict(self.status()["counters"])
 
+    @contextmanager
+    def counting_a_refusal(self) -> Iterator[None]:
+        """What happens inside must run into one limit."""
+        before = self.counters()["limit_refusals"]
+        yield
+        assert self.counters()["limit_refusals"] == before + 1
+
     def client(
         self, protection: Protection = Protection.SIGNED, offer: Offer | None = None
     ) -> WindowsClient:

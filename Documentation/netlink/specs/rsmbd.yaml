@@ -283,6 +283,7 @@ attribute-sets:
       - {name: id, type: u32}
       - {name: share, type: string}
       - {name: fingerprint, type: uint}
+      - {name: session, type: uint}
   - name: session
     attributes:
       - {name: id, type: uint}
@@ -290,7 +291,6 @@ attribute-sets:
       - {name: signed, type: flag}
       - {name: encrypted, type: flag}
       - {name: connection, type: uint, multi-attr: true}
-      - {name: tree, type: nest, nested-attributes: tree, multi-attr: true}
       - {name: rdma-step, type: u32, enum: rdma-step}
       - name: rdma-offered
         type: flag
@@ -393,7 +393,7 @@ operations:
       dump:
         reply:
           attributes:
-            [id, identity, signed, encrypted, connection, tree, rdma-step,
+            [id, identity, signed, encrypted, connection, rdma-step,
              rdma-offered]
     - name: open-get
       doc: List the open files.
@@ -493,3 +493,10 @@ operations:
       attribute-set: upcall
       event:
         attributes: [id, identity, peer, data, max-data]
+    - name: tree-get
+      doc: List the tree connects of all sessions.
+      attribute-set: tree
+      flags: [admin-perm]
+      dump:
+        reply:
+          attributes: [id, share, fingerprint, session]

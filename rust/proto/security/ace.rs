@@ -172,9 +172,13 @@ impl<'a> Acl<'a> {
         Self::try_parse(bytes).ok_or(Status::INVALID_ACL)
     }
 
+    pub(super) fn has_too_many_entries(bytes: &[u8]) -> bool {
+        split::<AclHeader>(bytes).is_ok_and(|(header, _)| usize::from(header.count) > MAX_ACES)
+    }
+
     fn try_parse(bytes: &'a [u8]) -> Option<Self> {
         let (header, _) = split::<AclHeader>(bytes).ok()?;
-        if !(2..=4).contains(&header.revision) || usize::from(header.count) > MAX_ACES {
+        if !(2..=4).contains(&header.revision) || Self::has_too_many_entries(bytes) {
             return None;
         }
         let body = bytes.get(size_of::<AclHeader>()..header.size.into())?;

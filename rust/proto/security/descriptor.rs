@@ -110,6 +110,15 @@ impl<'a> Descriptor<'a> {
         Self::parse_at(bytes, 0)
     }
 
+    /// Whether a list of it is beyond [`super::MAX_ACES`], for which [`Self::parse`] refuses it.
+    pub fn has_too_many_entries(bytes: &[u8]) -> bool {
+        let offsets = view::<Header>(bytes).map(|header| [header.sacl, header.dacl].map(to_usize));
+        let offsets = offsets.into_iter().flatten().filter(|&offset| offset != 0);
+        offsets
+            .filter_map(|offset| bytes.get(offset..))
+            .any(Acl::has_too_many_entries)
+    }
+
     /// Decodes one that begins at `start`, though its offsets count from the start of `bytes`.
     pub(super) fn parse_at(bytes: &'a [u8], start: usize) -> Result<Self> {
         let header = bytes

@@ -183,6 +183,7 @@ fn finish(
     if kind != Kind::First && !session.identity()?.is_same_user(&user) {
         return Err(Status::ACCESS_DENIED.into());
     }
+    connection.server.sessions.note_identity(&user);
     if kind == Kind::Again {
         session.set_identity(user.clone(), answer.lifetime);
         return Ok(user);

@@ -28,7 +28,7 @@ impl Connection {
             match self.start_next(&mut inbox).await {
                 // The request runs on this worker now, so requests start in their order of arrival.
                 Ok(()) => yield_now().await,
-                Err(EMSGSIZE) => self.violation("a message that is too long"),
+                Err(EMSGSIZE) => self.excess("a message that is too long"),
                 Err(_) => self.close(),
             }
         }

@@ -3,7 +3,11 @@
 //! All connections of the server: who gets in, and who has overstayed.
 
 use super::Connection;
-use crate::{counters::Counters, error::Result, Server};
+use crate::{
+    counters::{Counter, Counters},
+    error::Result,
+    Server,
+};
 use kapi::task::timeout;
 use kernel::{
     new_mutex,
@@ -58,7 +62,7 @@ impl Connections {
         }
         if full || strangers().count() >= max_strangers() {
             let oldest = strangers().next().ok_or(Status::REQUEST_NOT_ACCEPTED)?;
-            oldest.over_limit(Status::REQUEST_NOT_ACCEPTED);
+            oldest.counters.count(Counter::LimitRefusals);
             oldest.close();
         }
         all.try_create_and_insert(new.id, new.clone(), GFP_KERNEL)?;
@@ -103,13 +107,14 @@ impl Connections {
 }
 
 impl Connection {
-    fn has_overstayed(&self) -> bool {
+    fn is_late_to_log_on(&self) -> bool {
+        !self.is_logged_on() && self.age() >= LOGON_SECONDS
+    }
+
+    fn has_idled_out(&self) -> bool {
         let age = self.age();
         if self.active.xchg(false, Relaxed) {
             self.last_active.store(age, Relaxed);
-        }
-        if !self.is_logged_on() {
-            return age >= LOGON_SECONDS;
         }
         let idle = Delta::from_secs(age.saturating_sub(self.last_active.load(Relaxed)));
         self.config.dead_time.is_some_and(|limit| idle >= limit) && !self.has_open_files()
@@ -125,10 +130,13 @@ pub(crate) async fn reap(server: Arc<Server>) {
         let mut next = 0;
         while let Some(connection) = server.connections.first_from(next) {
             next = connection.id.saturating_add(1);
-            if connection.blocks_arrivals() {
-                connection.over_limit(Status::INSUFFICIENT_RESOURCES);
+            if connection.closed.is_set() {
+                continue;
+            }
+            if connection.blocks_arrivals() || connection.is_late_to_log_on() {
+                connection.counters.count(Counter::LimitRefusals);
                 connection.close();
-            } else if connection.has_overstayed() {
+            } else if connection.has_idled_out() {
                 connection.close();
             }
         }

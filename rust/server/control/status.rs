@@ -8,7 +8,7 @@ use core::net::SocketAddr;
 use proto::{
     netlink::{self, PutAttribute},
     smb2::negotiate::RdmaTransforms,
-    uapi::{self, counter, endpoint, transport_value, tree},
+    uapi::{self, counter, endpoint, transport_value},
 };
 
 fn put_counters(sink: &mut Bytes, kind: u16, counters: &Counters) -> proto::Result {
@@ -93,16 +93,39 @@ pub(super) fn session(server: &Server, first_id: u64) -> Described {
     for connection in session.connections()? {
         sink.uint(CONNECTION, connection.id)?;
     }
-    for (connect, _) in session.trees()? {
-        sink.nest(TREE, |nest| {
-            nest.u32(tree::ID, connect.id)?;
-            nest.text(tree::SHARE, &connect.usage.name)?;
-            nest.uint(tree::FINGERPRINT, connect.fingerprint)
-        })?;
-    }
     sink.u32(RDMA_STEP, session.rdma.step())?;
     sink.flag(RDMA_OFFERED, session.rdma.was_offered())?;
     Ok(Some((session.id, sink)))
+}
+
+/// A key is the session's id, and the tree's in the low 32 bits.
+pub(super) fn tree(server: &Server, first_key: u128) -> Described<u128> {
+    use uapi::tree::*;
+
+    let mut from = u64::try_from(first_key >> u32::BITS)
+        .ok()
+        .zip(Some(first_key as u32));
+    while let Some((first_session, first_tree)) = from {
+        let Some((session, _)) = server.sessions.first_logged_on_from(first_session) else {
+            break;
+        };
+        let first_tree = if session.id == first_session {
+            first_tree
+        } else {
+            0
+        };
+        if let Some(connect) = session.first_tree_from(first_tree) {
+            let mut sink = Bytes::new();
+            sink.u32(ID, connect.id)?;
+            sink.uint(SESSION, session.id)?;
+            sink.text(SHARE, &connect.usage.name)?;
+            sink.uint(FINGERPRINT, connect.fingerprint)?;
+            let key = u128::from(session.id) << u32::BITS | u128::from(connect.id);
+            return Ok(Some((key, sink)));
+        }
+        from = session.id.checked_add(1).zip(Some(0));
+    }
+    Ok(None)
 }
 
 pub(super) fn share(server: &Server, first_id: u64) -> Described {

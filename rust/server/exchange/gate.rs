@@ -35,9 +35,13 @@ impl Exchange {
     pub(super) fn check_chain(&self, chain: &[u8]) -> Result {
         let negotiated = self.connection.terms().is_ok();
         for (index, element) in smb2::elements(chain).enumerate() {
-            let Some((header, _)) = element.filter(|_| index < MAX_COMPOUND) else {
+            let Some((header, _)) = element else {
                 return Err(self.violation("a malformed message"));
             };
+            if index >= MAX_COMPOUND {
+                self.connection.excess("a compound that is too long");
+                return Err(Status::CONNECTION_DISCONNECTED.into());
+            }
             if (header.command() == Some(Command::Negotiate)) == negotiated {
                 return Err(self.violation("no NEGOTIATE, or a second one"));
             }

@@ -85,10 +85,12 @@ pub(super) struct Name {
 }
 
 impl Name {
-    pub(super) fn parse(tree: &Tree, name: Utf16<'_>) -> Result<Self> {
+    pub(super) fn parse(server: &Server, tree: &Tree, name: Utf16<'_>) -> Result<Self> {
+        if name.0.len() > path::MAX_PATH {
+            return Err(server.counters.over_limit(Status::OBJECT_NAME_INVALID));
+        }
         let mut path = Bytes::new();
-        path.0
-            .reserve(name.0.len().min(path::MAX_PATH), GFP_KERNEL)?;
+        path.0.reserve(name.0.len(), GFP_KERNEL)?;
         let parsed = match tree.is_posix {
             true => path::parse_posix(name, &mut path)?,
             false => path::parse(name, &mut path)?,
@@ -168,7 +170,8 @@ impl<'a> Intent<'a> {
         if name.units().next() == Some(b'\\'.into()) {
             return Err(Status::INVALID_PARAMETER.into());
         }
-        let (mut parameters, name) = (body.parameters()?, Name::parse(tree, name)?);
+        let mut parameters = body.parameters()?;
+        let name = Name::parse(&request.connection.server, tree, name)?;
         // For a POSIX client the mode says that, and does not keep a file from being removed.
         parameters.attributes = parameters
             .attributes

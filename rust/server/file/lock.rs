@@ -13,7 +13,9 @@ use super::{
     size, Open,
 };
 use crate::{
-    bytes::try_collect, counters::Counter, error::Result, exchange::TreeRequest,
+    bytes::try_collect,
+    error::{Error, Result},
+    exchange::TreeRequest,
     share::ShareOptions,
 };
 use kapi::{
@@ -103,6 +105,12 @@ impl Locks {
     }
 }
 
+fn too_many(open: &Open) -> Error {
+    open.server
+        .counters
+        .over_limit(Status::INSUFFICIENT_RESOURCES)
+}
+
 /// A request may hold more ranges than stopping the server should wait for.
 fn check_running(open: &Open) -> Result {
     match open.server.stopping.is_set() {
@@ -161,8 +169,7 @@ impl Locked<'_> {
             return Ok(Some(Obstacle::Client(self.ticket())));
         }
         if self.locks.held.len() >= MAX_LOCKS {
-            open.server.counters.count(Counter::LimitRefusals);
-            return Err(Status::INSUFFICIENT_RESOURCES.into());
+            return Err(too_many(open));
         }
         let is_mirrored =
             stream == DEFAULT_STREAM && !open.tree.share.options.contains(ShareOptions::SMB_ONLY);
@@ -235,7 +242,7 @@ impl Locked<'_> {
         });
         let rests = try_collect(rests)?;
         if rests.len() > 1 && older >= MAX_LOCKS {
-            return Err(Status::INSUFFICIENT_RESOURCES.into());
+            return Err(too_many(open));
         }
         for rest in rests {
             self.locks.held.reserve(1, GFP_KERNEL)?;

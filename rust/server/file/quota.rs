@@ -2,7 +2,7 @@
 
 //! Limits on what all clients together can make the file layer hold.
 
-use crate::{counters::Counter, error::Result, Server};
+use crate::{error::Result, Server};
 use kernel::sync::atomic::{Atomic, Relaxed};
 use proto::Status;
 
@@ -29,8 +29,7 @@ impl Quota {
             return Ok(());
         }
         self.give_back(1);
-        server.counters.count(Counter::LimitRefusals);
-        Err(Status::INSUFFICIENT_RESOURCES.into())
+        Err(server.counters.over_limit(Status::INSUFFICIENT_RESOURCES))
     }
 
     /// For what cannot be refused. Its causes look at [`Self::is_spent`] instead.

@@ -323,7 +323,7 @@ pub(crate) async fn rename(
     replace: bool,
 ) -> Result {
     open.require(Access::DELETE)?;
-    let name = Name::parse(&open.tree, target)?;
+    let name = Name::parse(&open.server, &open.tree, target)?;
     match (name.path.is_empty(), name.implied) {
         (true, Implied::Data) => rename_stream(open, name.stream, replace),
         (true, _) => Err(Status::OBJECT_NAME_INVALID.into()),
@@ -367,7 +367,7 @@ pub(crate) async fn link(
     target: Utf16<'_>,
     replace: bool,
 ) -> Result {
-    let name = Name::parse(&open.tree, target)?;
+    let name = Name::parse(&open.server, &open.tree, target)?;
     if open.stream().is_some() {
         return Err(Status::INVALID_PARAMETER.into());
     }

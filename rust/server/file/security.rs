@@ -19,6 +19,7 @@ use super::Files;
 use crate::{
     error::{Error, Result},
     tree::Tree,
+    Server,
 };
 use kapi::vfs::{Path, Permission, Stat};
 use kernel::{
@@ -30,8 +31,9 @@ use proto::{
     access::Access,
     security::{
         posix::{Permissions, ADMINISTER},
-        Desired,
+        Descriptor, Desired,
     },
+    Status,
 };
 use record::Record;
 
@@ -59,6 +61,14 @@ impl State {
         let bucket = path.inode_key().bucket(LOCKS);
         self.changing.get(bucket).map(Mutex::lock)
     }
+}
+
+/// Decodes a descriptor that a client sent.
+fn parse_requested<'a>(server: &Server, bytes: &'a [u8]) -> Result<Descriptor<'a>> {
+    if Descriptor::has_too_many_entries(bytes) {
+        return Err(server.counters.over_limit(Status::INVALID_ACL));
+    }
+    Ok(Descriptor::parse(bytes)?)
 }
 
 /// An existing file or directory. For a stream, the one that has it.

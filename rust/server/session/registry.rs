@@ -20,6 +20,7 @@ pub(crate) struct Sessions {
     #[pin]
     all: Mutex<RBTree<u64, Arc<Session>>>,
     last_id: Atomic<u64>,
+    largest_identity: Atomic<usize>,
 }
 
 impl Sessions {
@@ -30,6 +31,7 @@ impl Sessions {
         pin_init!(Self {
             all <- new_mutex!(RBTree::new()),
             last_id: Atomic::new(start),
+            largest_identity: Atomic::new(0),
         })
     }
 
@@ -64,6 +66,18 @@ impl Sessions {
             return Err(connection.over_limit(Status::REQUEST_NOT_ACCEPTED));
         }
         Ok(())
+    }
+
+    /// Call it before a session gets this identity.
+    pub(crate) fn note_identity(&self, identity: &Identity) {
+        let _one_at_a_time = self.all.lock();
+        let largest = self.largest_identity().max(identity.encoded_len);
+        self.largest_identity.store(largest, Relaxed);
+    }
+
+    /// The most netlink bytes that a session's identity has had.
+    pub(crate) fn largest_identity(&self) -> usize {
+        self.largest_identity.load(Relaxed)
     }
 
     pub(crate) fn get(&self, id: u64) -> Option<Arc<Session>> {

@@ -12,7 +12,7 @@ use crate::{
 };
 use anyhow::{anyhow, bail, Context, Result};
 use nix::errno::Errno;
-use records::{Record, Server};
+use records::{Record, Server, Session, Tree};
 use std::{path::Path, process::Command};
 
 pub struct Kernel(pub Socket);
@@ -75,6 +75,17 @@ impl Kernel {
             .iter()
             .map(|reply| T::read(Attributes(reply)))
             .collect())
+    }
+
+    pub fn sessions_with_trees(&self) -> Result<Vec<Session>> {
+        let mut sessions = self.list::<Session>()?;
+        for tree in self.list::<Tree>()? {
+            // The module lists sessions by their ids.
+            if let Ok(index) = sessions.binary_search_by_key(&tree.session, |it| it.id) {
+                sessions[index].trees.push(tree);
+            }
+        }
+        Ok(sessions)
     }
 
     pub fn stop(&self) -> netlink::Result<()> {

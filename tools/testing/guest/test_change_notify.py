@@ -175,7 +175,8 @@ def test_a_session_has_a_limit_of_watches(server, tree_of):
     for _ in range(WATCHES_PER_SESSION // 128):
         file, statuses = watch_many(128)
         assert statuses == {Status.CANCELLED}
-    assert watch_many(1)[1] == {Status.INSUFFICIENT_RESOURCES}
+    with server.counting_a_refusal():
+        assert watch_many(1)[1] == {Status.INSUFFICIENT_RESOURCES}
     alice.call(requests.close(file)).check()
     assert watch_many(1)[1] == {Status.CANCELLED}
 

@@ -6,8 +6,8 @@ import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
-from administration import session
-from harness import USER
+from administration import afterwards, session
+from harness import OTHER_USER, USER
 from winclient import Status, Tree, requests
 
 LEASE, EXCLUSIVE_LOCK = 0xFF, 0x12
@@ -31,6 +31,22 @@ def test_status_shows_files_leases_and_locks(server, guest):
     for text in ["0.0.0.0:445", "198.18.0.1:", "AES-GMAC", "RWH", r"evil\u{9b}2J\u{202e}txt"]:
         assert text in tables
     assert tables.isascii() and raw_json.isascii()
+
+
+def test_status_shows_the_longest_path_and_a_user_in_as_many_groups_as_windows_allows(
+    server, guest
+):
+    directory, name = "/".join(["d" * 255] * 15), "f" * 255
+    guest.run(f"""
+        (umask 0; cd /srv/share; mkdir -p {directory})
+        cp /etc/group /etc/group.few
+        for gid in $(seq 20001 21014); do echo many$gid:x:$gid:{OTHER_USER}; done >>/etc/group
+    """)
+    with afterwards(guest, "mv /etc/group.few /etc/group"), session(server, OTHER_USER) as channel:
+        Tree.connect(channel, "share").open(f"{directory}/{name}".replace("/", "\\"))
+        status = server.status()
+    [user], [opened] = status["sessions"], status["opens"]
+    assert (len(user["groups"]), opened["path"]) == (1015, f"{directory}/{name}")
 
 
 def test_close_an_open_and_a_session(server, guest):

@@ -111,7 +111,8 @@ def test_a_session_has_only_so_many_opens(server, tree_of, local):
     server.configure("max open files = 2")
     tree = tree_of(USER)
     first, _ = tree.open("a"), tree.open("b")
-    assert tree.call(requests.create("c")).status == Status.INSUFFICIENT_RESOURCES
+    with server.counting_a_refusal():
+        assert tree.call(requests.create("c")).status == Status.INSUFFICIENT_RESOURCES
     assert local("ls").split() == ["a", "b"]
     first.close()
     assert tree.open("c").id != first.id
@@ -130,7 +131,8 @@ def test_a_file_has_only_so_many_locks(server, tree_of):
 
     for first in range(1, MAX_LOCKS, 2048):
         assert lock(range(first, min(first + 2048, MAX_LOCKS))) == Status.SUCCESS
-    assert lock([0, MAX_LOCKS]) == Status.INSUFFICIENT_RESOURCES
+    with server.counting_a_refusal():
+        assert lock([0, MAX_LOCKS]) == Status.INSUFFICIENT_RESOURCES
     assert lock([0]) == Status.SUCCESS
 
 

@@ -5,18 +5,22 @@ import os
 import resource
 import socket
 from contextlib import ExitStack, closing, suppress
+from itertools import batched
 
 import pytest
 
+from administration import afterwards
 from harness import Server
 from labkit.network import Guest
 from winclient import Access, Option, Protection, Status, requests
+from winclient.requests import InfoType
 from windows_site import round_trip, wait_until
 
 MAX_STRANGERS = 512
 LARGEST_FOR_STRANGERS = 68 << 10
 MIB = 1 << 20
 ANY_CHANGE = 0xFFF
+STANDARD = 5
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +55,34 @@ def test_a_thousand_clients_behind_one_address_are_served(server):
         for number, file in enumerate(files):
             file.write(number.to_bytes(2), 2 * number)
         assert files[0].read(2000) == b"".join(number.to_bytes(2) for number in range(1000))
+
+
+@pytest.mark.timeout(3600)
+def test_many_open_files_are_all_served(server, rounds):
+    """Each file is as long as its name says, which a reply about another would not be."""
+    numbers = rounds(3000, 100_000)
+    server.guest.run(f"""
+        mount -t tmpfs -o nr_inodes=1M,mode=777 tmpfs /srv/share; cd /srv/share
+        perl -e 'open(F, ">$_") && truncate(F, $_) or die for 0..{numbers[-1]}'
+    """)
+
+    def in_compounds(many):
+        return [reply.check() for batch in batched(many, 100) for reply in tree.compound(*batch)]
+
+    with (
+        afterwards(server.guest, "umount -l /srv/share"),
+        server.client(Protection.PLAIN) as client,
+    ):
+        tree = client.tree("share")
+        opened = in_compounds(requests.create(str(it), Access.READ) for it in numbers)
+        ids = [reply.fields("<64x16s")[0] for reply in opened]
+        sizes = in_compounds(
+            requests.query_info(it, InfoType.FILE, STANDARD, limit=24) for it in ids
+        )
+        assert [reply.fields("<16xQ")[0] for reply in sizes] == list(numbers)
+        assert_admits_a_newcomer(server)
+        tree.disconnect()
+    wait_until(lambda: not server.status()["opens"])
 
 
 @pytest.fixture(scope="module")
@@ -101,11 +133,10 @@ def test_a_client_that_trickles_in_the_way_of_another_is_dropped(small):
     with ExitStack() as stack:
         trickler, tree = connect_many(stack, small, 2)
         trickler.channel.connection.transport.write((8 * MIB).to_bytes(4) + b"\xfeSMB")
-        file, before = tree.open("file"), small.counters()["limit_refusals"]
-        data = os.urandom(8 * MIB)
-        tree.call(requests.write(file.id, data, 0)).check()
+        file, data = tree.open("file"), os.urandom(8 * MIB)
+        with small.counting_a_refusal():
+            tree.call(requests.write(file.id, data, 0)).check()
         assert file.read(MIB, 7 * MIB) == data[-MIB:]
-        assert small.counters()["limit_refusals"] == before + 1
 
 
 def test_small_replies_that_nobody_reads_do_not_exhaust_the_memory(small):

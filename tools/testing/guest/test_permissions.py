@@ -155,10 +155,11 @@ def test_only_the_owner_and_its_delegates_change_permissions(sids, alice, bob, l
     assert descriptors.get(bob, "f").owner == sids.bob
 
 
-def test_too_long_an_acl_changes_nothing(sids, alice):
+def test_too_long_an_acl_changes_nothing(sids, server, alice):
     write(alice, "f")
     descriptors.put(alice, "f", [full(sids.alice)])
-    assert refusal(descriptors.put, alice, "f", [READ_FOR_ALL] * 1025) == INVALID_ACL
+    with server.counting_a_refusal():
+        assert refusal(descriptors.put, alice, "f", [READ_FOR_ALL] * 1025) == INVALID_ACL
     assert descriptors.get(alice, "f").dacl == [full(sids.alice)]
     descriptors.put(alice, "f", [READ_FOR_ALL] * 1024)
     assert len(descriptors.get(alice, "f").dacl) == 1024

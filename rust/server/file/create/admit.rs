@@ -4,7 +4,6 @@
 
 use super::{create_guid, place::Found, Intent, Opened};
 use crate::{
-    counters::Counter,
     error::Result,
     file::{
         close, delete,
@@ -205,8 +204,8 @@ impl Intent<'_> {
     /// Checks the share modes, and breaks what the open does not go with.
     fn make_way(&self, node: &mut Locked<'_>, plan: &Plan<'_>) -> Attempt {
         if node.handles.len() >= MAX_OPENS {
-            self.server.counters.count(Counter::LimitRefusals);
-            return Err(Status::INSUFFICIENT_RESOURCES.into());
+            let counters = &self.server.counters;
+            return Err(counters.over_limit(Status::INSUFFICIENT_RESOURCES).into());
         }
         let truncates = plan.action.truncates();
         let access = plan.access | Access::WRITE_DATA.when(truncates);

@@ -39,7 +39,7 @@ fn has_same_lease(
 }
 
 fn names_open(request: &TreeRequest<'_>, body: &Request, open: &Open) -> Result<bool> {
-    let name = Name::parse(&open.tree, requested_name(request, body)?)?;
+    let name = Name::parse(&open.server, &open.tree, requested_name(request, body)?)?;
     let stream = open.stream();
     let streams =
         [name.stream.as_ref(), stream.as_deref()].map(|it| it.map_or("", |name| name.text()));

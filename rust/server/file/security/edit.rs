@@ -5,6 +5,7 @@
 use super::{
     ids::Mapper,
     mode::{self, Wish},
+    parse_requested,
     record::{self, Record},
     token,
     unix::Unix,
@@ -56,7 +57,7 @@ pub(crate) async fn set(
 ) -> Result {
     let parts = Information::new(information);
     open.require(parts.access_to_set())?;
-    Descriptor::parse(descriptor)?;
+    parse_requested(&open.server, descriptor)?;
     if !parts
         .intersects(Information::OWNER | Information::GROUP | Information::DACL | Information::SACL)
     {

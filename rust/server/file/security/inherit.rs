@@ -4,7 +4,7 @@
 
 use super::{
     ids::Mapper,
-    open_for_adding,
+    open_for_adding, parse_requested,
     record::{self, Record},
     token,
     unix::Unix,
@@ -81,7 +81,7 @@ async fn compute(
 ) -> Result<Option<Inheritance>> {
     let parent = parent.map(Record::descriptor).unwrap_or_default();
     let mut creator = requested
-        .map(Descriptor::parse)
+        .map(|bytes| parse_requested(mapper.server, bytes))
         .transpose()?
         .unwrap_or_default();
     if !creator.control.contains(Control::DACL_PRESENT) && !Child::inherits(is_directory, &parent) {

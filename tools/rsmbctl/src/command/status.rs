@@ -25,7 +25,7 @@ pub fn status(json: bool) -> Result<()> {
     let status = Status {
         server: kernel.running_server()?,
         connections: kernel.list()?,
-        sessions: kernel.list()?,
+        sessions: kernel.sessions_with_trees()?,
         opens: kernel.list()?,
     };
     if json {

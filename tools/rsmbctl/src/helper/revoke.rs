@@ -14,7 +14,7 @@ use std::net::IpAddr;
 
 pub fn sweep(site: &Site) -> Result<()> {
     let kernel = Kernel::connect()?;
-    let sessions = kernel.list::<Session>()?;
+    let sessions = kernel.sessions_with_trees()?;
     let connections = kernel.list::<Connection>()?;
     for session in &sessions {
         let (id, user) = (session.id.0, &session.identity.name);

@@ -159,6 +159,22 @@ pub struct Tree {
     pub share: String,
     #[serde(skip)]
     pub fingerprint: Option<u64>,
+    #[serde(skip)]
+    pub session: Id,
+}
+
+impl Record for Tree {
+    const COMMAND: u8 = command::TREE_GET;
+
+    fn read(attributes: Attributes) -> Self {
+        use uapi::tree::*;
+        Self {
+            id: attributes.count(ID),
+            share: attributes.text(SHARE),
+            fingerprint: attributes.number(FINGERPRINT),
+            session: Id(attributes.count(SESSION)),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -170,6 +186,7 @@ pub struct Session {
     pub encrypted: bool,
     /// The connections that are bound to it.
     pub channels: Vec<Id>,
+    /// Empty unless it comes from [`super::Kernel::sessions_with_trees`].
     pub trees: Vec<Tree>,
     #[serde(skip)]
     pub rdma_step: u32,
@@ -199,19 +216,14 @@ impl Record for Session {
     const COMMAND: u8 = command::SESSION_GET;
 
     fn read(attributes: Attributes) -> Self {
-        use uapi::{session::*, tree};
-        let tree = |nest: Attributes| Tree {
-            id: nest.count(tree::ID),
-            share: nest.text(tree::SHARE),
-            fingerprint: nest.number(tree::FINGERPRINT),
-        };
+        use uapi::session::*;
         Self {
             id: Id(attributes.count(ID)),
             identity: Identity::read(attributes.nest(IDENTITY)),
             signed: attributes.flag(SIGNED),
             encrypted: attributes.flag(ENCRYPTED),
             channels: attributes.numbers(CONNECTION).map(Id).collect(),
-            trees: attributes.nests(TREE).map(tree).collect(),
+            trees: Vec::new(),
             rdma_step: attributes.count(RDMA_STEP),
             rdma_offered: attributes.flag(RDMA_OFFERED),
         }

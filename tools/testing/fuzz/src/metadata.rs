@@ -90,6 +90,7 @@ fn stored(input: &[u8]) {
     for parsed in in_xattr.into_iter().chain(Descriptor::parse(input)) {
         descriptor(parsed, room(input));
     }
+    assert!(!(Descriptor::has_too_many_entries(input) && Descriptor::parse(input).is_ok()));
     if let Some(info) = DosInfo::parse(input) {
         let again = encoded(256, |sink| sink.put_value(&info.encode())).unwrap();
         assert!(DosInfo::parse(&again).is_some());
