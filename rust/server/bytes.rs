@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Growable bytes for `proto`'s encoders.
+//! Growable bytes for `proto`'s encoders, and helpers for lists on the heap.
 
 use crate::error::Result;
 use core::ops::Deref;
-use kernel::prelude::*;
+use kernel::{alloc::Allocator, prelude::*};
 use proto::{wire::Sink, Status};
 
 #[derive(Default)]
@@ -55,4 +55,20 @@ pub(crate) fn try_collect<T>(items: impl Iterator<Item = Result<T>>) -> Result<K
         all.push(item?, GFP_KERNEL)?;
     }
     Ok(all)
+}
+
+/// Frees the room of a list that has become much shorter. Limits count items, so a client could
+/// otherwise fill and drain one list after another, and hold the room of them all.
+pub(crate) fn release_room<T, A: Allocator>(list: &mut Vec<T, A>) {
+    const ALWAYS_KEPT: usize = 4;
+    let enough = list.len().saturating_mul(2).max(ALWAYS_KEPT);
+    if list.capacity() <= enough.saturating_mul(2) {
+        return;
+    }
+    // `krealloc` keeps the old block for a smaller size.
+    if let Ok(smaller) = Vec::with_capacity(enough, GFP_KERNEL) {
+        for item in core::mem::replace(list, smaller).drain_all() {
+            let _always_fits = list.push_within_capacity(item);
+        }
+    }
 }

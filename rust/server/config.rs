@@ -23,6 +23,8 @@ const DEFAULT_MAX_CONNECTIONS: u32 = 16_384;
 /// What a connection can hold outside the server's budgets is about half of this.
 const MEMORY_PER_CONNECTION: usize = 768 << 10;
 const DEFAULT_MAX_SESSIONS: u32 = 65_536;
+/// With all of its channels and a user in many groups, a session takes a good part of this.
+const MEMORY_PER_SESSION: usize = 128 << 10;
 const DEFAULT_MAX_OPEN_FILES: u32 = 262_144;
 
 /// Whether to encrypt when the client does not ask for it.
@@ -117,9 +119,13 @@ pub(crate) struct Config {
     pub(crate) interfaces: KVec<Interface>,
 }
 
-fn default_max_connections() -> u32 {
-    let affordable = u32::try_from(kapi::system::total_memory() / MEMORY_PER_CONNECTION);
-    affordable.unwrap_or(u32::MAX).min(DEFAULT_MAX_CONNECTIONS)
+/// One for each `bytes` of the machine's memory, up to `most`.
+fn affordable(bytes: usize, most: u32) -> u32 {
+    let count = kapi::system::total_memory().checked_div(bytes);
+    count
+        .and_then(|it| it.try_into().ok())
+        .unwrap_or(most)
+        .min(most)
 }
 
 impl Config {
@@ -176,9 +182,15 @@ impl Config {
             dfs: attributes.has(config::DFS),
             smb_direct: attributes.has(config::SMB_DIRECT),
             max_rdma_io: size(config::MAX_RDMA_IO)?,
-            max_connections: count(config::MAX_CONNECTIONS, default_max_connections())?,
+            max_connections: count(
+                config::MAX_CONNECTIONS,
+                affordable(MEMORY_PER_CONNECTION, DEFAULT_MAX_CONNECTIONS),
+            )?,
             max_address_connections: count(config::MAX_ADDRESS_CONNECTIONS, u32::MAX)?,
-            max_sessions: count(config::MAX_SESSIONS, DEFAULT_MAX_SESSIONS)?,
+            max_sessions: count(
+                config::MAX_SESSIONS,
+                affordable(MEMORY_PER_SESSION, DEFAULT_MAX_SESSIONS),
+            )?,
             max_open_files: count(config::MAX_OPEN_FILES, DEFAULT_MAX_OPEN_FILES)?,
             dead_time: Some(seconds(config::DEAD_TIME, 0)?).filter(|time| !time.is_zero()),
             upcall_timeout: seconds(config::UPCALL_TIMEOUT, 30)?,

@@ -3,7 +3,7 @@
 //! The named pipes of one tree connect to IPC$. The helper holds their data.
 
 use crate::{
-    bytes::Bytes,
+    bytes::{release_room, Bytes},
     connection::Connection,
     error::Result,
     identity::Identity,
@@ -26,6 +26,8 @@ use proto::{
 };
 
 const MAX_OPEN: usize = 2048;
+/// So many pass the server's budget. A stranger gets no more.
+const RESERVE: usize = 8;
 /// What fits a netlink attribute. DCE/RPC fragments are far smaller.
 const MAX_DATA: usize = 60 * 1024;
 
@@ -47,6 +49,13 @@ fn question(mut start: Bytes, handle: u64, action: u32) -> Result<Bytes> {
     start.uint(upcall::HANDLE, handle)?;
     start.u32(upcall::PIPE_ACTION, action)?;
     Ok(start)
+}
+
+/// What a tree connect with so many pipes has of the server's budget.
+fn budgeted(count: usize) -> usize {
+    count
+        .saturating_sub(RESERVE)
+        .saturating_mul(size_of::<Pipe>())
 }
 
 /// A helper that is away has forgotten the pipe anyway.
@@ -83,10 +92,19 @@ impl Pipes {
             if self.ended.is_set() {
                 return Err(Status::NETWORK_NAME_DELETED.into());
             }
-            if open.len() >= MAX_OPEN {
+            let limit = if connection.is_invited() {
+                MAX_OPEN
+            } else {
+                RESERVE
+            };
+            let more = budgeted(open.len().saturating_add(1)).saturating_sub(budgeted(open.len()));
+            let permit = server.budgets.pipes.try_acquire(more);
+            let Some(permit) = permit.filter(|_| open.len() < limit) else {
                 return Err(connection.over_limit(Status::TOO_MANY_OPENED_FILES));
-            }
-            Ok(open.push(Pipe { handle, writes: 0 }, GFP_KERNEL)?)
+            };
+            open.push(Pipe { handle, writes: 0 }, GFP_KERNEL)?;
+            permit.detach();
+            Ok(())
         });
         listed.inspect_err(|_| tell_closed(server, handle))?;
         Ok(FileId::new(handle, handle))
@@ -151,9 +169,15 @@ impl Pipes {
 
     pub(crate) fn close(&self, server: &Server, id: FileId) -> Result {
         self.writes(id)?;
-        self.open
-            .lock()
-            .retain(|pipe| pipe.handle != id.volatile.get());
+        let mut open = self.open.lock();
+        let before = budgeted(open.len());
+        open.retain(|pipe| pipe.handle != id.volatile.get());
+        release_room(&mut open);
+        server
+            .budgets
+            .pipes
+            .release(before.saturating_sub(budgeted(open.len())));
+        drop(open);
         self.changed.wake_all();
         tell_closed(server, id.volatile.get());
         Ok(())
@@ -161,6 +185,7 @@ impl Pipes {
 
     pub(crate) fn close_all(&self, server: &Server) {
         let open = core::mem::take(&mut *self.open.lock());
+        server.budgets.pipes.release(budgeted(open.len()));
         self.changed.wake_all();
         open.iter()
             .for_each(|pipe| tell_closed(server, pipe.handle));

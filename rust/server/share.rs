@@ -184,7 +184,7 @@ pub(crate) struct Usage {
 /// Beyond this many shares, the counters of those that nobody uses are forgotten.
 const MAX_REMEMBERED: usize = 4096;
 /// The machine has one tree connect for this many bytes of its memory.
-const MEMORY_PER_TREE: usize = 8192;
+const MEMORY_PER_TREE: usize = 32 << 10;
 
 /// The shares that were used, by rising id, each with its number of tree connects.
 #[pin_data]

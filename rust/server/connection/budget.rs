@@ -27,6 +27,9 @@ pub(crate) struct Budgets {
     running: Semaphore,
     #[pin]
     pub(super) waiting: Semaphore,
+    /// For named pipes, beyond the few that each tree connect has for itself.
+    #[pin]
+    pub(crate) pipes: Semaphore,
 }
 
 impl Budgets {
@@ -36,6 +39,7 @@ impl Budgets {
             arriving <- Semaphore::new(memory / 16),
             running <- Semaphore::new(memory / 8),
             waiting <- Semaphore::new(memory / 16),
+            pipes <- Semaphore::new(memory / 1024),
         })
     }
 }

@@ -79,7 +79,7 @@ fn start(open: &Open, pattern: Utf16<'_>, previous: Option<Utf16<'_>>) -> Result
     wildcard::validate(pattern)?;
     let mut cursor = Cursor::new(pattern)?;
     if wildcard::has_wildcards(pattern) {
-        cursor.add_all(&open.path)?;
+        cursor.add_all(open)?;
     } else if let Some(name) = find_one(open, pattern)? {
         cursor.add_name(&name)?;
     }

@@ -13,7 +13,7 @@ use super::{
     size, Open,
 };
 use crate::{
-    bytes::try_collect,
+    bytes::{release_room, try_collect},
     error::{Error, Result},
     exchange::TreeRequest,
     share::ShareOptions,
@@ -75,6 +75,10 @@ impl Locks {
         first.is_some_and(|first| {
             size::of(open).map_or(true, |size| first < round_to_clusters(size))
         })
+    }
+
+    pub(super) fn release_room(&mut self) {
+        release_room(&mut self.held);
     }
 
     pub(super) fn move_stream(&mut self, from: u64, to: u64) {

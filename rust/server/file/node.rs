@@ -8,11 +8,12 @@ use super::{
     lease::{Holder, Local},
     lock::Locks,
     metadata,
+    quota::OpenPermit,
     setback::{Attempt, Ticket},
     sharded::OpenId,
     stream, Files, Open,
 };
-use crate::{error::Result, session::Session, Server};
+use crate::{bytes::release_room, error::Result, session::Session, Server};
 use core::{
     future::Future,
     ops::{Deref, DerefMut},
@@ -169,6 +170,10 @@ impl DerefMut for Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         self.relax_local_lease();
+        release_room(&mut self.handles);
+        release_room(&mut self.holders);
+        release_room(&mut self.doomed);
+        self.locks.release_room();
         let has_readers = self.holders.iter().any(Holder::is_shared);
         self.node.has_readers.store(has_readers, Relaxed);
     }
@@ -177,28 +182,23 @@ impl Drop for Locked<'_> {
 /// Keeps a node in the table. An open has one for as long as it has its file, which may be longer
 /// than it is open, so that the next lease on the inode knows whose file that is.
 pub(super) struct Membership {
-    server: Arc<Server>,
+    permit: OpenPermit,
     pub(super) node: Arc<Node>,
 }
 
 impl Membership {
     /// It must not outlive every `Path` to the inode.
     pub(super) fn new(server: &Arc<Server>, path: &Path) -> Result<Self> {
-        let (files, key) = (&server.files, path.inode_key());
-        files.quotas.opens.take(server)?;
-        let node = files
-            .join_node(key)
-            .inspect_err(|_| files.quotas.opens.give_back(1))?;
         Ok(Self {
-            server: server.clone(),
-            node,
+            permit: OpenPermit::take(server)?,
+            node: server.files.join_node(path.inode_key())?,
         })
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let (files, key) = (&self.server.files, &self.node.key);
+        let (files, key) = (&self.permit.server().files, &self.node.key);
         let mut nodes = files.nodes.lock(key);
         if let Some(mut entry) = nodes.find_mut(key) {
             match entry.get().1.checked_sub(1) {
@@ -206,7 +206,6 @@ impl Drop for Membership {
                 _ => drop(entry.remove()),
             }
         }
-        files.quotas.opens.give_back(1);
     }
 }
 

@@ -3,11 +3,16 @@
 //! Limits on what all clients together can make the file layer hold.
 
 use crate::{error::Result, Server};
-use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::{
+    atomic::{Atomic, Relaxed},
+    Arc,
+};
 use proto::Status;
 
-/// The machine has one open, and one lock, for this many bytes of its memory.
-const MEMORY_PER_ITEM: usize = 4096;
+/// The machine has one open for this many bytes of its memory. It takes about a quarter of them,
+/// with the file, the dentry and the inode that it pins.
+const MEMORY_PER_OPEN: usize = 16 << 10;
+const MEMORY_PER_LOCK: usize = 4 << 10;
 const MAX_DISCONNECTED: usize = 65_536;
 const MAX_BREAKS: usize = 65_536;
 
@@ -46,8 +51,28 @@ impl Quota {
     }
 }
 
+/// One of the server's opens, until it is dropped.
+pub(super) struct OpenPermit(Arc<Server>);
+
+impl OpenPermit {
+    pub(super) fn server(&self) -> &Server {
+        &self.0
+    }
+
+    pub(super) fn take(server: &Arc<Server>) -> Result<Self> {
+        server.files.quotas.opens.take(server)?;
+        Ok(Self(server.clone()))
+    }
+}
+
+impl Drop for OpenPermit {
+    fn drop(&mut self) {
+        self.0.files.quotas.opens.give_back(1);
+    }
+}
+
 pub(super) struct Quotas {
-    pub(super) opens: Quota,
+    opens: Quota,
     pub(super) locks: Quota,
     /// Opens that wait for a reconnect. Beyond it, they are closed with their session.
     pub(super) disconnected: Quota,
@@ -59,8 +84,8 @@ impl Quotas {
     pub(super) fn new() -> Self {
         let memory = kapi::system::total_memory();
         Self {
-            opens: Quota::new(memory / MEMORY_PER_ITEM),
-            locks: Quota::new(memory / MEMORY_PER_ITEM),
+            opens: Quota::new(memory / MEMORY_PER_OPEN),
+            locks: Quota::new(memory / MEMORY_PER_LOCK),
             disconnected: Quota::new(MAX_DISCONNECTED),
             breaks: Quota::new(MAX_BREAKS),
         }

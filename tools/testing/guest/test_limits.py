@@ -29,7 +29,6 @@ from winclient.constants import KIB, MIB
 from windows_site import USER as CREDENTIALS
 from windows_site import refused, round_trip, seconds_until_dropped, wait_until
 
-TOO_MANY_OPENED_FILES = Status(0xC000_011F)
 ANY_CHANGE = 0xFFF
 
 
@@ -141,12 +140,13 @@ def test_trees_of_a_share(server, tree_of):
     tree_of(OTHER_USER)
 
 
-def test_pipes_of_a_tree(server, tree_of):
-    tree, srvsvc = tree_of(USER, "IPC$"), requests.create("srvsvc")
+@pytest.mark.parametrize(("user", "most"), [(CREDENTIALS, 2048), (ANONYMOUS, 8)])
+def test_pipes_of_a_tree(server, connect, user, most):
+    tree, srvsvc = Tree.connect(log_on(connect(), user), "IPC$"), requests.create("srvsvc")
     first = tree.open("srvsvc")
-    assert call_many(tree, srvsvc, 2047) == {Status.SUCCESS}
+    assert call_many(tree, srvsvc, most - 1) == {Status.SUCCESS}
     with server.counting_a_refusal():
-        assert tree.call(srvsvc).status == TOO_MANY_OPENED_FILES
+        assert tree.call(srvsvc).status == Status.TOO_MANY_OPENED_FILES
     first.close()
     tree.open("srvsvc")
 

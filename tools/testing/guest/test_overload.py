@@ -4,15 +4,18 @@
 import os
 import resource
 import socket
+import struct
 from contextlib import ExitStack, closing, suppress
-from itertools import batched
+from itertools import batched, count
 
 import pytest
 
 from administration import afterwards
 from harness import Server
 from labkit.network import Guest
-from winclient import Access, Option, Protection, Status, requests
+from users import share_with
+from winclient import Access, Command, Option, Protection, Request, Status, requests
+from winclient.connection import related
 from winclient.requests import InfoType
 from windows_site import round_trip, wait_until
 
@@ -20,7 +23,8 @@ MAX_STRANGERS = 512
 LARGEST_FOR_STRANGERS = 68 << 10
 MIB = 1 << 20
 ANY_CHANGE = 0xFFF
-STANDARD = 5
+STANDARD, NAMES, SINGLE_ENTRY = 5, 12, 2
+EXCLUSIVE_AT_ONCE = 0x12
 
 
 @pytest.fixture(autouse=True)
@@ -108,9 +112,9 @@ def small(small_guest):
     assert "oom-killer" not in small_guest.guest.log()
 
 
-def connect_many(stack, server, count):
+def connect_many(stack, server, number):
     return [
-        stack.enter_context(server.client(Protection.PLAIN)).tree("share") for _ in range(count)
+        stack.enter_context(server.client(Protection.PLAIN)).tree("share") for _ in range(number)
     ]
 
 
@@ -154,9 +158,11 @@ def test_small_replies_that_nobody_reads_do_not_exhaust_the_memory(small):
 
 
 def test_waiting_requests_have_a_limit_for_the_server(small):
-    def wait_all(tree, count):
+    def wait_all(tree, number):
         directory = tree.open("quiet", options=Option.DIRECTORY)
-        sent = [tree.submit(requests.change_notify(directory.id, ANY_CHANGE)) for _ in range(count)]
+        sent = [
+            tree.submit(requests.change_notify(directory.id, ANY_CHANGE)) for _ in range(number)
+        ]
         return [tree.channel.connection.wait_interim(request).status for request in sent]
 
     with ExitStack() as stack:
@@ -168,6 +174,59 @@ def test_waiting_requests_have_a_limit_for_the_server(small):
     wait_until(lambda: not small.status()["connections"])
     with ExitStack() as stack:
         assert set(wait_all(*connect_many(stack, small, 1), 500)) == {Status.PENDING}
+
+
+def hoard_file(number):
+    return [requests.create(f"file{number}")]
+
+
+def hoard_listing(number):
+    listing = requests.query_directory(requests.NO_FILE, NAMES, flags=SINGLE_ENTRY, limit=512)
+    return related(requests.create("crowded", Access.READ), listing, listing, listing)
+
+
+def hoard_pipe(number):
+    return [requests.create("srvsvc")]
+
+
+@pytest.mark.parametrize("hoard", [hoard_file, hoard_listing, hoard_pipe])
+def test_a_hoarder_is_refused_before_the_memory_ends(small, hoard):
+    small.guest.run("mkdir /srv/share/crowded; cd $_; seq -f %0100g 100 | xargs touch")
+    with small.client(Protection.PLAIN) as client:
+        for start in count(step=1024):
+            tree = client.tree("IPC$" if hoard is hoard_pipe else "share")
+            compounds = (
+                [it for number in batch for it in hoard(number)]
+                for batch in batched(range(start, start + 1024), 16)
+            )
+            statuses = {reply.status for it in compounds for reply in tree.compound(*it)}
+            if refusals := statuses - {Status.SUCCESS}:
+                break
+        assert refusals in ({Status.INSUFFICIENT_RESOURCES}, {Status.TOO_MANY_OPENED_FILES})
+        assert start >= 2048
+    wait_until(lambda: not small.status()["connections"])
+    assert_admits_a_newcomer(small)
+
+
+def test_locks_that_are_gone_hold_no_memory(small):
+    """The tables of 128 files with 2,048 locks each would take 14 MiB."""
+
+    def available():
+        script = "echo 3 >/proc/sys/vm/drop_caches; awk '/^MemFree/ { print $2 }' /proc/meminfo"
+        return int(small.guest.run(f"sync; {script}")) << 10
+
+    small.configure(shares=share_with("smb only = yes"))
+    # The last is held already, so that the others are taken back.
+    ranges = b"".join(struct.pack("<QQI4x", at, 1, EXCLUSIVE_AT_ONCE) for at in range(2047, -1, -1))
+    with small.client(Protection.PLAIN) as client:
+        tree = client.tree("share")
+        files = [tree.open(f"file{number}") for number in range(128)]
+        before = available()
+        for file in files:
+            tree.call(requests.lock(file.id, 0, 1, EXCLUSIVE_AT_ONCE)).check()
+            many = Request(Command.LOCK, struct.pack("<HH4x16s", 48, 2048, file.id) + ranges)
+            assert tree.call(many).status == Status.LOCK_NOT_GRANTED
+        assert before - available() < 7 * MIB
 
 
 @pytest.mark.timeout(900)

@@ -2,8 +2,11 @@
 
 //! A place in the names of a directory.
 
-use crate::error::Result;
-use kapi::vfs::{File, Mode, Path};
+use crate::{
+    error::Result,
+    file::{quota::OpenPermit, Open},
+};
+use kapi::vfs::{File, Mode};
 use kernel::prelude::*;
 use proto::wire::{Utf16, U16};
 
@@ -14,6 +17,8 @@ pub(crate) struct Cursor {
     pattern: KVec<U16>,
     /// `None` once all of its names were fetched.
     directory: Option<File>,
+    /// That file and the batch take more memory than another open would.
+    permits: Option<[OpenPermit; 2]>,
     /// Names that each end in a NUL, of which those before `next` are done.
     batch: KVec<u8>,
     next: usize,
@@ -25,6 +30,7 @@ impl Cursor {
         let mut cursor = Self {
             pattern: KVec::new(),
             directory: None,
+            permits: None,
             batch: KVec::new(),
             next: 0,
         };
@@ -38,8 +44,10 @@ impl Cursor {
         Ok(self.batch.push(0, GFP_KERNEL)?)
     }
 
-    pub(super) fn add_all(&mut self, directory: &Path) -> Result {
-        self.directory = Some(File::open(directory, Mode::Read)?);
+    pub(super) fn add_all(&mut self, directory: &Open) -> Result {
+        let permit = || OpenPermit::take(&directory.server);
+        self.permits = Some([permit()?, permit()?]);
+        self.directory = Some(File::open(&directory.path, Mode::Read)?);
         Ok(())
     }
 
@@ -66,7 +74,7 @@ impl Cursor {
             return Ok(true);
         }
         let Some(directory) = &mut self.directory else {
-            (self.batch, self.next) = (KVec::new(), 0);
+            (self.batch, self.next, self.permits) = (KVec::new(), 0, None);
             return Ok(false);
         };
         let batch = &mut self.batch;

@@ -6,7 +6,7 @@
 //! told the details is told to list its directory again.
 
 use super::{Change, Watch};
-use crate::error::Result;
+use crate::{bytes::release_room, error::Result};
 use core::iter;
 use kapi::{
     cred::Cred,
@@ -87,6 +87,7 @@ impl Table {
         let list = watches.get_mut(&watch.directory)?;
         let index = list.iter().position(|known| Arc::ptr_eq(known, watch))?;
         list.remove(index).ok()?;
+        release_room(list);
         if list.is_empty() {
             watches.remove_node(&watch.directory);
         }

@@ -3,7 +3,7 @@
 //! One open's queue of changes, and the requests that wait for them (MS-FSA 2.1.5.11.1).
 
 use super::batch::{Batch, Budget, Change};
-use crate::error::Result;
+use crate::{bytes::release_room, error::Result};
 use core::future::Future;
 use kapi::{task::WaitQueue, vfs::InodeKey};
 use kernel::{
@@ -190,5 +190,6 @@ impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         let mut state = self.watch.state.lock();
         state.requests.retain(|request| request.id != self.id);
+        release_room(&mut state.requests);
     }
 }
