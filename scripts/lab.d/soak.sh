@@ -26,8 +26,14 @@ use_soak_kernel() {
 	step "building Linux $RELEASE" "$RELEASE $(cat $SOAK_CONFIG)" build_soak_kernel
 }
 
-# The checks make guests slow, so that more of them than cores would only run into time limits.
+# kmemleak nearly triples a guest's time, so it watches only the protocol, the limits and the faults.
 soak() {
-	[ $# != 0 ] || set -- --numprocesses=2 --dist=loadfile
-	guest_tests "$@"
+	[ $# = 0 ] || { guest_tests "$@"; return; }
+	# The checks make guests slow, so that more of them than cores would only run into time limits.
+	local pytest=(guest_tests --numprocesses=2 --dist=loadfile) status=0
+	local watched=(tools/testing/guest/test_{allocation_failures,conformance,limits,overload}.py
+		tools/testing/guest/test_{protocol_*,storage_faults,stress,windows_{placement,transport_faults,wire}}.py)
+	"${pytest[@]}" "${watched[@]}" || status=1
+	RSMBD_LAB_CMDLINE="${RSMBD_LAB_CMDLINE:-} kmemleak=off" "${pytest[@]}" "${watched[@]/#/--ignore=}" || status=1
+	return $status
 }

@@ -52,7 +52,8 @@ END
 UNLOAD = """
     leaks() {
         local file=/sys/kernel/debug/kmemleak
-        [ ! -e $file ] || { sleep 5; echo scan >$file; echo scan >$file; cat $file; }
+        [ -e $file ] && ! grep -q kmemleak=off /proc/cmdline || return 0
+        sleep 5; echo scan >$file; echo scan >$file; cat $file
     }
     umount -alf -t cifs
     rsmbctl stop &>/dev/null || true

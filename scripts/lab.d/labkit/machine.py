@@ -24,9 +24,13 @@ def release() -> str:
     return os.environ["RELEASE"]
 
 
+def kernel_checks_itself() -> bool:
+    return release().endswith("-soak")
+
+
 def with_room_for_checks(memory_mib: int) -> int:
     """KASAN shadows an eighth of the memory, and the soak kernel's image and tables are large."""
-    return (memory_mib + 192) * 8 // 7 if release().endswith("-soak") else memory_mib
+    return (memory_mib + 192) * 8 // 7 if kernel_checks_itself() else memory_mib
 
 
 def qemu_base(accelerator: str) -> list[str]:

@@ -4,9 +4,11 @@
 import pytest
 
 from harness import IWARP_ADDRESS, IWARP_ADDRESS6, ROCE_ADDRESS, ROCE_ADDRESS6
+from labkit.machine import kernel_checks_itself
 
 KIB, MIB = 1 << 10, 1 << 20
-SIZES = [0, 1, 4095, 4096, 4097, 129 * KIB, MIB + 1, 64 * MIB]
+LARGEST = (9 if kernel_checks_itself() else 64) * MIB
+SIZES = [0, 1, 4095, 4096, 4097, 129 * KIB, MIB + 1, LARGEST]
 TRANSPORTS = {"rxe": ("rdma", ROCE_ADDRESS), "siw": ("rdma", IWARP_ADDRESS), "tcp": ("", None)}
 
 
@@ -62,9 +64,9 @@ def test_files_come_back_identical(server, originals, transport, protection):
 def test_sealed_rdma_with_direct_mebibytes(server, originals, transport):
     with server.mount("rdma,seal,rsize=1048576,wsize=1048576", TRANSPORTS[transport][1]) as mount:
         server.guest.run(f"""
-            dd if={originals}/{64 * MIB} of={mount}/file bs=1M count=4 oflag=direct
+            dd if={originals}/{LARGEST} of={mount}/file bs=1M count=4 oflag=direct
             dd if={mount}/file of=/tmp/back bs=1M iflag=direct
-            head -c 4M {originals}/{64 * MIB} | cmp - /tmp/back
+            head -c 4M {originals}/{LARGEST} | cmp - /tmp/back
         """)
 
 

@@ -6,18 +6,28 @@ import re
 import pytest
 
 import conformance
+from labkit.machine import kernel_checks_itself
 
 # These take 45 seconds or more each. `make conformance` runs them.
 SLOW = set(conformance.names("slow.txt"))
 OVER_RDMA = r"smb2\.(connect|read\.|rw\.|compound\.related|lock\.async|lease\.break$|notify\.file)"
 TESTS = [test for test in conformance.expected() if test not in SLOW]
-CASES = [("tcp", it) for it in TESTS] + [("rdma", it) for it in TESTS if re.match(OVER_RDMA, it)]
+BUSY = (
+    r"smb2\.(acls-with-sysacl\.(INHERITFLAGS|SDFLAGSVSCHOWN)|credits\.\w*max_"
+    r"|dir\.(1kfiles_rename|large-files|many|sorted))"
+)
+TOO_BUSY = pytest.mark.skipif(
+    kernel_checks_itself(), reason="thousands of requests outlast their time limit on this kernel"
+)
+CASES = [pytest.param("tcp", it, marks=[TOO_BUSY] if re.match(BUSY, it) else []) for it in TESTS]
+CASES += [pytest.param("rdma", it) for it in TESTS if re.match(OVER_RDMA, it)]
 
 
 @pytest.fixture(scope="module")
 def results(request, shared_server):
     """The chosen tests run together, since most of their time is waiting."""
     items = (it for it in request.session.items if "results" in it.fixturenames)
+    items = (it for it in items if not (kernel_checks_itself() and it.get_closest_marker("skipif")))
     chosen = [(it.callspec.params["transport"], it.callspec.params["test"]) for it in items]
     shared_server.reset()
     return {
