@@ -5,6 +5,7 @@ import itertools
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from .machine import Machine
@@ -25,6 +26,12 @@ status=$?
 cat "$output"
 printf '\n\0status %d' $status
 rm "$output"
+"""
+
+BUSY_TASKS = r"""
+ps -eLo tid=,state=,time=,comm= | while read -r task state rest; do
+    case $state in D | R) echo "$task $state $rest"; cat /proc/$task/stack || true ;; esac
+done
 """
 
 _numbers = itertools.count(2)
@@ -102,6 +109,18 @@ class Guest(Machine):
 
     def attempt(self, script: str, timeout: float = 300) -> Outcome:
         """Runs `script` with `bash -e -o pipefail` as root."""
+        if outcome := self._ask(script, timeout):
+            return outcome
+        log = self.log()[-3000:]
+        raise CommandFailed(f"no answer from the guest to:\n{script}\n{log}\n{self._busy_tasks()}")
+
+    def _busy_tasks(self) -> str:
+        with suppress(OSError):
+            if outcome := self._ask(BUSY_TASKS, 20):
+                return outcome.output
+        return "nor does it list its tasks"
+
+    def _ask(self, script: str, timeout: float) -> Outcome | None:
         deadline = time.monotonic() + timeout
         received = b""
         with socket.create_connection((self.address, AGENT_PORT), timeout=30) as agent:
@@ -119,7 +138,7 @@ class Guest(Machine):
                     return Outcome(int(status), output)
                 if not chunk:
                     break
-        raise CommandFailed(f"no answer from the guest to:\n{script}\n{self.log()[-3000:]}")
+        return None
 
     def run(self, script: str, timeout: float = 300) -> str:
         """Like `attempt`, but returns the output and raises unless the script succeeds."""
