@@ -45,8 +45,11 @@ def test_status_shows_the_longest_path_and_a_user_in_as_many_groups_as_windows_a
     with afterwards(guest, "mv /etc/group.few /etc/group"), session(server, OTHER_USER) as channel:
         Tree.connect(channel, "share").open(f"{directory}/{name}".replace("/", "\\"))
         status = server.status()
+        # Other tests leave the user in groups of theirs.
+        groups = guest.run(f"id -G {OTHER_USER}").split()
     [user], [opened] = status["sessions"], status["opens"]
-    assert (len(user["groups"]), opened["path"]) == (1015, f"{directory}/{name}")
+    assert len(user["groups"]) == len(groups) >= 1015
+    assert opened["path"] == f"{directory}/{name}"
 
 
 def test_close_an_open_and_a_session(server, guest):
