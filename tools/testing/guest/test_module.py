@@ -1,9 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The netlink family without the helper, and the module without SMB Direct."""
+"""The netlink family without the helper, unloading, and the module without SMB Direct."""
 
 import json
 import os
 import subprocess
+
+from administration import afterwards
+
+# io_uring_setup() with SQPOLL and an hour's idle time, then io_uring_enter() to wake the poller.
+POLLER = """
+    perl -e '$parameters = pack("L5 x100", 0, 0, 2, 0, 3600_000);
+        ($ring = syscall(425, 1, $parameters)) >= 0 or die $!;
+        syscall(426, $ring, 0, 0, 2, 0, 0) while sleep 1' &>/dev/null &
+    echo $!
+"""
 
 
 def test_the_kernels_ynl_tool_talks_to_it(server):
@@ -18,6 +28,17 @@ def test_the_kernels_ynl_tool_talks_to_it(server):
     assert [session["identity"]["name"] for session in sessions] == ["alice"]
     server.guest.run(f"{ynl} --do stop; while pidof -q rsmbctl; do sleep 0.1; done")
     assert server.smbclient("ls").returncode != 0
+
+
+def test_a_kernel_thread_that_never_sleeps_does_not_keep_the_module(server):
+    guest = server.guest
+    poller = guest.run(POLLER).strip()
+    polls = f"ps -Lo state=,comm= -p {poller} | grep -q '^R iou-sqp'"
+    with afterwards(guest, f"kill {poller}"):
+        guest.run(f"sleep 2; {polls}")
+        guest.run("rsmbctl stop; rmmod rsmbd", timeout=60)
+        assert guest.attempt(polls).status == 0
+    assert guest.attempt("test -d /sys/module/rsmbd").status == 1
 
 
 def test_a_module_without_smb_direct_needs_no_rdma_and_serves_tcp(server, tmp_path):
