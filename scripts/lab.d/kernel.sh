@@ -38,3 +38,14 @@ mend_siw() {
 	local early='if (!wait_for_peer_rts) siw_qp_socket_assoc(cep, qp);'
 	grep -qF "$early" "$file" || sed -i "/send mpa reply, %d byte pdata/i $early" "$file"
 }
+
+# cifs fails a request that it has sent, if the connection ends before it has seen the send complete.
+# When the reply came first, it completes and frees the request twice. Its reconnect ends the others.
+mend_cifs() {
+	local file=$KSRC/fs/smb/client/smbdirect.c
+	local wait='smbdirect_connection_send_wait_zero_pending(sc);'
+	! grep -qF "rc = $wait" "$file" || sed -i "/rc = $wait/,/error = -EAGAIN;/c $wait" "$file"
+}
+
+# Part of the key of each step that builds the mended source.
+describe_mends() { declare -f mend_siw mend_cifs; }

@@ -66,6 +66,7 @@ prepare_rust() {
 build_peers() {
 	local work=$STATE/linux/$RELEASE/peers
 	mend_siw
+	mend_cifs
 	mkdir -p "$work/nls"
 	cp -au "$KSRC/fs/smb" "$KSRC/drivers/infiniband/sw/siw" "$work"
 	cp -au "$KSRC"/fs/nls/*.h "$work/nls"
@@ -85,4 +86,4 @@ step "installing ruff" "$RUFF" install_ruff
 load_kernel_choice
 step "installing Linux $RELEASE and its source" "$RELEASE" install_kernel
 step "building the kernel's Rust metadata" "$RELEASE" prepare_rust
-step "building cifs, ksmbd and siw with RDMA" "$RELEASE compression mend_siw" build_peers
+step "building cifs, ksmbd and siw with RDMA" "$RELEASE compression $(describe_mends)" build_peers

@@ -23,7 +23,7 @@ use_soak_kernel() {
 	RELEASE=${RELEASE%%+*}-soak
 	KDIR=$STATE/linux/$RELEASE/build
 	need_packages "clang" clang lld llvm
-	step "building Linux $RELEASE" "$RELEASE $(cat $SOAK_CONFIG)" build_soak_kernel
+	step "building Linux $RELEASE" "$RELEASE $(cat $SOAK_CONFIG) $(describe_mends)" build_soak_kernel
 }
 
 # kmemleak nearly triples a guest's time, so it watches only the protocol, the limits and the faults.
