@@ -31,7 +31,8 @@ use table::Table;
 
 /// Changes come in bursts.
 const SETTLE_TIME: Delta = Delta::from_millis(50);
-/// For what ends without an event: duplicate address detection, or another program's hold on a port.
+/// For what ends without an event: duplicate address detection, another program's hold on a port,
+/// or the connection manager's on a removed device.
 const RETRY_TIME: Delta = Delta::from_secs(2);
 
 #[pin_data]

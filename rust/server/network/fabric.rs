@@ -47,6 +47,8 @@ pub(super) struct Fabric {
     listeners: KVec<Listener>,
     /// The ports with which the wildcards were last tried.
     tried_with: Option<KVec<Port>>,
+    /// In this survey the connection manager named a device that the watcher does not have.
+    met_stray: bool,
     admission: Arc<Admission>,
     watcher: Watcher,
 }
@@ -56,18 +58,21 @@ impl Fabric {
         Ok(Self {
             listeners: KVec::new(),
             tried_with: None,
+            met_stray: false,
             admission: Admission::new(changes)?,
             watcher: Watcher::new(c"rsmbd", changes.clone())?,
         })
     }
 
-    /// Fills in the ports, the listeners and the verdict on each address.
+    /// Fills in the ports, the listeners and the verdict on each address. Returns whether that
+    /// holds until the next event.
     pub(super) fn survey(
         &mut self,
         server: &Arc<Server>,
         config: &Config,
         table: &mut Table,
-    ) -> Result {
+    ) -> Result<bool> {
+        self.met_stray = false;
         let ports = self.watcher.ports(&server.namespace)?;
         for (port, _) in &ports {
             table.ports.push(summarize(port), GFP_KERNEL)?;
@@ -91,7 +96,7 @@ impl Fabric {
         for listener in &self.listeners {
             table.listeners.push(listener.address, GFP_KERNEL)?;
         }
-        Ok(())
+        Ok(!self.met_stray)
     }
 
     /// A wildcard that failed is tried again only with other devices: that takes the listeners on
@@ -149,7 +154,7 @@ impl Fabric {
         ports: &[(rdma::Port, u32)],
     ) -> Verdict {
         let verdicts = [NodeType::ChannelAdapter, NodeType::Rnic];
-        let verdicts = verdicts.map(|node_type| self.cover(server, entry, node_type));
+        let verdicts = verdicts.map(|node_type| self.cover(server, entry, node_type, ports));
         let verdicts = verdicts.into_iter().flatten();
         let best = verdicts.min_by_key(|verdict| verdict.reason != Reason::Ready);
         best.or_else(|| {
@@ -170,6 +175,7 @@ impl Fabric {
         server: &Arc<Server>,
         entry: &Entry,
         node_type: NodeType,
+        ports: &[(rdma::Port, u32)],
     ) -> Option<Verdict> {
         let mut address = match entry.address.ip {
             IpAddr::V6(ip) if ip.is_unicast_link_local() => {
@@ -178,6 +184,11 @@ impl Fabric {
             ip => SocketAddr::new(ip, 0),
         };
         let port = summarize(&rdma::resolve(&server.namespace, address, node_type).ok()?);
+        // The connection manager hears of a removal after the watcher, and no event marks that.
+        if !ports.iter().any(|(known, _)| summarize(known).is(&port)) {
+            self.met_stray = true;
+            return None;
+        }
         let usable = matches!(port.reason, Reason::Ready | Reason::PortInactive);
         let protocol = port
             .protocol

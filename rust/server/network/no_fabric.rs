@@ -15,7 +15,7 @@ impl Fabric {
     }
 
     /// Leaves each address with the verdict that it starts with.
-    pub(super) fn survey(&mut self, _: &Arc<Server>, _: &Config, _: &mut Table) -> Result {
-        Ok(())
+    pub(super) fn survey(&mut self, _: &Arc<Server>, _: &Config, _: &mut Table) -> Result<bool> {
+        Ok(true)
     }
 }

@@ -39,9 +39,9 @@ impl Reconciler {
         for address in &addresses {
             table.entries.push(entry(address, &config), GFP_KERNEL)?;
         }
-        self.fabric.survey(server, &config, &mut table)?;
+        let mut settled = self.fabric.survey(server, &config, &mut table)?;
         let any_routable = table.entries.iter().any(|it| it.address.is_routable());
-        let mut settled = !addresses
+        settled &= !addresses
             .iter()
             .any(|it| it.state == State::Tentative && it.interface.has_link);
         for Entry {

@@ -5,6 +5,8 @@
  *
  * By default this module keeps each removed device's memory for a while, for the clients' sake. With
  * stall=1 it does the opposite, and holds rsmbd's workers up inside that window.
+ *
+ * A device's clients hear of its removal newest first. With dawdle=1, this one takes its time.
  */
 
 #include <linux/delay.h>
@@ -15,11 +17,14 @@
 
 #define LINGER_MS 5000
 #define STALL_MS 500
+#define DAWDLE_MS 3000
 
 static bool stall;
 module_param(stall, bool, 0444);
 static unsigned int stalls;
 module_param(stalls, uint, 0444);
+static bool dawdle;
+module_param(dawdle, bool, 0644);
 
 static struct workqueue_struct *queue;
 
@@ -41,6 +46,8 @@ static void linger(struct ib_device *device, void *data)
 {
 	struct lingering *lingering;
 
+	if (dawdle)
+		msleep(DAWDLE_MS);
 	lingering = kmalloc(sizeof(*lingering), GFP_KERNEL | __GFP_NOFAIL);
 	lingering->device = get_device(&device->dev);
 	INIT_WORK(&lingering->work, let_go);

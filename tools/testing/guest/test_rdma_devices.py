@@ -103,3 +103,15 @@ def test_a_leaving_device_outlives_the_gid_of_a_connection(network):
         # Unmounting waits for a reconnection.
         network.guest.run("rdma link add device type siw netdev port")
     assert int(stalls) >= 2
+
+
+def test_a_device_that_leaves_slowly_is_no_longer_offered(network):
+    """The server hears of it first, while the connection manager still names the device."""
+    network.guest.run("rsmbctl stop; rsmbctl serve --detach")
+    network.serve_on_port("rxe")
+    network.guest.run("""
+        echo 1 >/sys/module/late_gid/parameters/dawdle
+        trap 'echo 0 >/sys/module/late_gid/parameters/dawdle' EXIT
+        rdma link delete device
+    """)
+    network.await_entry(ADDRESS, reason="no-device", rdma=False)
