@@ -106,10 +106,12 @@ class Machine:
         ]
 
     def start(self, devices: Sequence[str], cmdline: str = "", stdin: int | None = None) -> None:
+        # QEMU does not see virtiofsd write a page, and would go on running the code that the page
+        # held before. Clearing it on allocation makes QEMU forget that.
         arguments = (
             "console=ttyS0 loglevel=7 panic=-1 oops=panic mitigations=off audit=0 no_timer_check "
             "cryptomgr.notests tsc=reliable rootfstype=virtiofs root=root ro "
-            "sysctl.kernel.hung_task_timeout_secs=60 init=/bin/sh "
+            "sysctl.kernel.hung_task_timeout_secs=60 init_on_alloc=1 init=/bin/sh "
             f"{cmdline} {os.environ.get('RSMBD_LAB_CMDLINE', '')} "
             '-- -c "mount -t virtiofs -o ro source /src && exec /src/scripts/lab.d/init"'
         )
