@@ -28,6 +28,8 @@ SHARES = """
 """
 
 PREPARE = f"""
+    # Only UNLOAD needs kmemleak's scans, which are slow.
+    echo scan=off 2>/dev/null >/sys/kernel/debug/kmemleak || true
     modprobe -a rsmbd dummy ext4 loop rdma_rxe siw rdma_ucm cifs
     insmod /usr/lib/late_gid.ko
     mkfs.ext4 -q -O ea_inode -E nodiscard,lazy_itable_init,lazy_journal_init /dev/vda

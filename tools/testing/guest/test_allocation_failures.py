@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """A share of the allocations that are made on rsmbd's behalf fails. It needs the soak kernel."""
 
+import select
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -63,11 +64,26 @@ def agent(shared_server):
     shared_server.guest.run(f"winclient agent {shared_server.address} {AGENT_PORT}")
 
 
+class WatchedTcp(Tcp):
+    """Without memory for its FIN, Linux ends a connection in silence. This looks in the guest."""
+
+    def __init__(self, guest):
+        super().__init__(guest.address)
+        self.guest = guest
+
+    def receive(self):
+        if not select.select([self.socket], [], [], 20)[0]:
+            port = self.socket.getsockname()[1]
+            if not self.guest.run(f"ss -Htn state established 'dport = :{port}'"):
+                raise Disconnected("in silence")
+        return super().receive()
+
+
 @pytest.mark.parametrize("transport", ["tcp", "rdma"])
 def test_each_request_is_answered_or_disconnected(server, failing, agent, rounds, transport):
     def connect():
         if transport == "tcp":
-            return Tcp(server.address)
+            return WatchedTcp(server.guest)
         # Its hundreds of buffers would hardly ever all be granted.
         with failing(0):
             link = Direct(server.address, ROCE_ADDRESS, ROCE_PORT).negotiate()
@@ -76,11 +92,15 @@ def test_each_request_is_answered_or_disconnected(server, failing, agent, rounds
         return link
 
     driver = Driver(1, connect, USER, "share")
-    for number in rounds(12, 100):
+    unrefused = {Command.CREATE, Command.QUERY_INFO, Command.SET_INFO}
+    # Chance decides which requests meet a failure, so it goes on until these have.
+    for number in range(100):
         with failing(1 + number % 3), suppress(StatusError, Disconnected):
             driver.run(100)
-    refused = {it for it, status in driver.outcomes if status == Status.INSUFFICIENT_RESOURCES}
-    assert refused >= {Command.CREATE, Command.QUERY_INFO, Command.SET_INFO}
+        unrefused -= {it for it, why in driver.outcomes if why == Status.INSUFFICIENT_RESOURCES}
+        if not unrefused and number >= rounds(6, 100)[-1]:
+            break
+    assert not unrefused
 
 
 def test_no_write_is_acknowledged_and_lost(server, failing, rounds):

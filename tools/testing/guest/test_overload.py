@@ -134,12 +134,16 @@ def test_clients_may_announce_more_than_the_memory(small):
 
 def test_a_client_that_trickles_in_the_way_of_another_is_dropped(small):
     small.configure("smb2 max write = 8M")
+    memory = int(small.guest.run("awk '/^MemTotal/ { print $2 }' /proc/meminfo")) << 10
+    before = small.counters()["limit_refusals"]
     with ExitStack() as stack:
-        trickler, tree = connect_many(stack, small, 2)
-        trickler.channel.connection.transport.write((8 * MIB).to_bytes(4) + b"\xfeSMB")
+        # They fill the 16th of the memory that arriving messages have.
+        tree, *tricklers = connect_many(stack, small, 1 + memory // 16 // (8 * MIB))
+        for trickler in tricklers:
+            trickler.channel.connection.transport.write((8 * MIB).to_bytes(4) + b"\xfeSMB")
         file, data = tree.open("file"), os.urandom(8 * MIB)
-        with small.counting_a_refusal():
-            tree.call(requests.write(file.id, data, 0)).check()
+        tree.call(requests.write(file.id, data, 0)).check()
+        assert 1 <= small.counters()["limit_refusals"] - before <= len(tricklers)
         assert file.read(MIB, 7 * MIB) == data[-MIB:]
 
 
@@ -166,8 +170,12 @@ def test_waiting_requests_have_a_limit_for_the_server(small):
         return [tree.channel.connection.wait_interim(request).status for request in sent]
 
     with ExitStack() as stack:
-        *greedy, modest = connect_many(stack, small, 10)
-        statuses = [set(wait_all(tree, 500)) for tree in greedy]
+        *greedy, modest = connect_many(stack, small, 20)
+        statuses = []
+        for tree in greedy:
+            statuses.append(set(wait_all(tree, 500)))
+            if statuses[-1] != {Status.PENDING}:
+                break
         assert statuses[0] == {Status.PENDING}
         assert statuses[-1] == {Status.PENDING, Status.INSUFFICIENT_RESOURCES}
         assert set(wait_all(modest, 10)) == {Status.PENDING}

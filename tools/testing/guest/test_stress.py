@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from harness import IWARP_ADDRESS, ROCE_ADDRESS, Server
+from labkit.machine import kernel_checks_itself
 from labkit.network import Guest
 from traffic import traffic
 from winclient import Disposition, Logon, Option, Placement, Protection, Status, requests
@@ -19,7 +20,7 @@ from windows_site import USER, refused, round_trip, wait_until
 pytestmark = pytest.mark.timeout(7200)
 
 # A bound against hangs under emulation and load, not a measure of speed.
-STOP_LIMIT = 30
+STOP_LIMIT = 300 if kernel_checks_itself() else 30
 STOPS = ["rsmbctl stop && rmmod rsmbd", "rmmod rsmbd"]
 EXCLUSIVE = 2
 LEASE, ALL_CACHING, ANY_CHANGE = 0xFF, 7, 0xFFF
