@@ -59,6 +59,7 @@ struct State {
 #[pin_data]
 pub(crate) struct Connection {
     pub(crate) id: u64,
+    _enrolment: registry::Enrolment,
     pub(crate) server: Arc<Server>,
     pub(crate) config: Arc<Config>,
     pub(crate) transport: Transport,
@@ -114,6 +115,7 @@ impl Connection {
         let (local, peer) = transport.addresses();
         let connection = pin_init!(Self {
             id: server.connections.new_id(),
+            _enrolment: registry::Enrolment::new(server),
             config: server.config(),
             server: server.clone(),
             transport,

@@ -111,10 +111,13 @@ impl Charge {
         }
     }
 
-    /// Takes back what [`Self::release`] gave up.
+    /// Takes back what [`Self::release`] gave up, unless nobody is left to reply to.
     pub(crate) async fn renew(&mut self) {
         self.release();
-        *self = Self::new(&self.connection, self.cost).await;
+        let renewal = Self::new(&self.connection, self.cost);
+        if let Ok(renewed) = self.connection.unless_closed(renewal).await {
+            *self = renewed;
+        }
     }
 }
 

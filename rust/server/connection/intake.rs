@@ -72,8 +72,8 @@ impl Connection {
         }
     }
 
-    /// A budget may be held by others, for whom the teardown must not wait.
-    async fn unless_closed<F: Future>(&self, future: F) -> Result<F::Output> {
+    /// A budget may be held by others, for whom a closed connection must not wait.
+    pub(super) async fn unless_closed<F: Future>(&self, future: F) -> Result<F::Output> {
         match race(self.closed.wait(), future).await {
             Either::First(()) => Err(kapi::errno::ECONNRESET),
             Either::Second(output) => Ok(output),

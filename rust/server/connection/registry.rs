@@ -30,12 +30,30 @@ fn max_strangers() -> usize {
     (kapi::system::total_memory() / (3 << 20)).clamp(16, 512)
 }
 
+/// Counts a connection while it is in memory. A closed one stays until its last request ends.
+pub(super) struct Enrolment(Arc<Server>);
+
+impl Enrolment {
+    pub(super) fn new(server: &Arc<Server>) -> Self {
+        server.connections.existing.fetch_add(1, Relaxed);
+        Self(server.clone())
+    }
+}
+
+impl Drop for Enrolment {
+    fn drop(&mut self) {
+        self.0.connections.existing.fetch_sub(1, Relaxed);
+    }
+}
+
 #[pin_data]
 pub(crate) struct Connections {
     /// By id, which is the order of their arrival.
     #[pin]
     all: Mutex<RBTree<u64, Arc<Connection>>>,
     last_id: Atomic<u64>,
+    /// How many [`Enrolment`]s there are.
+    existing: Atomic<usize>,
 }
 
 impl Connections {
@@ -43,11 +61,17 @@ impl Connections {
         pin_init!(Self {
             all <- new_mutex!(RBTree::new()),
             last_id: Atomic::new(0),
+            existing: Atomic::new(0),
         })
     }
 
     pub(super) fn new_id(&self) -> u64 {
         self.last_id.fetch_add(1, Relaxed).saturating_add(1)
+    }
+
+    /// Behind a stuck disk or helper, clients that come and go would otherwise pile up.
+    fn is_clogged(&self, max_connections: usize) -> bool {
+        self.existing.load(Relaxed) > max_connections.saturating_add(max_strangers())
     }
 
     pub(super) fn admit(&self, new: &Arc<Connection>) -> Result {
@@ -57,7 +81,10 @@ impl Connections {
         let neighbours = live().filter(|it| it.peer.ip() == new.peer.ip()).count();
         let full = live().count() >= new.config.max_connections;
         // `close_all` runs after the latch is set, and takes the lock, so it misses nobody.
-        if new.server.stopping.is_set() || neighbours >= new.config.max_address_connections {
+        if new.server.stopping.is_set()
+            || neighbours >= new.config.max_address_connections
+            || self.is_clogged(new.config.max_connections)
+        {
             return Err(Status::REQUEST_NOT_ACCEPTED.into());
         }
         if full || strangers().count() >= max_strangers() {

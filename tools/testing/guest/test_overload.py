@@ -14,7 +14,18 @@ from administration import afterwards
 from harness import Server
 from labkit.network import Guest
 from users import share_with
-from winclient import Access, Command, Option, Protection, Request, Status, requests
+from winclient import (
+    Access,
+    Command,
+    Connection,
+    Disconnected,
+    Option,
+    Protection,
+    Request,
+    Status,
+    Tcp,
+    requests,
+)
 from winclient.connection import related
 from winclient.requests import InfoType
 from windows_site import round_trip, wait_until
@@ -25,6 +36,7 @@ MIB = 1 << 20
 ANY_CHANGE = 0xFFF
 STANDARD, NAMES, SINGLE_ENTRY = 5, 12, 2
 EXCLUSIVE_AT_ONCE = 0x12
+SMALL_SEND_BUFFERS = "sysctl -q net.ipv4.tcp_wmem='4096 16384 65536'"
 
 
 @pytest.fixture(autouse=True)
@@ -118,6 +130,10 @@ def connect_many(stack, server, number):
     ]
 
 
+def memory_of(server):
+    return int(server.guest.run("awk '/^MemTotal/ { print $2 }' /proc/meminfo")) << 10
+
+
 def assert_admits_a_newcomer(server):
     with server.client() as late:
         round_trip(late.tree("share").open("newcomer"), 1000)
@@ -134,7 +150,7 @@ def test_clients_may_announce_more_than_the_memory(small):
 
 def test_a_client_that_trickles_in_the_way_of_another_is_dropped(small):
     small.configure("smb2 max write = 8M")
-    memory = int(small.guest.run("awk '/^MemTotal/ { print $2 }' /proc/meminfo")) << 10
+    memory = memory_of(small)
     before = small.counters()["limit_refusals"]
     with ExitStack() as stack:
         # They fill the 16th of the memory that arriving messages have.
@@ -149,9 +165,7 @@ def test_a_client_that_trickles_in_the_way_of_another_is_dropped(small):
 
 def test_small_replies_that_nobody_reads_do_not_exhaust_the_memory(small):
     """Each connection alone may hold a 32nd of it."""
-    small.guest.run(
-        "truncate -s 1M /srv/share/file; sysctl -q net.ipv4.tcp_wmem='4096 16384 65536'"
-    )
+    small.guest.run(f"truncate -s 1M /srv/share/file; {SMALL_SEND_BUFFERS}")
     with ExitStack() as stack:
         for _ in range(40):
             tree = stack.enter_context(small.client(Protection.ENCRYPTED)).tree("share")
@@ -182,6 +196,54 @@ def test_waiting_requests_have_a_limit_for_the_server(small):
     wait_until(lambda: not small.status()["connections"])
     with ExitStack() as stack:
         assert set(wait_all(*connect_many(stack, small, 1), 500)) == {Status.PENDING}
+
+
+def more_than_may_linger(stack, server, max_connections):
+    trees = connect_many(stack, server, memory_of(server) // (3 * MIB) + max_connections)
+    server.configure(f"max connections = {max_connections}\nipc timeout = 600")
+    return trees
+
+
+def negotiates(server):
+    with suppress(Disconnected), Connection(Tcp(server.address)) as connection:
+        return connection.negotiate()
+
+
+def test_closed_connections_whose_requests_are_stuck_keep_new_ones_out(small):
+    helper = small.status()["helper_pid"]
+    with afterwards(small.guest, f"kill -CONT {helper}"):
+        with ExitStack() as stack:
+            trees = more_than_may_linger(stack, small, 1)
+            small.guest.run(f"kill -STOP {helper}")
+            for tree in trees:
+                signed = tree.channel.using(Protection.SIGNED)
+                signed.submit(requests.tree_connect(r"\\server\share"))
+                tree.call(requests.echo()).check()
+        wait_until(lambda: not small.status()["connections"])
+        with small.counting_a_refusal():
+            assert not negotiates(small)
+    wait_until(lambda: negotiates(small))
+
+
+def test_closed_connections_do_not_wait_for_memory_that_others_hold(small):
+    size = 512 << 10
+    small.guest.run(f"truncate -s 1M /srv/share/file; {SMALL_SEND_BUFFERS}")
+    with ExitStack() as staying:
+        deaf = [tree.open("file", access=Access.READ) for tree in connect_many(staying, small, 5)]
+        with ExitStack() as leaving:
+            for tree in more_than_may_linger(leaving, small, len(deaf) + 1):
+                directory = tree.open("quiet", options=Option.DIRECTORY)
+                sent = tree.submit(requests.change_notify(directory.id, ANY_CHANGE, False, size))
+                assert tree.channel.connection.wait_interim(sent).interim
+            for file in deaf:
+                file.tree.call(requests.echo().but(credits=512)).check()
+                for _ in range(48):
+                    file.tree.submit(requests.read(file.id, size))
+            # It comes to rest when their replies have taken all the memory for requests.
+            wait_until(lambda: small.counters()["requests"] == small.counters()["requests"])
+        wait_until(lambda: len(small.status()["connections"]) == len(deaf))
+        # Each that lingered would count against this one.
+        wait_until(lambda: negotiates(small))
 
 
 def hoard_file(number):
