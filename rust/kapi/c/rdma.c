@@ -22,6 +22,11 @@ bool rsmbd_helper_ib_device_try_get(struct ib_device *device)
 	return ib_device_try_get(device);
 }
 
+bool rsmbd_helper_ib_uses_virt_dma(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device);
+}
+
 u32 rsmbd_helper_rdma_start_port(struct ib_device *device)
 {
 	return rdma_start_port(device);

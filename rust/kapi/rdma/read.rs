@@ -3,6 +3,7 @@
 //! RDMA Reads, which append to buffers.
 
 use super::{
+    bindings,
     memory::FROM_DEVICE,
     transfer::{Chunk, Remote},
     verbs::{Handles, Marker},
@@ -39,11 +40,13 @@ struct Sink {
 /// # Invariants
 ///
 /// Each entry's owner is the index of its sink. A sink stays, and its buffer is not touched, while
-/// it has `pending` bytes; those are within the buffer's room.
+/// it has `pending` bytes; those are within the buffer's room, and zeroed if `may_fall_short`.
 pub(super) struct Reads {
     queue: WorkQueue<usize>,
     sinks: KVec<Option<Sink>>,
     chunk: Chunk,
+    /// The software devices report success for a Read that the peer has ended early.
+    may_fall_short: bool,
 }
 
 impl Reads {
@@ -63,6 +66,8 @@ impl Reads {
             queue: WorkQueue::new(handles, &READ, sizes.reads as usize, requests)?,
             sinks: KVec::new(),
             chunk: Chunk::new(port.max_fast_reg_page_list_len, segments, requests / 2)?,
+            // SAFETY: The connection's id keeps its device valid.
+            may_fall_short: unsafe { bindings::ib_uses_virt_dma(handles.device) },
         })
     }
 
@@ -91,7 +96,7 @@ impl Reads {
                 return;
             };
             cell.take_if(|sink| {
-                // SAFETY: This was the sink's oldest Read, and it has filled `len` bytes.
+                // SAFETY: This was the sink's oldest Read, and its `len` bytes are filled or zeroed.
                 unsafe { sink.buffer.advance(len) };
                 sink.pending -= len;
                 sink.waiter.take_if(|_| sink.pending == 0);
@@ -128,6 +133,11 @@ impl QueuePair {
         let start = sink.buffer.len() + sink.pending;
         let pieces = sink.buffer.segments(start..start.saturating_add(len));
         self.reads.chunk.fill(pieces)?;
+        if self.reads.may_fall_short {
+            let room = sink.buffer.end().wrapping_add(sink.pending);
+            // SAFETY: The chunk starts there and is within the room. No entry refers to it yet.
+            unsafe { room.write_bytes(0, self.reads.chunk.len()) };
+        }
         // SAFETY: The chunk is unfilled room of the buffer, and counts as pending once it is staged.
         unsafe {
             self.reads

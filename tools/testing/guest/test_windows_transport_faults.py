@@ -6,10 +6,13 @@ import struct
 
 import pytest
 
-from winclient import Disconnected, Parameters, Protection, Status, requests
+from labkit.network import ip
+from winclient import Connection, Disconnected, Parameters, Protection, Status, requests
 from winclient.constants import KIB, MIB
 from winclient.direct import Negotiated
+from winclient.iwarp import ShortReads
 from winclient.placement import DESCRIPTOR, Scattered
+from winclient.requests import RdmaChannel
 from winclient.tree import read_data
 from windows_site import IWARP, ROCE, by_name, round_trip, wait_until
 
@@ -112,6 +115,23 @@ def test_a_bad_descriptor_ends_only_its_channel(site, device, direction, fault):
         with pytest.raises(Disconnected):
             file.tree.call(build(file.id, length, 0, placement.mode, info))
         assert file.via(placement.tcp).read(9000) == data
+
+
+def test_a_read_that_the_peer_cuts_short_shows_no_earlier_data(site):
+    size, answer = 64 * KIB, b"sent"
+    ip(f"route replace {IWARP.address} via {site.guest.address}")
+    with site.client(Protection.PLAIN) as client:
+        file = client.tree("share").open("short")
+        with Connection(ShortReads(IWARP.address, answer), client.offer) as connection:
+            cutting = file.via(*client.bind(connection.negotiate()))
+            info = DESCRIPTOR.pack(0, 1, size)
+            for _ in range(8):
+                with site.placement(IWARP, Protection.PLAIN) as other:
+                    other.write(b"secret!!" * (size // 8))
+                cutting.tree.call(
+                    requests.placed_write(file.id, size, 0, RdmaChannel.V1, info)
+                ).check()
+                assert file.read(size) == answer.ljust(size, b"\0")
 
 
 @on_each_device
