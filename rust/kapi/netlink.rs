@@ -41,6 +41,12 @@ pub trait Handler: Send + Sync + 'static {
     fn socket_closed(&self, port: u32);
 }
 
+/// Netlink adds headers and padding in `int`, so a length must stay far below its limit.
+fn checked_len(attributes: &[u8]) -> Result<usize> {
+    u32::try_from(attributes.len().saturating_mul(4))?;
+    Ok(attributes.len())
+}
+
 /// What goes before the attributes of a message.
 #[derive(Clone, Copy)]
 struct Envelope {
@@ -62,7 +68,7 @@ impl Envelope {
         attributes: &[u8],
     ) -> Result {
         let header = [command, self.version, 0, 0];
-        let len = c_int::try_from(header.len() + attributes.len())?;
+        let len = c_int::try_from(header.len() + checked_len(attributes)?)?;
         let (family, flags) = (self.family.into(), flags as c_int);
         // SAFETY: By the caller's guarantee.
         let message =
@@ -80,10 +86,9 @@ impl Envelope {
     }
 
     fn send(self, namespace: &Namespace, command: u8, attributes: &[u8]) -> Result {
-        // `genlmsg_new` computes in `int`.
-        u32::try_from(attributes.len().saturating_mul(4))?;
+        let len = checked_len(attributes)?;
         // SAFETY: This context may sleep.
-        let skb = unsafe { bindings::new_message(attributes.len()) };
+        let skb = unsafe { bindings::new_message(len) };
         if skb.is_null() {
             return Err(ENOMEM);
         }

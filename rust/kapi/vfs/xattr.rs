@@ -132,6 +132,8 @@ impl Path {
         if value.len() > SIZE_MAX {
             return Err(E2BIG);
         }
+        // SELinux looks at the last byte of any value that is not null.
+        let start = value.first().map_or(ptr::null(), |_| value.as_ptr());
         // SAFETY: The path is referenced and its inode locked. `name` is a C string, and `value`
         // is only read.
         self.change_xattrs(|| unsafe {
@@ -139,7 +141,7 @@ impl Path {
                 self.idmap(),
                 self.dentry(),
                 name.as_char_ptr(),
-                value.as_ptr().cast(),
+                start.cast(),
                 value.len(),
                 0,
                 ptr::null_mut(),
