@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/filelock.h>
+#include <linux/magic.h>
 
 #ifdef __BINDGEN__
 const unsigned int RSMBD_CONST_FL_DELEG = FL_DELEG;

@@ -145,6 +145,10 @@ pub struct Lease {
 impl Lease {
     /// Opens `path` for reading, and holds nothing yet.
     pub fn new(path: &Path, recalls: &Arc<Recalls>) -> Result<Self> {
+        // NFS may return its own delegation inside `Cred::apply`, and this lease would outlast it.
+        if path.file_system_magic() == bindings::NFS_SUPER_MAGIC {
+            return Err(EINVAL);
+        }
         let owner = pin_init!(Owner {
             inode: path.inode_key(),
             recalls: recalls.clone(),
@@ -273,7 +277,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.level != Level::Unlocked {
-            // Closing the file does the same, but file systems such as NFS want to be told.
+            // Closing the file does the same, but a network file system wants to be told.
             let _ = self.try_set(Level::Unlocked);
         }
         let mut queue = self.owner.recalls.queue.lock();

@@ -3,7 +3,7 @@
 //! Asynchronous reads and writes that bypass the page cache.
 
 use super::{bindings, to_count, to_offset, File};
-use crate::{buffer::Buffer, task::Latch};
+use crate::{buffer::Buffer, cred::Cred, task::Latch};
 use core::{mem::offset_of, ops::Range};
 use kernel::{
     page::PAGE_SIZE,
@@ -68,21 +68,25 @@ pub struct Transfer {
     file: File,
     buffer: Buffer,
     len: usize,
+    was_queued: bool,
 }
 
 impl Transfer {
     /// The buffer, and how many bytes were moved or why none were. A read has appended them.
-    pub async fn finish(mut self) -> (Buffer, Result<usize>) {
+    ///
+    /// Watchers learn of a write as one of `writer`.
+    pub async fn finish(mut self, writer: &Cred) -> (Buffer, Result<usize>) {
         self.control.done.wait().await;
         let count = to_count(self.control.result.load(Acquire)).map(|count| count.min(self.len));
         match count {
-            // SAFETY: The file is referenced.
-            Ok(1..) if self.control.is_write => unsafe {
-                bindings::fsnotify_modify(self.file.as_ptr())
-            },
+            // The VFS has reported a write that ended at once.
+            Ok(1..) if self.control.is_write && self.was_queued => {
+                // SAFETY: The file is referenced.
+                writer.apply(|| unsafe { bindings::fsnotify_modify(self.file.as_ptr()) })
+            }
             // SAFETY: The read is over, and has filled `count` bytes for which there was room.
-            Ok(count) => unsafe { self.buffer.advance(count) },
-            Err(_) => {}
+            Ok(count) if !self.control.is_write => unsafe { self.buffer.advance(count) },
+            _ => {}
         }
         (core::mem::take(&mut self.buffer), count)
     }
@@ -172,7 +176,8 @@ impl File {
             bindings::iov_iter_advance(&mut iter, range.start);
             start(self.as_ptr(), kiocb, &raw mut iter)
         };
-        if result != -(bindings::EIOCBQUEUED as isize) {
+        let was_queued = result == -(bindings::EIOCBQUEUED as isize);
+        if !was_queued {
             // SAFETY: No completion will come to take this reference.
             unsafe { Arc::from_raw(queued) }.finish(result);
         }
@@ -181,6 +186,7 @@ impl File {
             file: self.share(),
             buffer,
             len: range.len(),
+            was_queued,
         })
     }
 }

@@ -12,10 +12,8 @@ use kernel::{error::to_result, prelude::*};
 impl Path {
     /// Whether the file system is of a type that can share blocks between files.
     pub fn may_share_extents(&self) -> bool {
-        // SAFETY: The inode holds its superblock, whose type never changes.
-        let magic = unsafe { (*(*self.inode()).i_sb).s_magic };
         matches!(
-            magic as u32,
+            self.file_system_magic(),
             bindings::BTRFS_SUPER_MAGIC | bindings::XFS_SUPER_MAGIC
         )
     }

@@ -88,6 +88,11 @@ impl Path {
         unsafe { (*self.0.dentry).d_inode }
     }
 
+    pub(crate) fn file_system_magic(&self) -> u32 {
+        // SAFETY: The inode holds its superblock, whose type never changes.
+        unsafe { (*(*self.inode()).i_sb).s_magic as u32 }
+    }
+
     pub(crate) fn idmap(&self) -> *mut bindings::mnt_idmap {
         // SAFETY: The mount is referenced.
         unsafe { bindings::mnt_idmap(self.0.mnt) }

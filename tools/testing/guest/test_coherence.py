@@ -9,12 +9,14 @@ from contextlib import contextmanager
 import pytest
 
 import descriptors
+from administration import afterwards
+from harness import USER
 from users import open_directory, write
-from winclient import Access, Command, Request, Status, requests
+from winclient import Access, Command, Option, Request, Status, requests
 from winclient.requests import InfoType
 
 READ, HANDLE, WRITE = 1, 2, 4
-LEASE, ACK_REQUIRED = 0xFF, 1
+LEASE, ACK_REQUIRED, HAS_PARENT = 0xFF, 1, 4
 SHARED, EXCLUSIVE, UNLOCK, FAIL_IMMEDIATELY = 1, 2, 4, 0x10
 # Sets its argument's lock, "TYPE START LENGTH", on `f`, prints whether it could, and may stay.
 LOCKER = """perl -e '
@@ -28,8 +30,11 @@ DELEGATE = """perl -e '
     sleep while 1'"""
 
 
-def lease(state):
-    return {"oplock": LEASE, "contexts": {b"RqLs": os.urandom(16) + struct.pack("<I32x", state)}}
+def lease(state, key=None, parent=b""):
+    wish = struct.pack(
+        "<16sII8x16s4x", key or os.urandom(16), state, HAS_PARENT * bool(parent), parent
+    )
+    return {"oplock": LEASE, "contexts": {b"RqLs": wish}}
 
 
 def granted(file):
@@ -110,6 +115,39 @@ def test_a_local_change_in_a_directory_breaks_its_lease(alice, local, change):
         state, acknowledge = next_break(alice)
         acknowledge()
         assert (state, output()) == (0, "")
+
+
+@pytest.mark.parametrize("options", [0, Option.NO_BUFFERING], ids=["cached", "direct"])
+def test_a_clients_write_spares_its_own_lease_on_the_directory(alice, local, options):
+    # A write that needs no new block ends after the call that starts it.
+    local("mkdir d; head -c 8192 /dev/urandom >d/f; chmod 666 d/f; sync")
+    parent, key = os.urandom(16), os.urandom(16)
+    assert granted(open_directory(alice, "d", **lease(READ | HANDLE, parent))) == READ | HANDLE
+    alice.open(r"d\f", options=options, **lease(READ, parent=parent)).write(bytes(4096))
+    assert granted(alice.open("marker", **lease(READ, key))) == READ
+    local("printf new >marker")
+    assert alice.channel.connection.wait_break().fields("<8x16s") == (key,)
+
+
+def test_nothing_is_cached_on_nfs(server, tree_of):
+    guest = server.guest
+    if guest.attempt("modprobe -a nfsd nfsv4").status:
+        pytest.skip("this kernel has no NFSv4")
+    exporter = guest.run("""
+        mkdir -p /srv/export /var/lib/nfs/v4recovery; touch /var/lib/nfs/{etab,rmtab}
+        echo data >/srv/export/f
+        mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
+        exportfs -o rw,no_root_squash,no_subtree_check,fsid=0 127.0.0.1:/srv/export
+        rpc.mountd -F -N 3 &>/dev/null & echo $!
+    """).split()[-1]
+    stop = "rsmbctl stop; umount /srv/share; rpc.nfsd 0; exportfs -ua; exportfs -f"
+    with afterwards(guest, f"{stop}; kill {exporter}; rm -r /srv/export"):
+        guest.run("""
+            rpc.nfsd -N 3 -V 4 --grace-time 10 1
+            mount -t nfs -o vers=4.2 127.0.0.1:/ /srv/share
+            until grep -q 'type: deleg' /proc/fs/nfsd/clients/*/states; do cat /srv/share/f; done
+        """)
+        assert granted(tree_of(USER).open("f", access=Access.READ, **lease(READ | HANDLE))) == 0
 
 
 def test_stopping_releases_a_program_that_waits_for_a_client(alice, local):

@@ -118,7 +118,7 @@ impl Open {
             .tree
             .cred
             .apply(|| file.start_direct_read(buffer, start, span))?;
-        let mut data = match transfer.finish().await {
+        let mut data = match transfer.finish(&self.tree.cred).await {
             (_, Err(EINVAL)) => return Ok(None),
             (data, count) => count.map(|_| data)?,
         };
@@ -171,7 +171,8 @@ impl Open {
         let permit = gate.enter(1).await;
         let (_writing, _change) = (self.before_write()?, Change::begin(self));
         let begin = || file.start_direct_write(aligned, blocks.clone(), at(blocks.start), through);
-        let (aligned, count) = self.tree.cred.apply(begin)?.finish().await;
+        let cred = &self.tree.cred;
+        let (aligned, count) = cred.apply(begin)?.finish(cred).await;
         let count = if count == Err(EINVAL) { 0 } else { count? };
         drop(permit);
 
@@ -186,7 +187,7 @@ impl Open {
                     },
                 );
                 let data = aligned.get(rest).ok_or(Status::INTERNAL_ERROR)?;
-                self.tree.cred.apply(|| file.write(offset, data, how))?;
+                cred.apply(|| file.write(offset, data, how))?;
             }
         }
         self.meta.set_position(at(end));
