@@ -46,7 +46,7 @@ fn child(directory: &Path, name: &str) -> Option<PathBuf> {
 }
 
 /// From `msdfs:server\share,other\share\directory`.
-fn targets(link: &str) -> Option<Vec<String>> {
+pub fn targets(link: &str) -> Option<Vec<String>> {
     let targets = link
         .strip_prefix("msdfs:")?
         .split(',')

@@ -3,17 +3,19 @@
 //! What must hold of the helper's parsers for any input. Each check panics where it does not.
 
 use crate::{
-    accounts::{foreign::Batch, Accounts},
+    accounts::{foreign::Batch, samba, Accounts},
     auth::{self, Step},
-    config::{convert::convert, Config, Dialect},
+    config::{convert::convert, Config, Dialect, Share},
     dfs,
     netlink::Attributes,
     rpc::{self, Pipe},
     sid::Sid,
     site::Site,
+    snapshots,
     testing::{site, PEER},
     text,
 };
+use regex_lite::Regex;
 use std::{hint::black_box, path::Path, sync::LazyLock};
 
 /// Divides one input into the messages of a conversation.
@@ -22,6 +24,19 @@ const MAX_REFERRAL: usize = 4096;
 
 static SITE: LazyLock<Site> =
     LazyLock::new(|| site("map to guest = bad user\n[share]\npath = /tmp\n"));
+
+static SNAPSHOT_LAYOUTS: LazyLock<[(Share, Option<Regex>); 3]> = LazyLock::new(|| {
+    let layouts: [&[_]; 3] = [
+        &[("shadow:localtime", "yes")],
+        &[("shadow:format", "%lu"), ("shadow:sscanf", "yes")],
+        &[("shadow:snapprefix", "^a"), ("shadow:format", "_GMT-%F")],
+    ];
+    layouts.map(|options| {
+        let share = Share::build(|name| options.iter().find(|it| it.0 == name).map(|it| it.1));
+        let prefix = snapshots::prefix(&share).unwrap();
+        (share, prefix)
+    })
+});
 
 fn messages(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     input.split(|&byte| byte == SEPARATOR)
@@ -74,7 +89,18 @@ pub fn pipes_seeds() -> Vec<Vec<u8>> {
     calls.chain([referral]).collect()
 }
 
-/// A configuration or a file of accounts, or the kernel's attributes.
+/// A DFS link, the name of a snapshot, or snapper's record of one.
+fn found_in_a_share(text: &str) {
+    for target in dfs::targets(text).unwrap_or_default() {
+        assert!(target.starts_with('\\') && !target.ends_with('\\') && !target.contains('/'));
+    }
+    for (share, prefix) in SNAPSHOT_LAYOUTS.iter() {
+        black_box(snapshots::time_in_name(share, prefix.as_ref(), text));
+    }
+    black_box(snapshots::time_in_info(text));
+}
+
+/// A configuration, a list of accounts, text from a share, or the kernel's attributes.
 pub fn settings(input: &[u8]) {
     let attributes = Attributes(input).nest(1);
     black_box((attributes.text(1), attributes.address(2)));
@@ -83,6 +109,8 @@ pub fn settings(input: &[u8]) {
     let text = text::decode(input);
     let _ = black_box((Batch::parse("input", &text), text.parse::<Sid>()));
     let _ = black_box(serde_json::from_str::<Accounts>(&text));
+    black_box(samba::user_sids(&text).count());
+    found_in_a_share(&text);
     // That would read this machine's files and devices.
     let letters = text.replace(|it: char| !it.is_alphabetic(), "");
     if letters.to_lowercase().contains("include") {
@@ -105,6 +133,11 @@ pub fn settings_seeds() -> Vec<Vec<u8>> {
         &SITE.config.to_string(),
         "[s]\npath=/tmp\nvfs objects=shadow_copy2 recycle fruit\nhosts allow=10.1. EXCEPT ::1/64",
         &accounts,
+        "Unix username: bin\nUser SID: S-1-5-21-1-2-3-1001\n",
+        r"msdfs:one\a, two/b/c",
+        "@GMT-2001.02.03-04.05.06",
+        "a_GMT-2001-02-03",
+        "<date>2001-02-03 04:05:06</date>",
         "bin:pPScQGUQvcq2gk7nww/YUg==\n",
         &format!(
             "bin:2:{}:{hash}:[U          ]:LCT-6000000A:\n",

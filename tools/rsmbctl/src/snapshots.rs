@@ -52,7 +52,7 @@ pub fn prefix(share: &Share) -> Result<Option<Regex>, regex_lite::Error> {
         .transpose()
 }
 
-fn time_in_name(share: &Share, prefix: Option<&Regex>, name: &str) -> Option<DateTime<Utc>> {
+pub fn time_in_name(share: &Share, prefix: Option<&Regex>, name: &str) -> Option<DateTime<Utc>> {
     let stamp = match prefix {
         Some(prefix) => {
             let (start, stamp) = name.split_at(name.find(&share.shadow_delimiter)?);
@@ -90,7 +90,10 @@ fn time_from_snapper(directory: &Path) -> Option<DateTime<Utc>> {
         .open(directory.join("info.xml"));
     let mut info = Vec::new();
     file.ok()?.take(4096).read_to_end(&mut info).ok()?;
-    let info = String::from_utf8_lossy(&info);
+    time_in_info(&String::from_utf8_lossy(&info))
+}
+
+pub fn time_in_info(info: &str) -> Option<DateTime<Utc>> {
     let (date, _) = info.split_once("<date>")?.1.split_once("</date>")?;
     Some(NaiveDateTime::parse_from_str(date, "%F %T").ok()?.and_utc())
 }

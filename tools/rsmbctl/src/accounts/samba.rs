@@ -59,7 +59,7 @@ impl Samba<'_> {
     }
 }
 
-fn user_sids(listing: &str) -> impl Iterator<Item = (&str, Sid)> {
+pub fn user_sids(listing: &str) -> impl Iterator<Item = (&str, Sid)> {
     listing
         .split("Unix username:")
         .skip(1)

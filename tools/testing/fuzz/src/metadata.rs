@@ -8,7 +8,11 @@ use proto::{
     fscc::{change::Change, control, ea, reparse::ReparsePoint, short_name::ShortName},
     names::{self, path, wildcard},
     posix,
-    security::{self, ntacl, Child, Descriptor, Information, EVERYONE},
+    security::{
+        self, ntacl,
+        posix::{mirror_access, mirror_default, Entry, Inode, Rule, Trustee},
+        Ace, Acl, Child, Descriptor, Information, EVERYONE,
+    },
     wire::{Sink, Utf16},
     xattr::{self, DosInfo, StreamFormat},
     Status,
@@ -62,7 +66,37 @@ fn name_on_disk(input: &[u8]) {
     assert!(opened == name || names::look_alike(&opened, name));
 }
 
+/// Linux refuses a POSIX ACL whose entries are out of order or stand twice.
+fn mirrored(dacl: Acl<'_>) {
+    let rule = |ace: Ace<'_>| {
+        Some(Rule {
+            effect: ace.effect()?,
+            flags: ace.flags,
+            mask: ace.mask,
+            trustee: Trustee::well_known(&ace.sid)?,
+        })
+    };
+    let rules: Vec<_> = dacl.entries().filter_map(rule).collect();
+    let ascending = || {
+        let mut last = None;
+        move |entry: Entry| {
+            assert!(last.replace(entry.tag) < Some(entry.tag));
+            Ok(())
+        }
+    };
+    let inode = Inode {
+        uid: 1,
+        gid: 1,
+        mode: 0o40755,
+        access: &[],
+        default: &[],
+    };
+    mirror_access(&rules, &inode, ascending()).unwrap();
+    mirror_default(&rules, ascending()).unwrap();
+}
+
 fn descriptor(descriptor: Descriptor<'_>, limit: usize) {
+    descriptor.dacl.into_iter().for_each(mirrored);
     let again = encoded(limit, |sink| descriptor.encode(sink)).unwrap();
     assert_eq!(Descriptor::parse(&again), Ok(descriptor));
     black_box(security::allowed(descriptor.dacl, false, |sid| {
