@@ -167,7 +167,10 @@ fn from_client(input: &[u8]) {
 
 pub fn check(input: &[u8]) {
     name_from_wire(input);
-    name_on_disk(input);
+    // Matching is slow, and would take the time from the long binary formats.
+    if input.len() < 48 || !input.contains(&0) {
+        name_on_disk(input);
+    }
     stored(input);
     from_client(input);
 }
