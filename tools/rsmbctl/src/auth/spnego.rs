@@ -3,8 +3,9 @@
 //! SPNEGO tokens (RFC 4178, MS-SPNG).
 
 use yasna::{
-    models::ObjectIdentifier, tags::TAG_GENERALSTRING, ASN1Result, BERReader, BERReaderSeq,
-    DERWriter, DERWriterSeq, Tag,
+    models::ObjectIdentifier,
+    tags::{TAG_BITSTRING, TAG_GENERALSTRING, TAG_SEQUENCE},
+    ASN1Result, BERReader, BERReaderSeq, DERWriter, DERWriterSeq, Tag,
 };
 
 const SPNEGO: &[u64] = &[1, 3, 6, 1, 5, 5, 2];
@@ -43,6 +44,19 @@ fn optional<'a, T>(
     fields.read_optional(|field| field.read_tagged(Tag::context(number), read))
 }
 
+/// A mechListMIC, or the hints that a NegTokenInit2 has in its place.
+fn skip_mic_or_hints(field: BERReader) -> ASN1Result<()> {
+    if field.lookahead_tag()? != TAG_SEQUENCE {
+        return field.read_bytes().map(drop);
+    }
+    field.read_sequence(|hints| {
+        optional(hints, 0, |name| {
+            name.read_tagged_implicit(TAG_GENERALSTRING, |it| it.read_bytes())
+        })?;
+        optional(hints, 1, |address| address.read_bytes()).map(drop)
+    })
+}
+
 impl Offer {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let parsed = yasna::parse_ber(bytes, |token| {
@@ -63,9 +77,11 @@ impl Offer {
                 list.collect_sequence_of(|oid| Ok(oid.read_oid()?.components().clone()))
             })
         })?;
-        optional(fields, 1, |flags| flags.read_der())?;
+        optional(fields, 1, |flags| {
+            flags.read_tagged_implicit(TAG_BITSTRING, |it| it.read_bytes())
+        })?;
         let token = optional(fields, 2, |token| token.read_bytes())?;
-        optional(fields, 3, |mic| mic.read_der())?;
+        optional(fields, 3, skip_mic_or_hints)?;
         Ok(Self {
             mechanisms,
             encoded_mechanisms: encoded.into(),

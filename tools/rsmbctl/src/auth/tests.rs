@@ -93,6 +93,26 @@ fn steers_a_client_to_ntlm_and_asks_for_the_mic() {
     assert!(ntlm::is_message(&Sequel::parse(&token).unwrap().token));
 }
 
+fn offer_with_field(number: u8, content: &[u8]) -> Vec<u8> {
+    let wrap = |tag: u8, content: &[u8]| [&[tag, content.len() as u8], content].concat();
+    let mechanisms = hex::decode("a00e300c060a2b06010401823702020a").unwrap();
+    let fields = [mechanisms, wrap(0xa0 | number, content)].concat();
+    let spnego = hex::decode("06062b0601050502").unwrap();
+    wrap(0x60, &[spnego, wrap(0xa0, &wrap(0x30, &fields))].concat())
+}
+
+#[test]
+fn flags_and_a_mic_in_an_offer_are_skipped_only_if_their_lengths_are_true() {
+    let parses = |number, content| {
+        spnego::Offer::parse(&offer_with_field(number, &hex::decode(content).unwrap())).is_some()
+    };
+    assert!(parses(1, "030201c6") && parses(3, "04020102"));
+    // The second leads back to its own start, inside an element of indefinite length.
+    for content in ["0488ffffffffffffffff", "30800488fffffffffffffff6"] {
+        assert!(!parses(1, content) && !parses(3, content));
+    }
+}
+
 #[test]
 fn damaged_tokens_log_nobody_on() {
     let (site, mut random) = (site(""), fastrand::Rng::with_seed(1));
