@@ -58,9 +58,21 @@ fn split_sequence(text: &[u8]) -> Option<(u32, &[u8])> {
     let point = tail.iter().try_fold(u32::from(bits), |point, &byte| {
         (byte & 0xc0 == 0x80).then_some((point << 6) | u32::from(byte & 0x3f))
     })?;
-    (least..=0x10_ffff)
-        .contains(&point)
-        .then_some((point, rest))
+    // Two surrogates would come back from the wire as one character, and so as another name.
+    let is_paired = matches!(
+        (point, rest),
+        (0xd800..0xdc00, [0xed, 0xb0..0xc0, 0x80..0xc0, ..])
+    );
+    ((least..=0x10_ffff).contains(&point) && !is_paired).then_some((point, rest))
+}
+
+/// Whether `lead` and the substitutes after it, as bytes, would be listed as another character.
+fn would_combine(lead: u8, following: impl Iterator<Item = u32>) -> bool {
+    let mut bytes = [lead, 0, 0, 0];
+    for (byte, point) in bytes.iter_mut().skip(1).zip(following) {
+        *byte = substituted_byte(point, false).unwrap_or(0);
+    }
+    split_sequence(&bytes).is_some()
 }
 
 /// The code points under which clients know a name on disk.
@@ -126,10 +138,9 @@ pub fn put_path(path: &[u8], sink: &mut impl Sink) -> Result {
 pub fn put_disk(name: Utf16<'_>, sink: &mut impl Sink) -> Result {
     let mut points = wire_points(name).peekable();
     while let Some(point) = points.next() {
-        match (
-            substituted_byte(point, points.peek().is_none()),
-            char::from_u32(point),
-        ) {
+        let byte = substituted_byte(point, points.peek().is_none())
+            .filter(|&byte| !would_combine(byte, points.clone()));
+        match (byte, char::from_u32(point)) {
             (Some(byte), _) => sink.put(&[byte])?,
             (None, Some(character)) => sink.put(character.encode_utf8(&mut [0; 4]).as_bytes())?,
             (None, None) => {
@@ -217,6 +228,33 @@ mod tests {
                 assert!(units(&round_trip(&name)).eq(units(&name)), "{name:?}");
             }
         }
+    }
+
+    #[test]
+    fn neighbours_do_not_combine_into_another_name() {
+        let parts: [&[u8]; 9] = [
+            b"a",
+            b"\xc3",
+            b"\xa9",
+            b"\xed\xa0\x80",
+            b"\xed\xb0\x80",
+            "\u{f0c3}".as_bytes(),
+            "\u{f0ed}".as_bytes(),
+            "\u{f0f0}".as_bytes(),
+            "\u{f0b0}".as_bytes(),
+        ];
+        for number in 0..parts.len().pow(4) {
+            let name = [1, 9, 81, 729]
+                .map(|place| parts[number / place % 9])
+                .concat();
+            let opened = round_trip(&name);
+            assert!(look_alike(&opened, &name), "{name:x?}");
+            assert!(opened == name || has_substitutes(&opened), "{name:x?}");
+        }
+        assert_eq!(
+            round_trip("\u{f0c3}\u{f0a9}".as_bytes()),
+            b"\xef\x83\x83\xa9"
+        );
     }
 
     #[test]

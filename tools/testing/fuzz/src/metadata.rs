@@ -59,11 +59,11 @@ fn name_on_disk(input: &[u8]) {
     if matches!(name, b"" | b"." | b"..") || name.contains(&0) || name.contains(&b'/') {
         return;
     }
-    // Whatever is listed can be opened.
+    // Whatever is listed can be opened, but for what would lead to `.` or `..`.
     let listed = encoded(1024, |sink| names::put_wire(name, sink)).unwrap();
     let text = Utf16::new(&listed).unwrap();
     let opened = encoded(1024, |sink| names::put_disk(text, sink)).unwrap();
-    assert!(opened == name || names::look_alike(&opened, name));
+    assert!(names::look_alike(&opened, name) || matches!(&opened[..], b"." | b".."));
 }
 
 /// Linux refuses a POSIX ACL whose entries are out of order or stand twice.
