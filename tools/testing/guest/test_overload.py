@@ -259,6 +259,7 @@ def hoard_pipe(number):
     return [requests.create("srvsvc")]
 
 
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("hoard", [hoard_file, hoard_listing, hoard_pipe])
 def test_a_hoarder_is_refused_before_the_memory_ends(small, hoard):
     small.guest.run("mkdir /srv/share/crowded; cd $_; seq -f %0100g 100 | xargs touch")

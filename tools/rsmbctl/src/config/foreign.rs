@@ -128,20 +128,23 @@ pub fn judge(key: &str, value: &str) -> (bool, String) {
 
 /// The option that `folded` may be a misspelling of: its distance, name and whether it guards.
 fn nearest(folded: &str) -> Option<(usize, &'static str, bool)> {
+    const MAX_SLIPS: usize = 3;
     let own = Global::SPECS.iter().chain(Share::SPECS).flat_map(|spec| {
         spec.names
             .iter()
             .map(|name| (name.trim_start_matches('!'), spec.kind == Kind::Guard))
     });
     let others = RESTRICTING.iter().map(|(name, _)| *name).chain(["include"]);
+    let length = folded.chars().count();
     let measured = own
         .chain(others.map(|name| (name, true)))
+        .filter(|(name, _)| fold_key(name).len().abs_diff(length) <= MAX_SLIPS)
         .map(|(name, guards)| {
             let reversed: String = name.rsplit(' ').collect();
             let distance = |name: &str| strsim::damerau_levenshtein(folded, &fold_key(name));
             (distance(name).min(distance(&reversed) + 1), name, guards)
         });
     measured
-        .filter(|(distance, name, _)| *distance <= (name.len() / 4).clamp(1, 3))
+        .filter(|(distance, name, _)| *distance <= (name.len() / 4).clamp(1, MAX_SLIPS))
         .min()
 }
