@@ -4,6 +4,7 @@
 #include <linux/mm.h>
 #include <linux/ratelimit.h>
 #include <linux/rcupdate_wait.h>
+#include <linux/sched/task.h>
 #include <linux/slab.h>
 
 unsigned long rsmbd_helper_totalram_pages(void)
@@ -22,6 +23,11 @@ void rsmbd_helper_synchronize_rcu_tasks_timeout(unsigned int milliseconds)
 
 	period = kzalloc_obj(*period, GFP_KERNEL | __GFP_NOFAIL);
 	init_completion(&period->completion);
+#ifdef CONFIG_LOCKDEP
+	/* The lock may outlive the module, so neither its class nor its name can be in there. */
+	lockdep_set_class_and_name(&period->completion.wait.lock, &__lockdep_no_track__,
+				   init_task.comm);
+#endif
 	call_rcu_tasks(&period->head, wakeme_after_rcu);
 	if (wait_for_completion_timeout(&period->completion, msecs_to_jiffies(milliseconds))) {
 		kfree(period);

@@ -18,7 +18,7 @@ CREDITS, READ_DEPTH, SEND_SIZE = 32, 4, 1364
 
 
 class ShortReads(Stream):
-    """An SMB Direct peer that ends each RDMA Read after `answer`. It has credits for a few Sends."""
+    """An SMB Direct peer that ends each RDMA Read after `answer`. It has few credits."""
 
     def __init__(self, address: str, answer: bytes) -> None:
         super().__init__(address, IWARP_PORT, TIMEOUT_SECONDS)
