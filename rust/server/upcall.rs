@@ -6,11 +6,7 @@ mod answer;
 
 pub(crate) use answer::Answer;
 
-use crate::{
-    bytes::Bytes,
-    error::{Error, Result},
-    identity::Identity,
-};
+use crate::{bytes::Bytes, error::Result, identity::Identity};
 use core::net::IpAddr;
 use kapi::{
     netlink::Peer,
@@ -38,6 +34,8 @@ use proto::{
 
 /// Further ones wait their turn, which spares the helper's socket.
 const MAX_IN_FLIGHT: usize = 32;
+/// For room in the helper's socket, which fills up when a client with many pipes leaves.
+const RETRY_DELAY: Delta = Delta::from_millis(20);
 /// A status that does not blame the password.
 pub(crate) const NO_HELPER: Status = Status::NO_LOGON_SERVERS;
 
@@ -115,10 +113,10 @@ impl Upcalls {
         outcome
     }
 
-    /// Sends an event that has no answer.
+    /// Sends an event that has no answer, and that the helper can do without.
     pub(crate) fn tell(&self, command: u8, mut question: Bytes) -> Result {
         question.uint(upcall::ID, self.new_id())?;
-        self.state.lock().send(command, &question)
+        self.state.lock().try_send(command, &question).map(drop)
     }
 
     /// Fails only if there is no answer; the answer has a status of its own.
@@ -134,7 +132,9 @@ impl Upcalls {
             {
                 let mut state = self.state.lock();
                 state.pending.try_create_and_insert(id, None, GFP_KERNEL)?;
-                state.send(command, &question)?;
+            }
+            while !self.state.lock().try_send(command, &question)? {
+                sleep(RETRY_DELAY).await;
             }
             let answer = || self.state.lock().pending.get_mut(&id)?.take();
             self.answered.until(answer).await
@@ -231,10 +231,13 @@ impl Upcalls {
 }
 
 impl State {
-    fn send(&self, command: u8, question: &[u8]) -> Result {
+    /// Returns whether the helper's socket had room.
+    fn try_send(&self, command: u8, question: &[u8]) -> Result<bool> {
         let (helper, _) = self.helper.as_ref().ok_or(NO_HELPER)?;
-        helper
-            .send(command, question)
-            .map_err(|_| Error::from(NO_HELPER))
+        match helper.send(command, question) {
+            Ok(()) => Ok(true),
+            Err(error) if error == EAGAIN => Ok(false),
+            Err(_) => Err(NO_HELPER.into()),
+        }
     }
 }

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Up to a limit a client is served. Beyond it, it is refused, and the refusal is counted."""
 
+import shlex
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -30,6 +31,19 @@ from windows_site import USER as CREDENTIALS
 from windows_site import refused, round_trip, seconds_until_dropped, wait_until
 
 ANY_CHANGE = 0xFFF
+
+# Sets the receive buffer of each netlink socket of a process. 438 is pidfd_getfd(), and 33 is
+# SO_RCVBUFFORCE.
+RESIZE_SOCKET = """
+import contextlib, ctypes, os, socket, sys
+pid, size = map(int, sys.argv[1:])
+for number in os.listdir(f"/proc/{pid}/fd"):
+    with contextlib.suppress(OSError):
+        ours = ctypes.CDLL(None).syscall(438, os.pidfd_open(pid), int(number), 0)
+        copy = socket.socket(fileno=ours)
+        if copy.family == socket.AF_NETLINK:
+            copy.setsockopt(socket.SOL_SOCKET, 33, size)
+"""
 
 
 @pytest.fixture
@@ -149,6 +163,24 @@ def test_pipes_of_a_tree(server, connect, user, most):
         assert tree.call(srvsvc).status == Status.TOO_MANY_OPENED_FILES
     first.close()
     tree.open("srvsvc")
+
+
+def test_a_flood_of_closed_pipes_only_delays_a_question(server, connect):
+    """With a smaller socket, 100 pipes do what takes more than 100,000."""
+    helper, channel = server.status()["helper_pid"], log_on(connect(), CREDENTIALS)
+    tree = Tree.connect(channel, "IPC$")
+    assert call_many(tree, requests.create("srvsvc"), 100) == {Status.SUCCESS}
+    with afterwards(server.guest, "rsmbctl stop"):
+        server.guest.run(f"python3 -c {shlex.quote(RESIZE_SOCKET)} {helper} 4096")
+        with afterwards(server.guest, f"kill -CONT {helper}"):
+            server.guest.run(f"kill -STOP {helper}")
+            tree.disconnect()
+            question = channel.submit(requests.tree_connect(r"\\server\share"))
+            dropped = "awk '$2 == 16 { sum += $9 } END { print sum }' /proc/net/netlink"
+            before = int(server.guest.run(dropped))
+            assert before > 0
+            wait_until(lambda: int(server.guest.run(dropped)) > before)
+        assert channel.wait(question).status == Status.SUCCESS
 
 
 def test_requests_in_a_compound(server, alice):

@@ -109,6 +109,10 @@ impl Link {
                 command,
                 attributes,
             } => {
+                // They come in floods, which would crowd the questions out of the queue.
+                if self.upcalls.take_notice(command, Attributes(&attributes)) {
+                    return;
+                }
                 if let Err(TrySendError::Full((_, attributes))) =
                     work.try_send((command, attributes))
                 {
@@ -136,10 +140,8 @@ impl Link {
         while let Ok((command, attributes)) = next() {
             let upcall = Attributes(&attributes);
             let answer = AssertUnwindSafe(|| self.upcalls.answer(&self.site(), command, upcall));
-            let answer = panic::catch_unwind(answer).unwrap_or(Some(Status::INTERNAL_ERROR.into()));
-            if let Some(answer) = answer {
-                self.answer(upcall, answer);
-            }
+            let answer = panic::catch_unwind(answer).unwrap_or(Status::INTERNAL_ERROR.into());
+            self.answer(upcall, answer);
         }
     }
 

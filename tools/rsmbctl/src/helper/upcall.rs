@@ -82,22 +82,26 @@ impl Upcalls {
         }
     }
 
-    /// None if the module expects no answer.
-    pub fn answer(&self, site: &Site, command: u8, upcall: Attributes) -> Option<Answer> {
+    /// Deals with it and returns true, if it is one that has no answer. That takes no time.
+    pub fn take_notice(&self, command: u8, upcall: Attributes) -> bool {
+        let closes = command == command::PIPE && upcall.number(PIPE_ACTION) == Some(action::CLOSE);
+        if closes {
+            self.pipes.take(upcall.count(HANDLE));
+        }
+        closes
+    }
+
+    pub fn answer(&self, site: &Site, command: u8, upcall: Attributes) -> Answer {
         let result = match command {
             command::AUTHENTICATE => self.authenticate(site, upcall),
             command::TREE_CONNECT => tree_connect(site, upcall),
             command::SNAPSHOT => snapshot(site, upcall),
             command::REFERRAL => referral(site, upcall),
             command::MAP_SID => map_sid(site, upcall),
-            command::PIPE if upcall.number(PIPE_ACTION) == Some(action::CLOSE) => {
-                self.pipes.take(upcall.count(HANDLE));
-                return None;
-            }
             command::PIPE => self.pipe(site, upcall),
             _ => Err(Status::NOT_SUPPORTED),
         };
-        Some(result.unwrap_or_else(Answer::from))
+        result.unwrap_or_else(Answer::from)
     }
 
     fn authenticate(&self, site: &Site, upcall: Attributes) -> Result<Answer> {
