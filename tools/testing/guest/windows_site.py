@@ -15,6 +15,7 @@ from typing import NamedTuple
 import pytest
 
 import harness
+from labkit.machine import kernel_checks_itself
 from labkit.network import Guest, ip
 from winclient import (
     Connection,
@@ -33,7 +34,8 @@ from winclient.direct import AGENT_PORT, IWARP_PORT, ROCE_PORT
 
 USER = Credentials(harness.USER, harness.PASSWORD)
 OTHER_USER = Credentials(harness.OTHER_USER, harness.PASSWORD)
-PATIENCE_SECONDS = 60
+# Freeing all that a hoarder held takes minutes on the soak kernel.
+PATIENCE_SECONDS = 900 if kernel_checks_itself() else 60
 IDLE_PATIENCE_SECONDS = 400
 
 
