@@ -26,6 +26,10 @@ unsafe impl Sync for Cred {}
 impl Cred {
     /// A user's credentials. They carry no capability, not even for uid 0.
     pub fn new(uid: u32, gid: u32, groups: &[u32]) -> Result<Self> {
+        Self::with_capabilities(uid, gid, groups, 0)
+    }
+
+    fn with_capabilities(uid: u32, gid: u32, groups: &[u32], capabilities: u64) -> Result<Self> {
         let invalid = |id: &u32| *id == u32::MAX;
         if [uid, gid].iter().any(invalid)
             || groups.iter().any(invalid)
@@ -33,7 +37,7 @@ impl Cred {
         {
             return Err(EINVAL);
         }
-        let this = Self::prepare(0)?;
+        let this = Self::prepare(capabilities)?;
         let cred = this.0.as_ptr();
         // SAFETY: The count is in range, and this context may sleep.
         let info = unsafe { bindings::groups_alloc(groups.len() as c_int) };
@@ -61,8 +65,8 @@ impl Cred {
         Ok(this)
     }
 
-    /// Credentials that pass all file permission checks, but are still subject to quotas.
-    pub fn privileged() -> Result<Self> {
+    /// A user's credentials that pass this machine's file permission checks, but not its quotas.
+    pub fn privileged(uid: u32, gid: u32, groups: &[u32]) -> Result<Self> {
         let capabilities = [
             bindings::CAP_CHOWN,
             bindings::CAP_DAC_OVERRIDE,
@@ -71,7 +75,8 @@ impl Cred {
             bindings::CAP_FSETID,
             bindings::CAP_SYS_ADMIN,
         ];
-        Self::prepare(capabilities.iter().fold(0, |set, bit| set | 1 << bit))
+        let set = capabilities.iter().fold(0, |set, bit| set | 1 << bit);
+        Self::with_capabilities(uid, gid, groups, set)
     }
 
     fn prepare(capabilities: u64) -> Result<Self> {

@@ -59,7 +59,7 @@ use sharded::{new_sharded, ClientKey, OpenId, Sharded};
 
 #[pin_data]
 pub(crate) struct Files {
-    /// For the server's own xattrs and files, after the user's access was checked.
+    /// Root's, for what the server does on behalf of no one user.
     privileged: Cred,
     /// It starts at random, so that an id from before a restart names nothing.
     opens_made: Atomic<u64>,
@@ -89,7 +89,7 @@ pub(crate) struct Files {
 impl Files {
     pub(crate) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            privileged: Cred::privileged()?,
+            privileged: Cred::privileged(0, 0, &[])?,
             opens_made: Atomic::new(u64::from_ne_bytes(kapi::system::random()) >> 24),
             quotas: quota::Quotas::new(),
             nodes <- new_sharded!(RBTree::new()),

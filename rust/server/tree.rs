@@ -28,6 +28,7 @@ pub(crate) struct Tree {
     /// Whom files are accessed as: the session's user, unless the share forces another.
     pub(crate) identity: Arc<Identity>,
     pub(crate) cred: Cred,
+    privileged: Cred,
     /// Whether the share, beyond the session, demands encryption.
     pub(crate) encrypted: bool,
     /// Set before the opens are closed, so that a CREATE in flight can see that it lost.
@@ -52,6 +53,7 @@ impl Tree {
             share,
             maximal_access,
             cred: Cred::new(identity.uid, identity.gid, &identity.groups)?,
+            privileged: Cred::privileged(identity.uid, identity.gid, &identity.groups)?,
             identity,
             encrypted: connect.encrypted,
             ended: connect.ended.clone(),
@@ -63,11 +65,18 @@ impl Tree {
         Ok(Arc::new(tree, GFP_KERNEL)?)
     }
 
+    /// Runs `work` past the file permissions, after the user's access was checked. It keeps the
+    /// user's ids, since an NFS server goes by those and may take root for nobody.
+    pub(crate) fn privileged<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.privileged.apply(work)
+    }
+
     fn view(&self, change: impl FnOnce(&mut Self)) -> Result<Arc<Self>> {
         let mut view = Self {
             share: self.share.clone(),
             identity: self.identity.clone(),
             cred: self.cred.clone(),
+            privileged: self.privileged.clone(),
             ended: self.ended.clone(),
             apple: self.apple.clone(),
             posix: SetOnce::new(),

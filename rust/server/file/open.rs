@@ -189,9 +189,9 @@ impl Open {
         Ok(self.entry().relative_to(&self.tree.share.root)?)
     }
 
-    /// Runs `work` with the server's own credentials.
+    /// See [`Tree::privileged`].
     pub(crate) fn privileged<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.server.files.privileged.apply(work)
+        self.tree.privileged(work)
     }
 
     /// Tells those who watch its directory.
