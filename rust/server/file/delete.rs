@@ -238,7 +238,7 @@ pub(crate) async fn set_disposition(
         open.lock_node().reprieve(open);
         return Ok(());
     }
-    let attributes = metadata::binding_attributes(&open.tree, &open.path, &open.path.stat()?);
+    let attributes = metadata::binding_attributes(&open.tree, &open.path, &open.path.stat()?)?;
     let entry = (open.stream_id() == DEFAULT_STREAM).then(|| open.entry());
     require_deletable(&open.tree, entry, attributes)?;
     persevere(request, || {

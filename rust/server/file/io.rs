@@ -125,8 +125,8 @@ impl Open {
             return Ok(());
         }
         let (volume, stat) = (self.path.stat_fs()?, self.path.stat()?);
-        let is_sparse = metadata::attributes(&self.tree.share, &self.path, &stat)
-            .contains(Attributes::SPARSE_FILE);
+        let is_sparse =
+            metadata::attributes(&self.tree, &self.path, &stat)?.contains(Attributes::SPARSE_FILE);
         match is_sparse
             || volume.blocks == 0
             || gap <= volume.available_blocks.saturating_mul(volume.block_size)

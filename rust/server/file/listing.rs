@@ -202,7 +202,7 @@ impl Lister<'_> {
             let node = self.open.server.files.node(&path);
             entry.metadata =
                 self.describer
-                    .describe(&path, &stat, node.as_deref(), is_dot_file(name));
+                    .describe(&path, &stat, node.as_deref(), is_dot_file(name))?;
         }
         if self.class.has_apple_fields()
             && tree.apple().contains(apple::Capabilities::READ_DIR_ATTR)

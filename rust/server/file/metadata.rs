@@ -15,7 +15,7 @@ pub(crate) use state::{NodeState, OpenState};
 use super::{reparse, resolve, stream, Node, Open};
 use crate::{
     error::Result,
-    share::{FruitOptions, Share, ShareOptions},
+    share::{FruitOptions, ShareOptions},
     tree::Tree,
 };
 use kapi::vfs::{Kind, Path, Stat, Time};
@@ -45,7 +45,7 @@ pub(super) fn volume_digest(path: &Path, stat: &Stat) -> u64 {
 
 /// Describes the files of one share.
 pub(super) struct Describer<'a> {
-    share: &'a Share,
+    tree: &'a Tree,
     root_volume: u64,
     /// A Mac takes an id for that of one file for ever, and inode numbers are reused.
     hides_ids: bool,
@@ -57,7 +57,7 @@ impl<'a> Describer<'a> {
         let hides_ids = share.has_fruit(FruitOptions::ZERO_FILE_ID) && tree.is_apple();
         let root_volume = volume_digest(&share.root, &share.root.stat()?);
         Ok(Self {
-            share,
+            tree,
             root_volume,
             hides_ids,
         })
@@ -70,9 +70,9 @@ impl<'a> Describer<'a> {
         stat: &Stat,
         node: Option<&Node>,
         is_dot_file: bool,
-    ) -> Metadata {
-        let stored = dos::load(self.share, path, stat);
-        let hidden = is_dot_file && self.share.options.contains(ShareOptions::HIDE_DOT_FILES);
+    ) -> Result<Metadata> {
+        let (share, stored) = (&self.tree.share, dos::load(self.tree, path, stat)?);
+        let hidden = is_dot_file && share.options.contains(ShareOptions::HIDE_DOT_FILES);
         let attributes = stored.attributes | Attributes::HIDDEN.when(hidden);
         let shown = state::Shown::of(stat, node);
         let volume = Some(volume_digest(path, stat)).filter(|&volume| volume != self.root_volume);
@@ -105,7 +105,7 @@ impl<'a> Describer<'a> {
             metadata.size = stat.size;
             metadata.links = stat.links;
         }
-        if resolve::is_referral(self.share, path) {
+        if resolve::is_referral(share, path) {
             (metadata.reparse_tag, metadata.inode.file_type) = (TAG_DFS, FileType::Directory);
             (metadata.attributes, metadata.size) = (attributes | Attributes::DIRECTORY, 0);
         } else if attributes.contains(Attributes::REPARSE_POINT) {
@@ -116,7 +116,7 @@ impl<'a> Describer<'a> {
         if self.hides_ids {
             metadata.id = FileNumber::default();
         }
-        metadata
+        Ok(metadata)
     }
 }
 
@@ -129,14 +129,7 @@ pub(super) fn query_file(open: &Open) -> Result<Metadata> {
     let (share, path) = (&open.tree.share, &open.path);
     let is_dot_file = *path != share.root && path.with_name(is_dot_file);
     open.tree.cred.apply(|| {
-        Ok(
-            Describer::new(&open.tree)?.describe(
-                path,
-                &path.stat()?,
-                Some(&open.node),
-                is_dot_file,
-            ),
-        )
+        Describer::new(&open.tree)?.describe(path, &path.stat()?, Some(&open.node), is_dot_file)
     })
 }
 

@@ -121,7 +121,7 @@ impl<'a> Destination<'a> {
             return Err(Status::OBJECT_NAME_COLLISION.into());
         }
         let (files, stat) = (&open.server.files, &path.stat()?);
-        let attributes = metadata::binding_attributes(&open.tree, path, stat);
+        let attributes = metadata::binding_attributes(&open.tree, path, stat)?;
         // In POSIX the VFS decides, which lets a directory replace an empty one.
         if attributes
             .intersects(Attributes::DIRECTORY.when(!open.tree.is_posix) | Attributes::READONLY)

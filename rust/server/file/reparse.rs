@@ -45,7 +45,7 @@ pub(super) fn identify(path: &Path) -> (u32, Option<FileType>) {
 }
 
 fn is_reparse_point(open: &Open) -> Result<bool> {
-    let attributes = metadata::attributes(&open.tree.share, &open.path, &open.path.stat()?);
+    let attributes = metadata::attributes(&open.tree, &open.path, &open.path.stat()?)?;
     Ok(attributes.contains(Attributes::REPARSE_POINT))
 }
 

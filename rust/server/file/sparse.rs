@@ -13,7 +13,7 @@ use kapi::vfs::File;
 use proto::{fscc::Attributes, notify::Filter, Status};
 
 pub(super) fn is_sparse(open: &Open) -> Result<bool> {
-    let attributes = metadata::attributes(&open.tree.share, &open.path, &open.path.stat()?);
+    let attributes = metadata::attributes(&open.tree, &open.path, &open.path.stat()?)?;
     Ok(attributes.contains(Attributes::SPARSE_FILE))
 }
 

@@ -134,7 +134,7 @@ impl Intent<'_> {
             true => security::explain_refusal(self.tree, path, refusal),
             false => refusal,
         })?;
-        let attributes = metadata::binding_attributes(self.tree, path, stat);
+        let attributes = metadata::binding_attributes(self.tree, path, stat)?;
         let is_read_only = attributes.contains(Attributes::READONLY) && !path.is_directory();
         refuse_if(
             is_read_only && (self.explicit_access() | implicit).intersects(WRITING),

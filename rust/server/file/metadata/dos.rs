@@ -3,12 +3,7 @@
 //! The attributes and creation time in `user.DOSATTRIB`.
 
 use super::file_time;
-use crate::{
-    error::Result,
-    file::Open,
-    share::{Share, ShareOptions},
-    tree::Tree,
-};
+use crate::{error::Result, file::Open, share::ShareOptions, tree::Tree};
 use kapi::{
     errno::EOPNOTSUPP,
     vfs::{Kind, Path, Stat},
@@ -55,27 +50,34 @@ pub(crate) fn report_damage(path: &Path, what: &str) {
     }
 }
 
-fn read(path: &Path) -> Option<DosInfo> {
+fn read(tree: &Tree, path: &Path) -> Result<Option<DosInfo>> {
     let mut buffer = [0; DosInfo::MAX_SIZE];
-    let value = path.xattr_into(DOS_INFO, &mut buffer).transpose()?;
-    let info = value.ok().and_then(DosInfo::parse);
+    let info = match tree.privileged(|| path.xattr_into(DOS_INFO, &mut buffer)) {
+        Ok(None) => return Ok(None),
+        Ok(Some(value)) => DosInfo::parse(value),
+        Err(ERANGE) => None,
+        Err(error) => return Err(error.into()),
+    };
     if info.is_none() {
         report_damage(path, "user.DOSATTRIB");
     }
-    info
+    Ok(info)
 }
 
-pub(super) fn load(share: &Share, path: &Path, stat: &Stat) -> Stored {
+pub(super) fn load(tree: &Tree, path: &Path, stat: &Stat) -> Result<Stored> {
     let assumed = Stored::assumed(stat);
-    let is_stored = share.options.contains(ShareOptions::STORE_DOS_ATTRIBUTES);
-    let Some(info) = is_stored.then(|| read(path)).flatten() else {
-        return assumed;
+    let is_stored = tree
+        .share
+        .options
+        .contains(ShareOptions::STORE_DOS_ATTRIBUTES);
+    let Some(info) = is_stored.then(|| read(tree, path)).transpose()?.flatten() else {
+        return Ok(assumed);
     };
     let kind = assumed.attributes & Attributes::DIRECTORY;
-    Stored {
+    Ok(Stored {
         attributes: info.attributes.without(Attributes::DIRECTORY) | kind,
         creation: info.creation.unwrap_or(assumed.creation),
-    }
+    })
 }
 
 /// Whether the attributes of what `open` refers to are kept.
@@ -108,7 +110,7 @@ pub(super) fn update(
     change: impl FnOnce(Stored) -> Result<Stored>,
 ) -> Result<(Stored, Stored)> {
     let _locked = open.node.meta.xattrs.lock();
-    let old = load(&open.tree.share, &open.path, &open.path.stat()?);
+    let old = load(&open.tree, &open.path, &open.path.stat()?)?;
     let new = change(old)?;
     if new != old {
         store(open, new)?;
@@ -123,13 +125,13 @@ fn note_archived(open: &Open, stored: Stored) {
 }
 
 /// The attributes that decide whether a file may be opened.
-pub(crate) fn attributes(share: &Share, path: &Path, stat: &Stat) -> Attributes {
-    load(share, path, stat).attributes
+pub(crate) fn attributes(tree: &Tree, path: &Path, stat: &Stat) -> Result<Attributes> {
+    Ok(load(tree, path, stat)?.attributes)
 }
 
 /// Those that bind this client: to one with POSIX semantics, only the mode makes a file read-only.
-pub(crate) fn binding_attributes(tree: &Tree, path: &Path, stat: &Stat) -> Attributes {
-    attributes(&tree.share, path, stat).without(Attributes::READONLY.when(tree.is_posix))
+pub(crate) fn binding_attributes(tree: &Tree, path: &Path, stat: &Stat) -> Result<Attributes> {
+    Ok(attributes(tree, path, stat)?.without(Attributes::READONLY.when(tree.is_posix)))
 }
 
 /// Sets or clears attributes that clients cannot set directly.
@@ -148,7 +150,7 @@ pub(crate) fn initialize(open: &Open, requested: Attributes, created: bool) -> R
     let mut stored = Stored::assumed(&stat);
     stored.attributes |= requested & Attributes::SETTABLE;
     if !created {
-        let old = load(&open.tree.share, &open.path, &stat);
+        let old = load(&open.tree, &open.path, &stat)?;
         stored.creation = old.creation;
         stored.attributes |= old.attributes & Attributes::REPARSE_POINT;
         open.node.meta.reserved.store(0, Relaxed);
