@@ -3,6 +3,7 @@
 //! The configuration and the accounts together: all that an answer to the module depends on.
 
 mod grant;
+mod terms;
 #[cfg(test)]
 mod tests;
 

@@ -49,7 +49,7 @@ const HARMLESS: &str = "acl, add, afs, init logon, rename user, \
     lm, load printers, local master, lock, log, lp, machine password timeout, mangle, mangling, \
     map acl inherit, map archive, map hidden, map readonly, map system, max log size, max mux, \
     max print jobs, max xmit, mdns, min receivefile size, msdfs, multicast dns register, \
-    name resolve order, netbios, nt acl support, null passwords, os level, pam password change, \
+    name resolve order, netbios, null passwords, os level, pam password change, \
     panic action, passdb, passwd, pid directory, posix locking, postexec, preexec, \
     preferred master, preserve case, print, private dir, read raw, realm, recycle:, \
     registry shares, root postexec, root preexec, rpc, shadow:, short preserve case, \

@@ -178,6 +178,7 @@ options!(Share {
     max_connections: Number = "0", Plain, "max connections";
     compress_data: bool = "no", Plain, "compress data";
     msdfs_root: bool = "no", Plain, "msdfs root";
+    nt_acls: bool = "yes", Guard, "nt acl support";
     oplocks: bool = "yes", Plain, "oplocks";
     path: String = "", Guard, "path" | "directory";
     printable: bool = "no", Plain, "printable" | "print ok";

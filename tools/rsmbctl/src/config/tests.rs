@@ -90,7 +90,7 @@ fn what_does_not_apply_is_a_warning() {
         "printing = cups",
         "security = USER",
         "usershare allow guests = yes",
-        "vfs objects = fruit",
+        "vfs objects = dirsort",
         "oplock = no",
         "colour = red",
         "invalid users = no-such-user",

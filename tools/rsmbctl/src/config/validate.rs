@@ -144,12 +144,6 @@ impl Validator<'_> {
 
     fn module_options(&mut self, share: &Share) {
         let (modules, bin) = (&share.vfs_objects, share.recycle_repository.as_str());
-        if modules.has("fruit") && !modules.has("streams_xattr") {
-            self.warning(
-                "vfs objects",
-                "Macs need streams, so fruit turns streams_xattr on",
-            );
-        }
         if modules.has("recycle")
             && (!super::is_below(bin) || substitute::unsupported(bin).is_some())
         {

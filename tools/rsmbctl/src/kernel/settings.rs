@@ -81,11 +81,8 @@ fn share_options(config: &Config, share: &Share) -> u32 {
         (INHERIT_OWNER, share.inherit_owner),
         (OPLOCKS, share.oplocks),
         (STORE_DOS_ATTRIBUTES, share.store_dos_attributes),
-        (ACL_XATTR, share.vfs_objects.has("acl_xattr")),
-        (
-            STREAMS_XATTR,
-            share.vfs_objects.has("streams_xattr") || share.vfs_objects.has("fruit"),
-        ),
+        (ACL_XATTR, share.nt_acls),
+        (STREAMS_XATTR, true),
         (KSMBD_STREAMS, share.streams_format == StreamsFormat::Ksmbd),
         (HIDE_UNREADABLE, share.hide_unreadable),
         (SMB_ONLY, share.smb_only),

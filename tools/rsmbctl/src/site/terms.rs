@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A grant in the form that the module takes.
+
+use super::grant::{sorted, Grant};
+use crate::{kernel::settings, netlink::Builder, uapi};
+use md5::{Digest, Md5};
+
+/// FILE_ALL_ACCESS, and FILE_GENERIC_READ with FILE_GENERIC_EXECUTE.
+const READ_WRITE: u32 = 0x001f_01ff;
+const READ_ONLY: u32 = 0x0012_00a9;
+
+impl Grant<'_> {
+    fn terms(&self) -> Builder {
+        use uapi::share::*;
+        settings::share(self.config, self.share)
+            .each(&self.recycle_bin, |all, bin| {
+                all.nest(RECYCLE, settings::recycle(self.share, bin))
+            })
+            .text(NAME, self.name)
+            .each(&self.path, |nest, path| nest.text(PATH, path))
+            .u32(
+                MAXIMAL_ACCESS,
+                if self.writable { READ_WRITE } else { READ_ONLY },
+            )
+    }
+
+    /// Changes whenever a tree that was connected under this grant has to be connected anew.
+    pub fn fingerprint(&self) -> u64 {
+        let forced = self
+            .forced
+            .iter()
+            .flat_map(|who| [who.uid, who.gid].into_iter().chain(sorted(&who.groups)));
+        let mut hash = Md5::new_with_prefix(self.terms().encoded().unwrap_or_default());
+        forced.for_each(|id| hash.update(id.to_le_bytes()));
+        u128::from_le_bytes(hash.finalize().into()) as u64
+    }
+
+    pub fn encode(&self) -> Builder {
+        let share = self
+            .terms()
+            .u32(uapi::share::MAX_CONNECTIONS, self.share.max_connections.0)
+            .uint(uapi::share::FINGERPRINT, self.fingerprint());
+        Builder::default()
+            .nest(uapi::upcall::SHARE, share)
+            .each(&self.forced, |answer, who| {
+                answer.nest(uapi::upcall::IDENTITY, who.encode())
+            })
+    }
+}
