@@ -18,7 +18,7 @@ USER, OTHER_USER, PASSWORD = "alice", "bob", "open-sesame"
 ROCE_ADDRESS, ROCE_ADDRESS6 = "198.18.100.1", "fd00:100::1"
 IWARP_ADDRESS, IWARP_ADDRESS6 = "198.18.101.1", "fd00:101::1"
 CONFIG_PATH = "/etc/rsmbd/rsmbd.conf"
-GLOBAL = "[global]\nvfs objects = acl_xattr streams_xattr\n"
+GLOBAL = "[global]\n"
 SHARES = """
     [share]
     path = /srv/share

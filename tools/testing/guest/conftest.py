@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from control import Samba
 from harness import Server
 from labkit.machine import Machine
 from labkit.network import Guest
@@ -44,6 +45,20 @@ def server(shared_server):
     """rsmbd on its default configuration: `share` and `readonly` on an empty /srv/share."""
     shared_server.reset()
     return shared_server
+
+
+@pytest.fixture
+def samba(server):
+    """Samba in rsmbd's place, with the same shares and accounts."""
+    with closing(Samba(server)) as samba:
+        samba.configure()
+        yield samba
+
+
+@pytest.fixture(params=["rsmbd", "samba"])
+def either(request, server):
+    """rsmbd, and then Samba as the control."""
+    return request.getfixturevalue("samba") if request.param == "samba" else server
 
 
 @pytest.fixture
