@@ -188,7 +188,8 @@ pub mod identity {
     pub const SID: u16 = 6;
     pub const GUEST: u16 = 7;
     pub const ANONYMOUS: u16 = 8;
-    pub const LAST: u16 = 8;
+    pub const PRINCIPAL: u16 = 9;
+    pub const LAST: u16 = 9;
 }
 
 pub mod share {

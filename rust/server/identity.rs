@@ -18,6 +18,8 @@ pub(crate) struct Identity {
     /// UTF-8, like `domain`.
     pub(crate) name: KVec<u8>,
     pub(crate) domain: KVec<u8>,
+    /// Only the helper reads it.
+    principal: KVec<u8>,
     pub(crate) uid: u32,
     pub(crate) gid: u32,
     pub(crate) groups: KVec<u32>,
@@ -49,6 +51,7 @@ impl Identity {
         let this = Self {
             name: text(identity::NAME)?,
             domain: text(identity::DOMAIN)?,
+            principal: text(identity::PRINCIPAL)?,
             uid: attributes.u32(identity::UID)?,
             gid: attributes.u32(identity::GID)?,
             groups: try_collect(groups.chunks(size_of::<u32>()).map(group))?,
@@ -63,6 +66,7 @@ impl Identity {
     pub(crate) fn encode(&self, sink: &mut Bytes) -> proto::Result {
         sink.text(identity::NAME, &self.name)?;
         sink.text(identity::DOMAIN, &self.domain)?;
+        sink.text(identity::PRINCIPAL, &self.principal)?;
         sink.u32(identity::UID, self.uid)?;
         sink.u32(identity::GID, self.gid)?;
         sink.bytes(identity::GROUPS, self.groups.as_bytes())?;

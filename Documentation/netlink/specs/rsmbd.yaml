@@ -173,6 +173,9 @@ attribute-sets:
         doc: The user's, then the primary group's, then all others.
       - {name: guest, type: flag}
       - {name: anonymous, type: flag}
+      - name: principal
+        type: string
+        doc: The Kerberos principal that logged on; empty for a local account.
   - name: share
     attributes:
       - {name: name, type: string}
