@@ -16,6 +16,7 @@ pub mod extent;
 mod file;
 mod lookup;
 mod path;
+mod writeback;
 pub mod xattr;
 
 pub use attributes::{Changes, Stat, StatFs, Time};
@@ -24,6 +25,7 @@ pub use direct::{Transfer, DIRECT_ALIGNMENT};
 pub use directory::{Change, Stamp};
 pub use file::{Entry, File, Mode};
 pub use path::{InodeKey, Kind, Path, Permission};
+pub use writeback::ErrorMark;
 
 use crate::errno::ENAMETOOLONG;
 use kernel::{error::from_err_ptr, prelude::*};

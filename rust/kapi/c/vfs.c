@@ -231,6 +231,28 @@ void rsmbd_helper_file_set_read_ahead_pages(struct file *file, unsigned int page
 	WRITE_ONCE(file->f_ra.ra_pages, pages);
 }
 
+/* The file stands for the owner of POSIX locks, of which it has none. */
+int rsmbd_helper_file_flush(struct file *file)
+{
+	return file->f_op->flush ? file->f_op->flush(file, file) : 0;
+}
+
+u64 rsmbd_helper_inode_number(const struct inode *inode)
+{
+	return inode->i_ino;
+}
+
+u32 rsmbd_helper_inode_sample_wb_err(struct inode *inode)
+{
+	return filemap_sample_wb_err(inode->i_mapping);
+}
+
+/* Advancing a copy marks the error as seen, so that later opens do not report it again. */
+int rsmbd_helper_inode_check_wb_err(struct inode *inode, u32 since)
+{
+	return errseq_check_and_advance(&inode->i_mapping->wb_err, &since);
+}
+
 int rsmbd_helper_start_break_deleg(struct inode *inode)
 {
 	return try_break_deleg(inode, 0, NULL);

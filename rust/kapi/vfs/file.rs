@@ -96,6 +96,21 @@ impl File {
 
     /// Like `ftruncate`.
     pub fn truncate(&self, size: u64) -> Result {
+        let size = to_offset(size)?;
+        self.resize(|| size)
+    }
+
+    /// Frees the space that was reserved beyond its end.
+    pub fn release_reserved(&self) -> Result {
+        self.resize(|| {
+            // SAFETY: The file holds its inode. A direct write may be about to move the end.
+            unsafe { bindings::inode_dio_wait(self.path().inode()) };
+            self.size() as i64
+        })
+    }
+
+    /// `size` runs with the inode locked.
+    fn resize(&self, size: impl FnOnce() -> i64) -> Result {
         if !self.is_writable() {
             return Err(EBADF);
         }
@@ -105,7 +120,6 @@ impl File {
                 | bindings::ATTR_MTIME
                 | bindings::ATTR_CTIME
                 | bindings::ATTR_KILL_PRIV,
-            ia_size: to_offset(size)?,
             ia_file: self.0,
             ..Default::default()
         };
@@ -119,6 +133,7 @@ impl File {
             }
             bindings::file_start_write(self.0);
             bindings::inode_lock(inode);
+            attr.ia_size = size();
             let kill = bindings::setattr_should_drop_suidgid(idmap, inode) as u32;
             if kill != 0 {
                 attr.ia_valid |= kill | bindings::ATTR_FORCE;
