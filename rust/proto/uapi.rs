@@ -112,6 +112,7 @@ pub mod share_option_value {
     pub const SNAPSHOTS: u32 = 16384;
     pub const POSIX_EXTENSIONS: u32 = 32768;
     pub const COMPRESS_DATA: u32 = 65536;
+    pub const ADOPT_ACLS: u32 = 131072;
 }
 
 pub mod recycle_option_value {
@@ -167,7 +168,8 @@ pub mod config {
     pub const CIPHERS: u16 = 27;
     pub const COMPRESSION: u16 = 28;
     pub const DFS: u16 = 29;
-    pub const LAST: u16 = 29;
+    pub const OPTIONAL_SIGNING: u16 = 30;
+    pub const LAST: u16 = 30;
 }
 
 pub mod interface {

@@ -49,6 +49,7 @@ proto::flags! {
         COMPRESS_DATA = option::COMPRESS_DATA,
         SNAPSHOTS = option::SNAPSHOTS,
         POSIX_EXTENSIONS = option::POSIX_EXTENSIONS,
+        ADOPT_ACLS = option::ADOPT_ACLS,
     }
 }
 

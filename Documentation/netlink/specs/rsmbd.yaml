@@ -84,6 +84,7 @@ definitions:
       - snapshots
       - posix-extensions
       - compress-data
+      - adopt-acls
   - name: recycle-option
     type: flags
     entries: [keep-tree, versions, touch, touch-mtime]
@@ -153,6 +154,9 @@ attribute-sets:
       - {name: ciphers, type: u32, doc: Like signing-algorithms.}
       - {name: compression, type: flag}
       - {name: dfs, type: flag, doc: Some share is a DFS root.}
+      - name: optional-signing
+        type: flag
+        doc: Do not demand signing on dialects below 3.1.1.
   - name: interface
     attributes:
       - {name: name, type: string}
@@ -366,7 +370,7 @@ operations:
              smb-direct, max-rdma-io, max-connections, max-address-connections,
              max-sessions, max-open-files, dead-time, upcall-timeout,
              fs-capabilities, listed-interfaces-only, interface,
-             signing-algorithms, ciphers, compression, dfs]
+             signing-algorithms, ciphers, compression, dfs, optional-signing]
     - name: stop
       doc: Stop listening, drop all clients and close their files.
       attribute-set: server
