@@ -27,6 +27,10 @@ use crate::{
     exchange::{Reply, Request, Scoped, SessionRequest, TreeRequest},
     session::{End, Session},
 };
+use core::{
+    future::{poll_fn, Future},
+    pin::pin,
+};
 use kapi::task::boxed;
 use kernel::sync::Arc;
 use proto::{
@@ -58,7 +62,12 @@ pub(crate) async fn dispatch(
         (_, Scoped::Pipes(request)) => boxed(|| pipe::handle(command, request, reply))?.await,
         (_, Scoped::Disk(request)) => {
             let stopwatch = Stopwatch::start();
-            let outcome = on_disk(command, request, reply).await;
+            let user = &request.tree.cred;
+            let outcome = {
+                let mut work = pin!(on_disk(command, request, reply));
+                // NFS and FUSE may refuse the kernel thread's own identity even a `stat`.
+                poll_fn(|context| user.apply(|| work.as_mut().poll(context))).await
+            };
             request.count_storage_time(stopwatch);
             outcome
         }
