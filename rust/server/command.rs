@@ -88,7 +88,7 @@ async fn on_disk(command: Command, request: &mut TreeRequest<'_>, reply: &mut Re
         Command::ChangeNotify => boxed(|| change_notify::handle(request, reply))?.await,
         Command::QueryInfo => boxed(|| query_info::handle(request, reply))?.await,
         Command::SetInfo => boxed(|| set_info::handle(request, reply))?.await,
-        Command::OplockBreak => oplock_break::handle(request, reply),
+        Command::OplockBreak => boxed(|| oplock_break::handle(request, reply))?.await,
         _ => Err(Status::INVALID_PARAMETER.into()),
     }
 }

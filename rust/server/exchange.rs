@@ -19,7 +19,7 @@ use crate::{
     connection::{Charge, Connection},
     counters::{Counter, Stopwatch},
     error::{Error, Result},
-    file::Open,
+    file::{Open, Transfer},
     session::Channel,
     tree::TreeConnect,
 };
@@ -48,8 +48,6 @@ struct Element {
     /// The request's header, with the ids that the reply is to carry.
     header: Header,
     protection: Protection,
-    /// Whether only a CLOSE, or nothing, follows in the compound.
-    ends_compound: bool,
     is_last: bool,
     /// Whether it is listed among the connection's pending requests.
     pending: bool,
@@ -76,6 +74,8 @@ struct Exchange {
     chain: Chain,
     element: Element,
     output: Output,
+    /// The READ whose reply, the last one, refers to pages of the cache.
+    lender: Option<Transfer>,
 }
 
 /// Serves a message to its end. A reply that cannot be made or sent ends the connection.
@@ -95,6 +95,7 @@ pub(crate) async fn run(connection: Arc<Connection>, mut incoming: Incoming, mut
         chain: Chain::default(),
         element: Element::default(),
         output: Output::default(),
+        lender: None,
     };
     let served = match negotiate::is_smb1(&incoming.buffer) {
         true => exchange.serve_smb1(&incoming.buffer),
@@ -107,6 +108,9 @@ pub(crate) async fn run(connection: Arc<Connection>, mut incoming: Incoming, mut
     drop(incoming);
     if served.is_err() || exchange.flush().await.is_err() {
         exchange.connection.close();
+    }
+    if let Some(transfer) = exchange.lender.take() {
+        transfer.sent(&exchange.connection);
     }
     let busy = stopwatch.nanos().saturating_sub(exchange.pending_time);
     exchange.count(Counter::RequestTime, busy);
@@ -180,12 +184,9 @@ impl Exchange {
     fn begin_element(&mut self, buffer: &[u8], start: usize) -> Result<Range<usize>> {
         let mut elements = smb2::elements(buffer.get(start..).unwrap_or(&[])).flatten();
         let (header, bytes) = elements.next().ok_or(Status::INVALID_PARAMETER)?;
-        let next = elements.next().map(|(next, _)| next.command());
         self.element = Element {
             header: *header,
-            is_last: next.is_none(),
-            ends_compound: next
-                .is_none_or(|it| it == Some(Command::Close) && elements.next().is_none()),
+            is_last: elements.next().is_none(),
             ..Element::default()
         };
         Ok(start..start.saturating_add(bytes.len()))

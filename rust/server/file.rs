@@ -43,6 +43,7 @@ pub(crate) mod volume;
 mod xattr_name;
 
 pub(crate) use close::{abandon, close, close_by_id, close_session, close_tree, shut_down};
+pub(crate) use io::{Release, Transfer};
 pub(crate) use lease::serve_recalls;
 pub(crate) use node::Node;
 pub(crate) use open::{Announcement, Open};

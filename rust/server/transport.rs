@@ -102,6 +102,22 @@ impl Transport {
         }
     }
 
+    /// A position beyond the data of all messages for which [`Self::send`] has resolved.
+    pub(crate) fn sent(&self) -> u64 {
+        match self {
+            Self::Tcp(link) => link.sent(),
+            Self::Direct(link) => link.sent(),
+        }
+    }
+
+    /// The position up to which the client has the data.
+    pub(crate) fn delivered(&self) -> u64 {
+        match self {
+            Self::Tcp(link) => link.delivered(),
+            Self::Direct(link) => link.delivered(),
+        }
+    }
+
     /// Reads `len` bytes of the client's registered memory.
     pub(crate) async fn pull(&self, descriptors: &[Descriptor], len: usize) -> Result<Buffer> {
         match self {
@@ -110,7 +126,7 @@ impl Transport {
         }
     }
 
-    /// Disconnects, and ends all waits with an error.
+    /// Disconnects, and ends all waits with an error. Pages of the cache are sent no more.
     pub(crate) fn shut_down(&self) {
         match self {
             Self::Tcp(link) => link.shut_down(),

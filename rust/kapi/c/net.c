@@ -8,6 +8,7 @@
 #include <linux/uio.h>
 #include <net/net_namespace.h>
 #include <net/sock.h>
+#include <net/tcp.h>
 
 #ifdef __BINDGEN__
 const int RSMBD_CONST_SOCK_STREAM = SOCK_STREAM;
@@ -50,6 +51,16 @@ void rsmbd_helper_sk_set_reuseaddr(struct sock *sk)
 void rsmbd_helper_socket_shutdown(struct socket *socket)
 {
 	kernel_sock_shutdown(socket, SHUT_RDWR);
+}
+
+void rsmbd_helper_sk_abort(struct sock *sk)
+{
+	tcp_abort(sk, ECONNABORTED);
+}
+
+u64 rsmbd_helper_sk_bytes_acked(struct sock *sk)
+{
+	return READ_ONCE(tcp_sk(sk)->bytes_acked);
 }
 
 __poll_t rsmbd_helper_socket_poll(struct socket *socket)

@@ -246,6 +246,18 @@ impl Stream {
         Ok(())
     }
 
+    /// How many of the bytes that were sent the peer has acknowledged. Does not sleep.
+    pub fn acknowledged(&self) -> u64 {
+        // SAFETY: It is a valid TCP socket.
+        unsafe { bindings::sk_bytes_acked(self.0.sk()) }
+    }
+
+    /// Resets the connection, and discards what it has not delivered.
+    pub fn abort(&self) {
+        // SAFETY: It is a valid TCP socket, whose lock this thread does not hold.
+        unsafe { bindings::sk_abort(self.0.sk()) };
+    }
+
     /// Ends the connection, and with it all sends and receives that wait.
     pub fn shut_down(&self) {
         // SAFETY: The socket is valid.

@@ -93,6 +93,11 @@ impl QueuePair {
         }
     }
 
+    /// Of all bytes that were ever staged from a source, those that the device may still read.
+    pub fn source_bytes_in_flight(&self) -> Range<u64> {
+        self.sends.queue.in_flight()
+    }
+
     /// Whether a Send can be staged.
     #[inline]
     pub fn can_send(&self) -> bool {

@@ -14,7 +14,7 @@ use super::{
     verbs::{Handles, Marker},
 };
 use crate::errno::ECONNABORTED;
-use core::ptr;
+use core::{ops::Range, ptr};
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
 /// Far more than a link has in flight. It bounds what a peer that stalls can pin.
@@ -84,6 +84,8 @@ pub(super) struct WorkQueue<T> {
     staged: usize,
     free_requests: usize,
     bytes: usize,
+    /// The bytes of all entries that were retired.
+    retired_bytes: u64,
     /// Entries since the last signalled one, and how many of them there may be.
     unsignalled: usize,
     max_unsignalled: usize,
@@ -106,6 +108,7 @@ impl<T> WorkQueue<T> {
             staged: 0,
             free_requests: requests,
             bytes: 0,
+            retired_bytes: 0,
             unsignalled: 0,
             // A chunk takes half of the requests at most, so whoever finds no room has a
             // completion to wait for.
@@ -119,6 +122,11 @@ impl<T> WorkQueue<T> {
 
     pub(super) fn is_empty(&self) -> bool {
         self.entries.len() == 0
+    }
+
+    /// Where the work that is not retired lies, among all bytes that it ever moved outside slots.
+    pub(super) fn in_flight(&self) -> Range<u64> {
+        self.retired_bytes..self.retired_bytes + self.bytes as u64
     }
 
     pub(super) fn has_room(&self, requests: usize) -> bool {
@@ -237,6 +245,7 @@ impl<T> WorkQueue<T> {
             };
             self.free_requests += entry.requests;
             self.bytes -= entry.len;
+            self.retired_bytes += entry.len as u64;
             let last = entry.signalled;
             retired(entry);
             if last {

@@ -5,7 +5,7 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{self, metadata},
+    file::{self, metadata, Release},
 };
 use proto::{
     file::close::{Request, Response},
@@ -15,6 +15,10 @@ use proto::{
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<Request>(Request::SIZE)?;
     let open = request.open(body.file_id)?;
+    // No failure may come between refusing further transfers and closing.
+    reply.reserve(size_of::<Response>())?;
+    open.stop_transfers();
+    open.drain(Release::Requested).await;
     // A file that cannot be described is closed all the same.
     let metadata = body
         .wants_summary()

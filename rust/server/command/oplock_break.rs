@@ -5,6 +5,7 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
+    file::Release,
 };
 use proto::{
     file::{
@@ -14,16 +15,17 @@ use proto::{
     wire::Sink,
 };
 
-pub(super) fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     if let Ok(body) = request.body::<LeaseAcknowledgment>(LeaseAcknowledgment::SIZE) {
         let (session, state) = (request.session, Caching(body.state.get()));
         let files = &request.server.files;
+        files.drain_lease(session.client_guid, body.key).await?;
         files.acknowledge_lease(&*session.identity()?, session.client_guid, body.key, state)?;
         return Ok(reply.put_value(&LeaseAcknowledgment::new(body.key, state))?);
     }
     let body = request.body::<OplockBreak>(OplockBreak::SIZE)?;
-    let state = request
-        .open(body.file_id)?
-        .acknowledge_oplock(OplockLevel(body.level))?;
+    let open = request.open(body.file_id)?;
+    open.drain(Release::Acknowledged).await;
+    let state = open.acknowledge_oplock(OplockLevel(body.level))?;
     Ok(reply.put_value(&OplockBreak::new(body.file_id, state))?)
 }

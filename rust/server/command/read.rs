@@ -6,7 +6,7 @@ use crate::{
     counters::{Counter, Stopwatch},
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::Open,
+    file::{Open, Transfer},
     transport::Placement,
 };
 use kapi::{
@@ -41,6 +41,8 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     request.check_charge(len)?;
     check_range(body.offset.get(), len)?;
 
+    let transfer = Transfer::begin(&open, request.connection)?;
+
     // The client's limit on a message may be below what it asks for. A short read is legal, and
     // NEGOTIATE has kept those who would misread one from asking for that much.
     let wanted = region.map_or(len.min(request.max_output()), |_| len);
@@ -60,6 +62,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         offset,
         len: wanted,
         fetched,
+        transfer,
     };
     let (count, counter, response) = match region {
         Some(region) => place(request, source, region, reply)?,
@@ -85,17 +88,24 @@ struct Source<'a> {
     len: usize,
     /// Set if it was read past the cache.
     fetched: Option<Buffer>,
+    transfer: Transfer,
 }
 
 impl Source<'_> {
     /// The data, which may still change, and whether it got here without a copy.
-    fn lend(self) -> Result<(Payload, bool)> {
-        let Some(data) = self.fetched else {
+    fn lend(self, request: &mut TreeRequest<'_>) -> Result<(Payload, bool)> {
+        if self.fetched.is_none() {
             let data = self.open.read_shared(self.pool, self.offset, self.len)?;
-            let is_shared = matches!(data, Payload::Shared(_));
-            return Ok((data, is_shared));
-        };
-        Ok((Payload::Owned(data), true))
+            if matches!(data, Payload::Owned(_)) {
+                return Ok((data, false));
+            }
+            if self.transfer.try_lend() {
+                request.lend(self.transfer);
+                return Ok((data, true));
+            }
+        }
+        self.take()
+            .map(|(data, shared)| (Payload::Owned(data), shared))
     }
 
     fn append_to(self, buffer: &mut Buffer) -> Result<usize> {
@@ -118,13 +128,13 @@ impl Source<'_> {
 
 /// Cached pages can change until they are sent, so a signature, a cipher, compression and later
 /// requests of the compound all need a copy.
-fn inline(request: &TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) -> Outcome {
+fn inline(request: &mut TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) -> Outcome {
     let protected = request.signer().is_some() || request.ciphers().is_some();
-    let (count, shared) = if protected || reply.compress || !request.ends_compound() {
+    let (count, shared) = if protected || reply.compress || !request.is_last() {
         reply.reserve(source.len)?;
         (source.append_to(reply.buffer())?, false)
     } else {
-        let (data, shared) = source.lend()?;
+        let (data, shared) = source.lend(request)?;
         (reply.data.insert(data).len(), shared)
     };
     let counter = match shared {
@@ -150,7 +160,7 @@ fn place(
     let protected =
         encrypted || request.signer().is_some() && negotiated.contains(RdmaTransforms::SIGNING);
     let (pool, start) = (source.pool, reply.position());
-    let (payload, shared) = if protected || !request.ends_compound() {
+    let (payload, shared) = if protected || !request.is_last() {
         let (mut data, shared) = source.take()?;
         if protected && !data.is_empty() {
             let stopwatch = Stopwatch::start();
@@ -159,7 +169,7 @@ fn place(
         }
         (Payload::Owned(data), shared)
     } else {
-        source.lend()?
+        source.lend(request)?
     };
     let counter = match shared {
         true => Counter::ReadRdmaZeroCopy,

@@ -6,7 +6,7 @@ use crate::{
     counters::{Counter, Stopwatch},
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::Open,
+    file::{Open, Transfer},
 };
 use kapi::{buffer::Buffer, task::boxed};
 use proto::{
@@ -44,6 +44,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     }
     request.check_charge(len)?;
     check_range(offset, len)?;
+    let _transfer = Transfer::begin(&open, request.connection)?;
 
     let (data, counter) = match source {
         Source::Inline(data) if on_rdma => (Data::Inline(data), Counter::WriteRdmaInline),

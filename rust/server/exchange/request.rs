@@ -7,7 +7,7 @@ use crate::{
     connection::Connection,
     counters::{Counter, Stopwatch},
     error::{Error, Result},
-    file::Open,
+    file::{Open, Transfer},
     pipe::Pipes,
     session::{Channel, Ciphers, Session, Signer},
     tree::{Target, Tree},
@@ -144,9 +144,9 @@ impl<'a, S, T> Request<'a, S, T> {
         self.exchange.element.is_last
     }
 
-    /// Whether nothing that follows in its compound could change a file's data.
-    pub(crate) fn ends_compound(&self) -> bool {
-        self.exchange.element.ends_compound
+    /// Keeps the READ that ends a message under way until the client has the reply's pages.
+    pub(crate) fn lend(&mut self, transfer: Transfer) {
+        self.exchange.lender = Some(transfer);
     }
 
     /// The ciphers, if it came encrypted.

@@ -42,14 +42,21 @@ impl Locked<'_> {
     }
 }
 
-/// Closes `open` if its handle meets `condition`. Any error but `FILE_CLOSED` says why the file
-/// was not deleted; the open is closed all the same.
+/// Closes `open` if its handle meets `condition`, and logs what fails, since no client will hear of
+/// it. Any error but `FILE_CLOSED` leaves the open closed all the same.
 pub(super) fn close_if(open: &Arc<Open>, condition: impl FnOnce(&Handle) -> bool) -> Result {
-    finish(
-        open,
-        open.options.contains(CreateOptions::DELETE_ON_CLOSE),
-        condition,
-    )
+    flush_and_finish(open, condition).inspect_err(|&error| {
+        if error.status() != Status::FILE_CLOSED {
+            open.log_failure("store or delete, on closing it,", error);
+        }
+    })
+}
+
+/// The flush comes first, so that whoever opens the file next finds the data in its storage.
+fn flush_and_finish(open: &Arc<Open>, condition: impl FnOnce(&Handle) -> bool) -> Result {
+    let flushed = open.flush_for_close();
+    let deletes = open.options.contains(CreateOptions::DELETE_ON_CLOSE);
+    finish(open, deletes, condition).and(flushed)
 }
 
 /// Closes an open whose CREATE fails after all, and so deletes nothing for it.
@@ -86,17 +93,22 @@ fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bo
 
 /// Closes an open for which nobody awaits a result.
 pub(super) fn discard(open: &Arc<Open>) {
+    open.abort_transfers();
     let _ = close_if(open, |_| true);
 }
 
-/// If the file is delete-pending, it also waits until it is gone or others really hold it open.
+/// CLOSE. An error says that data was not stored or the file not deleted; the open is closed all
+/// the same. If the file is delete-pending, it also waits until it is gone or others really hold it open.
 pub(crate) async fn close(request: &mut TreeRequest<'_>, open: &Arc<Open>) -> Result {
-    close_if(open, |_| true)?;
-    if open.is_delete_pending() {
-        // The open is closed, whatever becomes of the wait.
-        let _ = persevere(request, || open.lock_node().await_removal(open)).await;
+    flush_and_finish(open, |_| true)?;
+    if !open.is_delete_pending() {
+        return Ok(());
     }
-    Ok(())
+    match persevere(request, || open.lock_node().await_removal(open)).await {
+        // The open is closed and the deletion goes on, whether or not the client waits for it.
+        Err(error) if error.status() == Status::CANCELLED => Ok(()),
+        outcome => outcome,
+    }
 }
 
 pub(crate) fn close_tree(session: &Session, tree: u32) {

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reading, writing and flushing an open (MS-FSA 2.1.5.3, 2.1.5.4 and 2.1.5.7).
+//! Reading and writing an open (MS-FSA 2.1.5.3 and 2.1.5.4).
 
 mod direct;
+mod flush;
 mod pace;
+mod transfer;
 
 pub(crate) use direct::Gate;
-pub(super) use pace::Pace;
+pub(crate) use transfer::{Release, Transfer};
 
 use super::{
     metadata::{self, Change},
@@ -15,9 +17,13 @@ use super::{
 use crate::error::Result;
 use kapi::{
     buffer::{Buffer, Payload, Pool},
-    vfs::{File, Mode, Writing},
+    vfs::{ErrorMark, Path, Writing},
 };
-use kernel::sync::Arc;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{atomic::Atomic, Arc, Mutex},
+};
 use proto::{access::Access, fscc::Attributes, wire::to_u64, Status};
 
 /// MAXFILESIZE of MS-FSA 2.1.5.4.
@@ -26,7 +32,39 @@ const LARGE_GAP: u64 = 1 << 30;
 /// Either allows any write, as on Windows (MS-SMB2 3.3.5.13).
 pub(super) const WRITING: Access = Access::WRITE_DATA.with(Access::APPEND_DATA);
 
+/// What an open keeps about its reads and writes.
+#[pin_data]
+pub(super) struct State {
+    pace: pace::Pace,
+    /// A write-back that fails after this may have lost data that was written through the open.
+    opened_at: ErrorMark,
+    /// It has created its file, and has not flushed the directory since.
+    has_new_name: Atomic<bool>,
+    #[pin]
+    transfers: Mutex<transfer::Transfers>,
+}
+
+impl State {
+    pub(super) fn new(path: &Path, is_new_file: bool) -> impl PinInit<Self> {
+        let opened_at = path.error_mark();
+        pin_init!(Self {
+            pace: Default::default(),
+            opened_at,
+            has_new_name: Atomic::new(is_new_file),
+            transfers <- new_mutex!(transfer::Transfers::default()),
+        })
+    }
+}
+
 impl Open {
+    /// Once it is closed, its share mode and its locks protect nothing.
+    fn require_open(&self) -> Result {
+        if self.closed.is_set() {
+            return Err(Status::FILE_CLOSED.into());
+        }
+        Ok(())
+    }
+
     fn require_data(&self, any: Access) -> Result {
         match self.is_directory() {
             true => Err(Status::INVALID_DEVICE_REQUEST.into()),
@@ -48,6 +86,7 @@ impl Open {
     ) -> Result<usize> {
         self.check_read(offset, len)?;
         let count = self.tree.cred.apply(read)?;
+        self.require_open()?;
         self.pace_read(offset, count);
         self.meta.set_position(offset.saturating_add(to_u64(count)));
         Ok(count)
@@ -79,6 +118,7 @@ impl Open {
 
     /// Returns where the write ends.
     fn check_write(&self, offset: u64, len: usize) -> Result<u64> {
+        self.require_open()?;
         let end = offset.saturating_add(to_u64(len));
         if end > MAX_FILE_SIZE {
             return Err(Status::INVALID_PARAMETER.into());
@@ -111,7 +151,8 @@ impl Open {
                     transient: self.drops_behind(),
                 };
                 self.tree.cred.apply(|| file.write(offset, data, how))?;
-                self.pace_write(file, offset..end);
+                self.pace_write(file, offset..end)?;
+                self.confirm_write(through)?;
             }
         }
         self.meta.set_position(end);
@@ -134,27 +175,5 @@ impl Open {
             true => Ok(()),
             false => Err(Status::DISK_FULL.into()),
         }
-    }
-
-    pub(crate) fn flush(&self) -> Result {
-        self.require_any(WRITING)?;
-        self.sync()
-    }
-
-    pub(crate) fn sync_if_write_through(&self) -> Result {
-        self.meta
-            .write_through()
-            .then(|| self.sync())
-            .unwrap_or(Ok(()))
-    }
-
-    fn sync(&self) -> Result {
-        if let Some(name) = self.stream() {
-            stream::sync(self, &name)?;
-        }
-        Ok(match self.file() {
-            Ok(file) => self.tree.cred.apply(|| file.sync()),
-            Err(_) => self.privileged(|| File::open(&self.path, Mode::Read)?.sync()),
-        }?)
     }
 }

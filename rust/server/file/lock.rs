@@ -6,6 +6,7 @@
 //! are flattened into those of one POSIX owner.
 
 use super::{
+    io,
     metadata::round_to_clusters,
     node::Locked,
     open::{OwnFile, DEFAULT_STREAM},
@@ -361,6 +362,9 @@ pub(crate) async fn apply(
         .is_lock_replay(open, sequence, multichannel)?
     {
         return Ok(());
+    }
+    if matches!(operation, Operation::Unlock(_)) {
+        open.drain(io::Release::Requested).await;
     }
     let mut patience = Patience::default();
     while let Some(obstacle) = open.attempt_locking(&operation, sequence)? {

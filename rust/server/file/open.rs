@@ -3,8 +3,7 @@
 //! An open file, directory or named stream.
 
 use super::{
-    io::Pace,
-    metadata,
+    io, metadata,
     node::{Locked, Membership},
     notify, stream, Node,
 };
@@ -108,7 +107,8 @@ pub(crate) struct Open {
     #[pin]
     pub(crate) meta: metadata::OpenState,
     pub(crate) notify: notify::Slot,
-    pub(super) pace: Pace,
+    #[pin]
+    pub(super) io: io::State,
 }
 
 impl Open {

@@ -36,6 +36,14 @@ impl Link {
         match *self {}
     }
 
+    pub(crate) fn sent(&self) -> u64 {
+        match *self {}
+    }
+
+    pub(crate) fn delivered(&self) -> u64 {
+        match *self {}
+    }
+
     pub(crate) async fn pull(&self, _descriptors: &[Descriptor], _len: usize) -> Result<Buffer> {
         match *self {}
     }

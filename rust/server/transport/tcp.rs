@@ -11,8 +11,15 @@ use kapi::{
     net::{Listener, Stream},
     task::{sleep, yield_now, Semaphore},
 };
-use kernel::{prelude::*, sync::Arc, time::Delta};
-use proto::wire::to_usize;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::Delta,
+};
+use proto::wire::{to_u64, to_usize};
 
 pub(super) const MAX_MESSAGE: usize = 0xff_ffff;
 const FRAME_HEADER_LEN: usize = 4;
@@ -93,6 +100,10 @@ pub(crate) struct Link {
     pub(super) pool: Arc<Pool>,
     /// Keeps the bytes of one message together.
     sending: Pin<KBox<Semaphore>>,
+    /// The bytes of all messages that the socket has taken whole.
+    sent: Atomic<u64>,
+    /// Where the latest message with pages of the cache ends.
+    lent_until: Atomic<u64>,
 }
 
 impl Link {
@@ -105,6 +116,8 @@ impl Link {
             peer,
             pool: pool.branch()?,
             sending: KBox::pin_init(Semaphore::new(1), GFP_KERNEL)?,
+            sent: Atomic::new(0),
+            lent_until: Atomic::new(0),
         })
     }
 
@@ -139,10 +152,15 @@ impl Link {
             return Err(EMSGSIZE);
         }
         let frame = u32::try_from(message.len())?.to_be_bytes();
+        let len = to_u64(message.len().saturating_add(FRAME_HEADER_LEN));
         let data = message.data.filter(|data| !data.is_empty());
         let tail = message.tail.as_deref().unwrap_or(&[]);
         let more = data.is_some() || !tail.is_empty();
         let _sending = self.sending.acquire(1).await;
+        let end = self.sent().saturating_add(len);
+        if matches!(data, Some(Payload::Shared(_))) {
+            self.lent_until.store(end, Relaxed);
+        }
         if message.head.len() <= MAX_COPIED_LEN {
             self.stream.send_copy(&frame, &message.head, more).await?;
         } else {
@@ -157,10 +175,23 @@ impl Link {
         if !tail.is_empty() {
             self.stream.send_copy(tail, &[], false).await?;
         }
+        self.sent.store(end, Relaxed);
         Ok(())
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.sent.load(Relaxed)
+    }
+
+    pub(super) fn delivered(&self) -> u64 {
+        self.stream.acknowledged()
     }
 
     pub(super) fn shut_down(&self) {
         self.stream.shut_down();
+        // The socket would go on sending those pages, which their opens are about to give up.
+        if self.delivered() < self.lent_until.load(Relaxed) {
+            self.stream.abort();
+        }
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     file::{
         close, delete,
         durable::Survival,
-        io::WRITING,
+        io::{self, WRITING},
         lease::Holder,
         metadata::OpenState,
         node::{Attachment, Handle, Locked, Membership},
@@ -302,7 +302,7 @@ impl Intent<'_> {
             closed <- Latch::new(),
             meta <- OpenState::new(self.parameters.options.0),
             notify: Default::default(),
-            pace: Default::default(),
+            io <- io::State::new(&plan.found.path, plan.is_new_file),
         });
         Ok(Arc::pin_init(open, GFP_KERNEL)?)
     }

@@ -125,6 +125,7 @@ impl Open {
         if data.len() < end && start.saturating_add(to_u64(data.len())) < file.size() {
             return Ok(None);
         }
+        self.require_open()?;
         data.truncate(end);
         if let lead @ 1.. = lead.min(data.len()) {
             data.copy_within(lead.., 0);
@@ -190,6 +191,7 @@ impl Open {
                 cred.apply(|| file.write(offset, data, how))?;
             }
         }
+        self.confirm_write(through)?;
         self.meta.set_position(at(end));
         Ok(count)
     }

@@ -4,7 +4,7 @@
 //!
 //! A file is cut into windows, and the request that enters one does the work for earlier ones.
 
-use crate::{file::Open, share::ShareOptions};
+use crate::{error::Result, file::Open, share::ShareOptions};
 use core::ops::Range;
 use kapi::{system::total_memory, vfs::File};
 use kernel::sync::atomic::{Atomic, Relaxed};
@@ -14,7 +14,7 @@ use proto::{fscc::change::Mode, wire::to_u64};
 const LAG: u64 = 8;
 
 /// What an open has moved through the cache.
-pub(crate) struct Pace {
+pub(super) struct Pace {
     written: Atomic<u64>,
     has_read: Atomic<bool>,
 }
@@ -75,7 +75,7 @@ impl Open {
             file.widen_read_ahead((total_memory() / 256).min(16 << 20));
         }
         if self.tree.share.options.contains(ShareOptions::DROP_BEHIND) {
-            self.pace.has_read.store(true, Relaxed);
+            self.io.pace.has_read.store(true, Relaxed);
             let range = offset..offset.saturating_add(to_u64(count));
             // The network holds the latest pages until the client has them.
             if let Some(windows) = Windows::entered_by(&range, Windows::len(true)) {
@@ -86,26 +86,29 @@ impl Open {
 
     /// A writer that outruns the disk waits here a little at a time, and so never meets the long
     /// pauses at the kernel's limit. Files that fit the lag are left to the kernel.
-    pub(super) fn pace_write(&self, file: &File, range: Range<u64>) {
+    pub(super) fn pace_write(&self, file: &File, range: Range<u64>) -> Result {
         let (count, drops) = (range.end.saturating_sub(range.start), self.drops_behind());
         let (written, len) = (
-            self.pace.written.fetch_add(count, Relaxed),
+            self.io.pace.written.fetch_add(count, Relaxed),
             Windows::len(drops),
         );
         let is_long = drops || written >= len.saturating_mul(LAG);
         let Some(windows) = Windows::entered_by(&range, len).filter(|_| is_long) else {
-            return;
+            return Ok(());
         };
         file.start_writeback(windows.behind(4 * LAG, 1));
         file.await_writeback(windows.behind(4 * LAG, LAG));
         if drops {
             file.drop_cached(windows.behind(4 * LAG, LAG));
         }
+        // A long copy need not run to its end to learn that it is lost.
+        self.check_writeback()
     }
 
     /// Drops what is left in the cache when the open is closed.
     pub(in crate::file) fn pace_close(&self) {
-        let has_moved = self.pace.has_read.load(Relaxed) || self.pace.written.load(Relaxed) != 0;
+        let has_moved =
+            self.io.pace.has_read.load(Relaxed) || self.io.pace.written.load(Relaxed) != 0;
         if let Some(file) = self
             .file()
             .ok()

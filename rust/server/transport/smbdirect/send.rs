@@ -10,7 +10,7 @@ use kapi::{
     rdma::{QueuePair, MAX_COPIED},
 };
 use kernel::prelude::*;
-use proto::{smb2::Descriptor, smbd::DataHeader};
+use proto::{smb2::Descriptor, smbd::DataHeader, wire::to_u64};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// One message on its way into the send queue.
@@ -46,6 +46,13 @@ impl Job {
             remaining,
             invalidate: outgoing.invalidate,
         }
+    }
+
+    /// The bytes that are still to be staged by reference.
+    fn unstaged(&self) -> usize {
+        let placed = self.placement.as_ref().map_or(0, |(_, it)| it.remaining());
+        let gathered = self.remaining.saturating_sub(self.copied.len());
+        placed.saturating_add(gathered)
     }
 
     /// Stages all that it can. After `EAGAIN` it can resume.
@@ -118,6 +125,23 @@ impl State {
 }
 
 impl Link {
+    /// Counts the bytes that go by reference.
+    pub(crate) fn sent(&self) -> u64 {
+        let position = self.0.with(|state| {
+            let unstaged = state.outgoing.as_ref().map_or(0, Job::unstaged);
+            let staged = state.queues.source_bytes_in_flight().end;
+            Ok(staged.saturating_add(to_u64(unstaged)))
+        });
+        position.unwrap_or(0)
+    }
+
+    /// A link that has ended sends nothing more, which is as good as delivered.
+    pub(crate) fn delivered(&self) -> u64 {
+        self.0
+            .with(|state| Ok(state.queues.source_bytes_in_flight().start))
+            .unwrap_or(u64::MAX)
+    }
+
     /// Resolves when the message is next in line. The pump posts whatever of it has to wait.
     pub(crate) async fn send(&self, outgoing: Outgoing) -> Result {
         if outgoing.len() > self.max_send() {
