@@ -39,6 +39,7 @@ mod status;
 pub(crate) mod stream;
 mod table;
 mod time_machine;
+mod undo;
 pub(crate) mod volume;
 mod xattr_name;
 

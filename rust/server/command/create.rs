@@ -15,7 +15,7 @@ use crate::{
 use proto::{
     file::{
         context::{Contexts, Durability, Writer},
-        create::{Request, Response},
+        create::{Disposition, Request, Response},
     },
     fscc::Metadata,
     smb2::HEADER_LEN,
@@ -23,8 +23,14 @@ use proto::{
     Status,
 };
 
+/// With all of its contexts. Once a file is changed, the reply must not fail for lack of memory.
+const LONGEST_REPLY: usize = 1024;
+
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<Request>(Request::SIZE)?;
+    if !matches!(body.parameters(), Ok(it) if it.disposition == Disposition::Open) {
+        reply.reserve(LONGEST_REPLY)?;
+    }
     let contexts = body.contexts(request.message, request.session.dialect)?;
     let opened = create::open(request, body, &contexts).await?;
     respond(request, reply, &contexts, &opened).inspect_err(|_| file::abandon(&opened.open))?;
@@ -46,7 +52,9 @@ fn respond(
     if let Some((query, fruit)) = apple {
         request.tree.set_apple(fruit.offer(query.client));
     }
-    let metadata = metadata::query(&opened.open)?;
+    let metadata = opened
+        .metadata
+        .map_or_else(|| metadata::query(&opened.open), Ok)?;
     let response = Response::new(
         opened.level,
         opened.action,

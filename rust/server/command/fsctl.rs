@@ -130,6 +130,10 @@ fn trim(open: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
     if output.room != 0 {
         output.put(&U32::new(narrow(extents.len())?))?;
     }
+    // A bad range must not leave those before it trimmed.
+    extents
+        .iter()
+        .try_for_each(|extent| extent.range().map(drop))?;
     extents
         .iter()
         .try_for_each(|extent| sparse::trim(open, extent.range()?))

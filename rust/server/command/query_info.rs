@@ -135,7 +135,11 @@ fn put_all(open: &Open, reply: &mut Reply) -> Result {
         alignment_requirement: BYTE_ALIGNMENT,
     })?;
     // Newer Windows leaves the name out, but Linux clients refuse a reply that ends before it.
-    let path = open.name().unwrap_or_default();
+    let path = match open.name() {
+        Err(error) if error.status() == Status::INSUFFICIENT_RESOURCES => return Err(error),
+        // A file that was removed, or moved out of the share, has none.
+        name => name.unwrap_or_default(),
+    };
     put_counted(reply, |reply| {
         reply.put_utf16("\\")?;
         put_name(open, &path, reply)

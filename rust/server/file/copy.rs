@@ -98,18 +98,23 @@ pub(crate) async fn whole(source: &Open, target: &Open) -> Result<u64> {
     source.check_range(0, length, false)?;
     target.check_range(0, length.max(output.size()), true)?;
     let _writing = target.before_write()?;
-    copy_in_steps(
-        source,
-        target,
-        Transfer {
-            source: 0,
-            target: 0,
-            length,
-        },
-    )
-    .await?;
+    // What needs new space comes first, since cutting it off again leaves the target as it was.
+    let old_length = output.size();
+    let mut tail = Transfer {
+        source: 0,
+        target: 0,
+        length,
+    };
+    let head = tail.advance(old_length);
+    let grown = copy_in_steps(source, target, tail).await;
+    if let Err(error) = grown.and_then(|()| stream::copy_all(source, target)) {
+        if let Err(error) = size::set_end_of_file(target, old_length) {
+            target.log_failure("take back a copy to", error);
+        }
+        return Err(error);
+    }
+    copy_in_steps(source, target, head).await?;
     size::set_end_of_file(target, length)?;
-    stream::copy_all(source, target)?;
     target.sync_if_write_through().map(|()| length)
 }
 

@@ -53,6 +53,8 @@ pub(crate) struct Opened {
     pub(crate) level: OplockLevel,
     /// If the reply is to say that the open is durable.
     pub(crate) durable_timeout_ms: Option<u32>,
+    /// Set if the CREATE has changed the file, after which it must not fail any more.
+    pub(crate) metadata: Option<fscc::Metadata>,
 }
 
 impl Opened {
@@ -73,6 +75,7 @@ impl Opened {
             file_id,
             action,
             holder,
+            metadata: None,
         })
     }
 }
@@ -247,22 +250,17 @@ impl<'a> Intent<'a> {
         opened
     }
 
-    /// Gives a stream that was just made, or emptied, what the request has for it.
-    fn furnish(&self, open: &Open, action: Action, is_new_file: bool) -> Result {
-        if is_new_file || (action.truncates() && open.stream().is_none()) {
+    /// Gives a stream that was just made what the request has for it.
+    fn furnish(&self, open: &Open, is_new_file: bool) -> Result {
+        if is_new_file {
             metadata::initialize(open, self.parameters.attributes, is_new_file)?;
             if let Some(list) = self.contexts.extended_attributes {
                 ea::set(open, fscc::ea::List::parse(list)?)?;
             }
         }
-        if action == Action::Created {
-            notify::stream_added(&self.server.files, open);
-        }
-        if action != Action::Opened && self.contexts.allocation != 0 {
+        notify::stream_added(&self.server.files, open);
+        if self.contexts.allocation != 0 {
             size::reserve(open, self.contexts.allocation)?;
-        }
-        if action.truncates() {
-            open.entry_changed();
         }
         Ok(())
     }

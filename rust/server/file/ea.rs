@@ -2,7 +2,7 @@
 
 //! Extended attributes: the xattrs in `user.` that are not the server's own. Case is ignored.
 
-use super::{metadata::Change, xattr_name::XattrName, Open};
+use super::{metadata::Change, undo::Undo, xattr_name::XattrName, Open};
 use crate::error::Result;
 use kapi::vfs::{xattr::Names, Path};
 use kernel::{prelude::*, sync::atomic::Relaxed};
@@ -42,11 +42,24 @@ fn total_size(path: &Path, counts: impl Fn(&[u8]) -> bool) -> Result<usize> {
 
 /// The EaSize of a file.
 pub(crate) fn size(path: &Path) -> Result<u32> {
-    total_size(path, |_| true).map(ea::reported_size)
+    match total_size(path, |_| true) {
+        // NFS tells that only to those who may read the file, and Windows to all.
+        Err(error) if error.status() == Status::ACCESS_DENIED => Ok(0),
+        size => size.map(ea::reported_size),
+    }
 }
 
-/// Sets or removes each attribute of `list` (MS-FSA 2.1.5.15.6).
+/// Sets or removes each attribute of `list` (MS-FSA 2.1.5.15.6), or none of them.
 pub(crate) fn set(open: &Open, list: List<'_>) -> Result {
+    let mut undo = Undo::new(open);
+    store(open, list, &mut undo)?;
+    undo.commit();
+    open.modified(Filter::EA | Filter::ATTRIBUTES);
+    Ok(())
+}
+
+/// Like [`set`], as one step of a request that `undo` can take back.
+pub(super) fn store(open: &Open, list: List<'_>, undo: &mut Undo<'_>) -> Result {
     let path = &open.path;
     if !path.supports_user_xattrs() {
         return Err(Status::EAS_NOT_SUPPORTED.into());
@@ -55,7 +68,7 @@ pub(crate) fn set(open: &Open, list: List<'_>) -> Result {
         return Err(Status::ACCESS_DENIED.into());
     }
     let _change = Change::begin_xattrs(open);
-    let locked = open.node.meta.xattrs.lock();
+    let _locked = open.node.meta.xattrs.lock();
     let is_kept = |name: &[u8]| {
         !list
             .attributes()
@@ -66,18 +79,22 @@ pub(crate) fn set(open: &Open, list: List<'_>) -> Result {
     if sizes.fold(total_size(path, is_kept)?, usize::saturating_add) > ea::MAX_TOTAL_SIZE {
         return Err(Status::EA_TOO_LARGE.into());
     }
-    open.tree
-        .cred
-        .apply(|| list.attributes().try_for_each(|new| set_one(path, new)))?;
-    drop(locked);
-    open.modified(Filter::EA | Filter::ATTRIBUTES);
-    Ok(())
+    // The right to do this was granted with the open.
+    open.privileged(|| {
+        list.attributes()
+            .try_for_each(|new| set_one(path, new, undo))
+    })
 }
 
-fn set_one(path: &Path, Attribute { name, value }: Attribute<'_>) -> Result {
+fn set_one(path: &Path, Attribute { name, value }: Attribute<'_>, undo: &mut Undo<'_>) -> Result {
     let xattrs = path.xattr_names()?;
     let new = XattrName::new(&[EA_PREFIX, name], Status::INVALID_EA_NAME)?;
-    let xattr = find(&xattrs, name).unwrap_or(new.as_c_str());
+    let xattr = match find(&xattrs, name) {
+        Some(existing) => existing,
+        None if value.is_empty() => return Ok(()),
+        None => new.as_c_str(),
+    };
+    undo.save(xattr)?;
     let result = match value {
         [] => path.remove_xattr(xattr),
         _ => path.set_xattr(xattr, value),

@@ -40,13 +40,26 @@ pub(crate) fn set_end_of_file(open: &Open, size: u64) -> Result {
 fn truncate(open: &Open, size: u64) -> Result {
     let file = open.file()?;
     let _change = Change::begin(open);
-    if size < file.size() {
+    let shrinks = size < file.size();
+    match open.tree.cred.apply(|| file.truncate(size)) {
+        Err(EFBIG) => return Err(Status::INVALID_PARAMETER.into()),
+        result => result?,
+    }
+    if shrinks {
         open.node.meta.reserved.store(0, Relaxed);
     }
-    match open.tree.cred.apply(|| file.truncate(size)) {
-        Err(EFBIG) => Err(Status::INVALID_PARAMETER.into()),
-        result => Ok(result?),
+    Ok(())
+}
+
+/// Empties a file, provided that `allocation` can be reserved for it afterwards.
+pub(super) fn truncate_for(open: &Open, allocation: u64) -> Result {
+    let (file, stat) = (open.file()?, open.path.stat()?);
+    // Only the file system knows its quotas and its largest file, so it is asked for what is lacking.
+    let lacking = round_to_clusters(allocation).saturating_sub(stat.allocated.min(stat.size));
+    if allocation > stat.allocated {
+        allocate(open, file, stat.size..stat.size.saturating_add(lacking))?;
     }
+    Ok(open.tree.cred.apply(|| file.truncate(0))?)
 }
 
 pub(crate) fn set_allocation(open: &Open, allocation: u64) -> Result {
@@ -73,10 +86,9 @@ pub(crate) fn reserve(open: &Open, allocation: u64) -> Result {
 }
 
 pub(super) fn allocate(open: &Open, file: &File, range: Range<u64>) -> Result {
-    // A file system that runs out of space keeps what it had allocated until then.
-    let needed = range
-        .end
-        .saturating_sub(open.path.stat()?.allocated.max(range.start));
+    // What is hopeless must not fill the disk, even for a moment.
+    let allocated = open.path.stat()?.allocated;
+    let needed = range.end.saturating_sub(allocated.max(range.start));
     let volume = open.path.stat_fs()?;
     if volume.blocks != 0 && needed > volume.available_blocks.saturating_mul(volume.block_size) {
         return Err(Status::DISK_FULL.into());
@@ -84,6 +96,24 @@ pub(super) fn allocate(open: &Open, file: &File, range: Range<u64>) -> Result {
     let _change = Change::begin_allocation(open);
     match open.tree.cred.apply(|| file.allocate(range)) {
         Ok(()) | Err(EOPNOTSUPP) => Ok(()),
-        Err(error) => Err(error.into()),
+        Err(error) => {
+            if let Err(error) = give_back(open, file, allocated) {
+                open.log_failure("free the space reserved for", error);
+            }
+            Err(error.into())
+        }
     }
+}
+
+/// A file system that runs out of space keeps what it had reserved until then. This frees it, and
+/// with that the user's quota.
+fn give_back(open: &Open, file: &File, allocated_before: u64) -> Result {
+    if open.path.stat()?.allocated <= allocated_before {
+        return Ok(());
+    }
+    let reserved = open.node.meta.reserved.load(Relaxed);
+    Ok(open.tree.cred.apply(|| {
+        file.release_reserved()?;
+        file.allocate(file.size()..reserved)
+    })?)
 }

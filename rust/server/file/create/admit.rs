@@ -2,6 +2,8 @@
 
 //! Adding an open to a node, beside the opens that it has.
 
+mod overwrite;
+
 use super::{create_guid, place::Found, Intent, Opened};
 use crate::{
     error::Result,
@@ -10,7 +12,7 @@ use crate::{
         durable::Survival,
         io::{self, WRITING},
         lease::Holder,
-        metadata::OpenState,
+        metadata::{self, OpenState},
         node::{Attachment, Handle, Locked, Membership},
         open::{Origin, OwnFile, DEFAULT_STREAM},
         security,
@@ -38,6 +40,8 @@ use proto::{
         create::Action,
         Sharing,
     },
+    fscc::Metadata,
+    notify::Filter,
     smb2::channel_sequence::ChannelSequence,
     Status,
 };
@@ -135,10 +139,18 @@ impl Intent<'_> {
             .map(|file| OwnFile::new(file, &node));
         let open = self.build(&node, &plan, membership, file)?;
         let registered = self.register(&mut node, reservation, &plan, &open);
-        let opened = registered.inspect_err(|_| node.unregister(&open))?;
+        let mut opened = registered.inspect_err(|_| node.unregister(&open))?;
         drop(node);
-        self.furnish(&open, opened.action, is_new_file)
-            .inspect_err(|_| close::abandon(&open))?;
+        if opened.action.truncates() {
+            if self.contexts.extended_attributes.is_some() && open.stream().is_none() {
+                open.modified(Filter::EA | Filter::ATTRIBUTES);
+            }
+            open.entry_changed();
+        } else if opened.action == Action::Created {
+            let furnished = self.furnish(&open, is_new_file);
+            let described = furnished.and_then(|()| metadata::query(&open));
+            opened.metadata = Some(described.inspect_err(|_| close::abandon(&open))?);
+        }
         Ok(opened)
     }
 
@@ -307,18 +319,15 @@ impl Intent<'_> {
         Ok(Arc::pin_init(open, GFP_KERNEL)?)
     }
 
-    /// Creates or empties the stream. It comes late, since a failure cannot undo it.
-    fn reset_data(&self, open: &Open, action: Action) -> Result {
+    /// Creates or empties the stream, and describes one that it has emptied. It comes late, since a
+    /// failure cannot undo it.
+    fn reset_data(&self, open: &Open, action: Action) -> Result<Option<Metadata>> {
         match open.stream() {
-            Some(name) if action != Action::Opened => {
-                stream::create(open, &name, action.truncates())
+            _ if action.truncates() => self.overwrite(open).map(Some),
+            Some(name) if action == Action::Created => {
+                stream::create(open, &name, false).map(|()| None)
             }
-            None if action.truncates() => {
-                let file = open.file()?;
-                self.tree.cred.apply(|| file.truncate(0))?;
-                open.host().remove_all()
-            }
-            _ => Ok(()),
+            _ => Ok(None),
         }
     }
 
@@ -370,7 +379,7 @@ impl Intent<'_> {
             session: self.session.clone(),
             file_id,
         });
-        self.reset_data(open, plan.action)?;
+        let metadata = self.reset_data(open, plan.action)?;
         node.promote(open, requested);
         let caches_handle = node
             .holder(open.holder)
@@ -378,6 +387,7 @@ impl Intent<'_> {
         if caches_handle && !open.is_directory() {
             node.handle(open)?.survival = self.durability.and_then(Survival::durable);
         }
-        Opened::new(node, open.clone(), file_id, plan.action)
+        let opened = Opened::new(node, open.clone(), file_id, plan.action)?;
+        Ok(Opened { metadata, ..opened })
     }
 }

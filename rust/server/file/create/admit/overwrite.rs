@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Overwriting or superseding a file or stream (MS-FSA 2.1.5.1.2), wholly or not at all.
+//!
+//! Truncation cannot be taken back. So all that may fail comes before it, and is undone if it does.
+
+use super::Intent;
+use crate::{
+    error::Result,
+    file::{ea, metadata, size, stream, undo::Undo, Open},
+};
+use kernel::sync::atomic::Relaxed;
+use proto::{
+    fscc::{self, Attributes, Metadata},
+    xattr::DOS_INFO,
+};
+
+impl Intent<'_> {
+    /// Returns how the file or stream looks afterwards.
+    pub(super) fn overwrite(&self, open: &Open) -> Result<Metadata> {
+        let before = metadata::query(open)?;
+        match open.stream() {
+            Some(name) => stream::create(open, &name, true)?,
+            None => self.overwrite_file(open)?,
+        }
+        Ok(metadata::query(open).unwrap_or(Metadata {
+            size: 0,
+            allocation: 0,
+            ..before
+        }))
+    }
+
+    fn overwrite_file(&self, open: &Open) -> Result {
+        let reserved = open.node.meta.reserved.load(Relaxed);
+        if let Err(error) = self.empty(open).and_then(|()| open.host().remove_all()) {
+            open.node.meta.reserved.store(reserved, Relaxed);
+            // A change of nothing makes the node read the attributes that were put back.
+            let _ = metadata::set_attribute(open, Attributes::NONE, false);
+            return Err(error);
+        }
+        if self.contexts.allocation != 0 {
+            // Someone else may have taken the space by now. The write that lacks it will say so.
+            let _ = size::reserve(open, self.contexts.allocation);
+        }
+        Ok(())
+    }
+
+    fn empty(&self, open: &Open) -> Result {
+        let mut undo = Undo::new(open);
+        undo.save(DOS_INFO)?;
+        metadata::initialize(open, self.parameters.attributes, false)?;
+        if let Some(list) = self.contexts.extended_attributes {
+            ea::store(open, fscc::ea::List::parse(list)?, &mut undo)?;
+        }
+        size::truncate_for(open, self.contexts.allocation)?;
+        undo.commit();
+        Ok(())
+    }
+}
