@@ -6,7 +6,7 @@ use crate::{
     fscc::{reparse::TAG_SYMLINK, volume::Volume, Metadata},
     security::posix::Id,
     sid::Sid,
-    wire::{narrow, view, Sink, U16, U32, U64},
+    wire::{view, Sink, U32, U64},
     Result,
 };
 
@@ -138,28 +138,9 @@ impl Volume<'_> {
     }
 }
 
-/// A symbolic link as a reparse point (MS-FSCC 2.1.2.4).
-pub fn put_symlink(target: &[u8], sink: &mut impl Sink) -> Result {
-    let len: u16 = narrow(
-        crate::names::posix_units(target, b"\\")
-            .count()
-            .saturating_mul(2),
-    )?;
-    let is_relative = !target.starts_with(b"/");
-    sink.put_value(&U32::new(TAG_SYMLINK))?;
-    // Both names are the one text.
-    let fields = [
-        len.saturating_add(12),
-        0,
-        0,
-        len,
-        0,
-        len,
-        is_relative.into(),
-        0,
-    ];
-    sink.put_value(&fields.map(U16::new))?;
-    crate::names::posix_units(target, b"\\").try_for_each(|unit| sink.put(&unit.to_le_bytes()))
+/// Appends the text of a symbolic link as UTF-16.
+pub fn put_link_text(text: &[u8], sink: &mut impl Sink) -> Result {
+    crate::names::posix_units(text, b"\\").try_for_each(|unit| sink.put(&unit.to_le_bytes()))
 }
 
 /// The SIDs `S-1-5-88-KIND-NUMBER`, by which Linux and macOS put ids and the mode into an ACL.
@@ -190,7 +171,6 @@ impl NfsSid {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fscc::reparse::ReparsePoint;
 
     #[test]
     fn the_class_has_its_fields_in_place() {
@@ -224,10 +204,9 @@ mod tests {
     }
 
     #[test]
-    fn a_link_is_a_well_formed_reparse_point() {
+    fn a_links_text_is_not_mapped() {
         let mut bytes = Vec::new();
-        put_symlink(b"../a:b", &mut bytes).unwrap();
-        let point = ReparsePoint::parse(&bytes).unwrap();
-        assert_eq!(point.data[8..], *b"\x01\0\0\0.\0.\0/\0a\0:\0b\0");
+        put_link_text(b"../a:b", &mut bytes).unwrap();
+        assert_eq!(bytes, b".\0.\0/\0a\0:\0b\0");
     }
 }

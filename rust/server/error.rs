@@ -19,6 +19,21 @@ impl Error {
     pub(crate) fn status(self) -> Status {
         self.0
     }
+
+    /// Whether permissions are the cause, and not the storage.
+    pub(crate) fn is_denial(self) -> bool {
+        self.0 == Status::ACCESS_DENIED
+    }
+}
+
+/// `None` if permissions keep the user from what `result` was to hold.
+pub(crate) fn if_permitted<T>(
+    result: core::result::Result<T, impl Into<Error>>,
+) -> Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Err(error) if error.is_denial() => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 impl From<Status> for Error {
@@ -44,12 +59,12 @@ impl From<kernel::error::Error> for Error {
     fn from(errno: kernel::error::Error) -> Self {
         Self(match errno {
             EPERM | EACCES => Status::ACCESS_DENIED,
-            ENOENT | ELOOP | ENODATA => Status::OBJECT_NAME_NOT_FOUND,
+            ENOENT => Status::OBJECT_NAME_NOT_FOUND,
             ENOTDIR => Status::NOT_A_DIRECTORY,
             EISDIR => Status::FILE_IS_A_DIRECTORY,
             EEXIST => Status::OBJECT_NAME_COLLISION,
             ENOTEMPTY => Status::DIRECTORY_NOT_EMPTY,
-            ENAMETOOLONG | EILSEQ => Status::OBJECT_NAME_INVALID,
+            ENAMETOOLONG => Status::OBJECT_NAME_INVALID,
             EXDEV => Status::NOT_SAME_DEVICE,
             EMLINK => Status::TOO_MANY_LINKS,
             EBUSY | ETXTBSY | EAGAIN => Status::SHARING_VIOLATION,
@@ -62,7 +77,10 @@ impl From<kernel::error::Error> for Error {
             ENOMEM | ENOBUFS | ENOLCK => Status::INSUFFICIENT_RESOURCES,
             EOPNOTSUPP | ENOSYS | ENOTTY => Status::NOT_SUPPORTED,
             ENODEV | ENXIO => Status::NO_SUCH_DEVICE,
-            EUCLEAN | EBADMSG => Status::FILE_CORRUPT_ERROR,
+            // The VFS follows no link for us, so a loop is one of directories.
+            EUCLEAN | EBADMSG | ELOOP => Status::FILE_CORRUPT_ERROR,
+            // The block layer's words for a bad medium and a bad checksum.
+            ENODATA | EILSEQ => Status::DATA_ERROR,
             ETIMEDOUT => Status::IO_TIMEOUT,
             EINTR | ECANCELED => Status::CANCELLED,
             ECONNRESET | ECONNABORTED | ENOTCONN | EPIPE | ESHUTDOWN => {

@@ -127,6 +127,16 @@ impl Path {
         })
     }
 
+    /// Whether `time` is in the file system's range. It stores the nearest end in place of another.
+    pub fn can_store_time(&self, (seconds, _): Time) -> bool {
+        // SAFETY: The inode holds its superblock, whose range is set before it is mounted.
+        let range = unsafe {
+            let superblock = (*self.inode()).i_sb;
+            (*superblock).s_time_min..=(*superblock).s_time_max
+        };
+        range.contains(&seconds)
+    }
+
     /// Sets the mode, owner or times. Like `chown`, a new owner clears the set-id bits of a file.
     pub fn set_attributes(&self, changes: &Changes) -> Result {
         let mut attr = bindings::iattr {

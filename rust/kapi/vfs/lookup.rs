@@ -2,8 +2,8 @@
 
 //! From names to entries, and back.
 
-use super::{bindings, from_err_ptr, qstr, Path, PATH_MAX};
-use crate::errno::{ELOOP, ENAMETOOLONG};
+use super::{bindings, from_err_ptr, Path, PATH_MAX};
+use crate::errno::ENAMETOOLONG;
 use core::slice;
 use kernel::{error::to_result, prelude::*, types::ScopeGuard};
 
@@ -21,10 +21,15 @@ impl Path {
     /// The entry `name` of this directory, or what is mounted on it. A link is not followed.
     pub fn child(&self, name: &[u8]) -> Result<Self> {
         self.require_directory()?;
-        let mut name = qstr(name)?;
-        // SAFETY: `self` is a referenced directory, and `name` is borrowed for the call.
+        // As in the VFS's own walk, the limit is the file system's: exFAT lists 765 bytes.
+        if name.len() >= PATH_MAX {
+            return Err(ENAMETOOLONG);
+        }
+        let mut qstr = bindings::qstr::default();
+        // SAFETY: `self` is a referenced directory, and `name` is borrowed for both calls.
         let dentry = from_err_ptr(unsafe {
-            bindings::lookup_one_positive_unlocked(self.idmap(), &mut name, self.0.dentry)
+            bindings::qstr_init(&mut qstr, name.as_ptr(), name.len() as u32);
+            bindings::lookup_one_positive_unlocked(self.idmap(), &mut qstr, self.0.dentry)
         })?;
         // SAFETY: The lookup returned a reference to a positive child.
         unsafe { self.adopt(dentry) }.follow_mounts(0)
@@ -125,7 +130,7 @@ impl Path {
         // SAFETY: The inode is referenced, and its operations never change.
         if unsafe { (*(*self.inode()).i_op).readlink.is_some() } {
             // A magic link, as in procfs, can only be followed during the VFS's own path walk.
-            return Err(ELOOP);
+            return Err(EACCES);
         }
         let mut storage = bindings::delayed_call::default();
         let done = &raw mut storage;
@@ -135,7 +140,7 @@ impl Path {
         let text = unsafe { bindings::vfs_get_link(self.0.dentry, done) };
         let text = from_err_ptr(text.cast_mut())?;
         if text.is_null() {
-            return Err(ELOOP);
+            return Err(EACCES);
         }
         let mut target = KVec::new();
         // SAFETY: `text` is a C string until `done` is called.

@@ -32,7 +32,8 @@ const INVALID_OPTIONS: CreateOptions = CreateOptions(0xff00_0000);
 const UNSUPPORTED_OPTIONS: CreateOptions = CreateOptions::CREATE_TREE_CONNECTION
     .with(CreateOptions::OPEN_BY_FILE_ID)
     .with(CreateOptions::RESERVE_OPFILTER);
-const INVALID_ATTRIBUTES: Attributes = Attributes(0xffff_8048);
+/// Those of a volume label and of a device. Others that a volume lacks are ignored (MS-FSCC 2.6).
+const INVALID_ATTRIBUTES: Attributes = Attributes(0x48);
 const INVALID_ACCESS: Access = Access(0x0ce0_fe00);
 const IMPERSONATION_DELEGATE: u32 = 3;
 
@@ -122,6 +123,25 @@ pub struct Parameters {
     pub share: ShareAccess,
     pub disposition: Disposition,
     pub options: CreateOptions,
+}
+
+impl Parameters {
+    /// Whether the open is good for nothing but deleting or renaming.
+    pub fn only_unlinks(&self) -> bool {
+        let incidental = Access::READ_ATTRIBUTES | Access::READ_CONTROL | Access::SYNCHRONIZE;
+        self.desired.without(incidental) == Access::DELETE
+    }
+
+    /// Whether the request is about a symbolic link that it names, and not about the target.
+    pub fn means_link(&self) -> bool {
+        // This is `lstat` in Linux's client, which expects servers never to follow a link.
+        let is_lstat = self.desired == Access::READ_ATTRIBUTES
+            && !self.options.contains(CreateOptions::DIRECTORY_FILE);
+        self.options.contains(CreateOptions::OPEN_REPARSE_POINT)
+            || self.disposition == Disposition::Create
+            || self.only_unlinks()
+            || is_lstat
+    }
 }
 
 impl Request {
@@ -231,6 +251,13 @@ mod tests {
     #[test]
     fn structures_have_their_specified_sizes() {
         assert_eq!((size_of::<Request>(), size_of::<Response>()), (56, 88));
+    }
+
+    #[test]
+    fn ignores_the_attributes_of_other_file_systems() {
+        let with = |attributes| check(|r| r.file_attributes.set(attributes));
+        assert_eq!(with(0x5e_8000), Ok(()));
+        assert_eq!(with(0x40), Err(Status::INVALID_PARAMETER));
     }
 
     #[test]

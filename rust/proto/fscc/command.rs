@@ -128,23 +128,25 @@ impl Response {
     }
 }
 
+/// The start of an error body, which `len` bytes of error data are to follow (MS-SMB2 2.2.2).
+pub(super) fn put_error_header(sink: &mut impl Sink, len: usize, dialect: Dialect) -> Result {
+    let len: u32 = narrow(len)?;
+    if dialect != Dialect::SMB311 {
+        return sink.put_value(&ErrorResponse::new(len));
+    }
+    // ErrorDataLength and ErrorId.
+    let context = [len, 0].map(U32::new);
+    sink.put_value(&ErrorResponse {
+        error_context_count: 1,
+        ..ErrorResponse::new(len.saturating_add(narrow(size_of_val(&context))?))
+    })?;
+    sink.put_value(&context)
+}
+
 /// The error body that tells how large a buffer a security descriptor needs (MS-SMB2 3.3.5.20.3).
 pub fn put_needed_size(sink: &mut impl Sink, needed: usize, dialect: Dialect) -> Result {
-    let needed = U32::new(narrow(needed)?);
-    // ErrorDataLength and ErrorId.
-    let in_context = [4, 0].map(U32::new);
-    let (contexts, byte_count, context): (_, u32, &[U32]) = match dialect {
-        Dialect::SMB311 => (1, 12, &in_context),
-        _ => (0, 4, &[]),
-    };
-    sink.put_value(&ErrorResponse {
-        structure_size: 9.into(),
-        error_context_count: contexts,
-        reserved: 0,
-        byte_count: byte_count.into(),
-    })?;
-    sink.put_value(context)?;
-    sink.put_value(&needed)
+    put_error_header(sink, size_of::<U32>(), dialect)?;
+    sink.put_value(&U32::new(narrow(needed)?))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 //! The file information classes that can be queried (MS-FSCC 2.4).
 
-use super::{Chain, Metadata, Times};
+use super::{Attributes, Chain, Metadata, Times};
 use crate::{
     access::Access,
     wire::{narrow, Sink, U32, U64},
@@ -148,7 +148,8 @@ impl Metadata {
             end_of_file: self.size.into(),
             number_of_links: self.links.saturating_sub(delete_pending.into()).into(),
             delete_pending: (delete_pending || self.links == 0).into(),
-            directory: is_directory.into(),
+            // A link to a directory has only the attribute.
+            directory: (is_directory || self.attributes.contains(Attributes::DIRECTORY)).into(),
             reserved: [0; 2],
         }
     }

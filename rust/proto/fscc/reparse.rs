@@ -2,8 +2,10 @@
 
 //! Reparse points (MS-FSCC 2.1.2).
 
+use super::command::put_error_header;
 use crate::{
-    wire::{split, U16, U32},
+    smb2::Dialect,
+    wire::{field, narrow, split, Sink, U16, U32},
     Result, Status,
 };
 
@@ -14,12 +16,24 @@ pub const TAG_DFS: u32 = 0x8000_000a;
 const MAX_SIZE: usize = 16384;
 const MICROSOFT: u32 = 1 << 31;
 const GUID_SIZE: usize = 16;
+const SYMLINK_FLAG_RELATIVE: u32 = 1;
+const SYMLINK_ERROR_TAG: u32 = 0x4c4d_5953;
 
 wire_struct! {
     struct Header {
         tag: U32,
         data_length: U16,
-        reserved: U16,
+        /// Reserved, except in an error reply.
+        unparsed_length: U16,
+    }
+
+    /// What comes before the names in the data of a symbolic link (MS-FSCC 2.1.2.4).
+    struct Symlink {
+        substitute_offset: U16,
+        substitute_length: U16,
+        print_offset: U16,
+        print_length: U16,
+        flags: U32,
     }
 }
 
@@ -57,16 +71,67 @@ impl<'a> ReparsePoint<'a> {
         size_of::<Header>().saturating_add(self.guid.len())
     }
 
+    /// Whether it is a symbolic link whose names a client can read.
+    pub fn is_symlink(&self) -> bool {
+        let has_names = |(link, names): (&Symlink, &[u8])| {
+            link.substitute_length != 0
+                && field(names, link.substitute_offset, link.substitute_length).is_ok()
+                && field(names, link.print_offset, link.print_length).is_ok()
+        };
+        self.tag == TAG_SYMLINK && split(self.data).is_ok_and(has_names)
+    }
+
+    /// The body of `STATUS_STOPPED_ON_SYMLINK` for this link (MS-SMB2 2.2.2.2.1). `unparsed` bytes
+    /// of the requested path follow the link's name.
+    pub fn put_symlink_error(
+        &self,
+        sink: &mut impl Sink,
+        unparsed: usize,
+        dialect: Dialect,
+    ) -> Result {
+        let header = Header {
+            tag: self.tag.into(),
+            data_length: U16::new(narrow(self.data.len())?),
+            unparsed_length: U16::new(narrow(unparsed)?),
+        };
+        let len = size_of::<(U32, Header)>().saturating_add(self.data.len());
+        put_error_header(sink, len.saturating_add(size_of::<U32>()), dialect)?;
+        sink.put_value(&[narrow(len)?, SYMLINK_ERROR_TAG].map(U32::new))?;
+        sink.put_value(&header)?;
+        sink.put(self.data)
+    }
+
     /// A point can be replaced or deleted only by naming its tag and GUID.
     pub fn check_same_kind(&self, other: &ReparsePoint<'_>) -> Result {
         if self.tag != other.tag {
             return Err(Status::IO_REPARSE_TAG_MISMATCH);
         }
-        match self.guid == other.guid {
-            true => Ok(()),
-            false => Err(Status::REPARSE_ATTRIBUTE_CONFLICT),
+        if self.guid != other.guid {
+            return Err(Status::REPARSE_ATTRIBUTE_CONFLICT);
         }
+        Ok(())
     }
+}
+
+/// A symbolic link as a reparse point (MS-FSCC 2.1.2.4). Both of its names are `target`, in UTF-16.
+pub fn put_symlink(target: &[u8], is_relative: bool, sink: &mut impl Sink) -> Result {
+    let len = U16::new(narrow(target.len())?);
+    sink.put_value(&Header {
+        tag: TAG_SYMLINK.into(),
+        data_length: U16::new(narrow(size_of::<Symlink>().saturating_add(target.len()))?),
+        unparsed_length: U16::ZERO,
+    })?;
+    sink.put_value(&Symlink {
+        substitute_length: len,
+        print_length: len,
+        flags: U32::new(if is_relative {
+            SYMLINK_FLAG_RELATIVE
+        } else {
+            0
+        }),
+        ..Symlink::default()
+    })?;
+    sink.put(target)
 }
 
 #[cfg(test)]
@@ -94,6 +159,33 @@ mod tests {
                 Err(Status::IO_REPARSE_DATA_INVALID)
             );
         }
+    }
+
+    #[test]
+    fn a_symlink_error_is_in_a_context_only_in_the_latest_dialect() {
+        let mut bytes = Vec::new();
+        put_symlink(b"a\0", true, &mut bytes).unwrap();
+        let link = ReparsePoint::parse(&bytes).unwrap();
+        let body = |dialect| {
+            let mut body = Vec::new();
+            link.put_symlink_error(&mut body, 6, dialect).unwrap();
+            body
+        };
+        let data = b"\x1a\0\0\0SYML\x0c\0\0\xa0\x0e\0\x06\0\0\0\x02\0\0\0\x02\0\x01\0\0\0a\0";
+        let bare = [&b"\x09\0\0\0\x1e\0\0\0"[..], data];
+        let in_context = [&b"\x09\0\x01\0\x26\0\0\0\x1e\0\0\0\0\0\0\0"[..], data];
+        assert_eq!(body(Dialect::SMB302), bare.concat());
+        assert_eq!(body(Dialect::SMB311), in_context.concat());
+    }
+
+    #[test]
+    fn a_symlinks_names_must_lie_inside_it() {
+        let is_symlink = |data: &[u8]| {
+            ReparsePoint::parse(&buffer(TAG_SYMLINK, &[], data)).is_ok_and(|it| it.is_symlink())
+        };
+        assert!(is_symlink(b"\0\0\x02\0\0\0\x02\0\x01\0\0\0a\0"));
+        assert!(!is_symlink(b"\0\0\x04\0\0\0\x02\0\x01\0\0\0a\0"));
+        assert!(!is_symlink(b"data"));
     }
 
     #[test]

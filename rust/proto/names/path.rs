@@ -2,7 +2,7 @@
 
 //! The syntax of a path (MS-FSCC 2.1.5).
 
-use super::{folded_wire, put_disk, FORBIDDEN};
+use super::{folded_wire, put_disk, put_wire, FORBIDDEN};
 use crate::{
     wire::{Sink, Utf16, U16},
     Result, Status,
@@ -67,17 +67,19 @@ fn split_stream(path: &[U16]) -> Result<(&[U16], Parsed<'_>)> {
     Ok((base, Parsed { stream, implied }))
 }
 
-/// The names that are left once each `..` has cancelled the one before it, last first.
-fn effective_names(path: &[U16], mut visit: impl FnMut(&[U16]) -> Result) -> Result {
-    let mut cancelled = 0usize;
+/// The names that are left once each `..` has cancelled the one before it, last first. Each comes
+/// with the position of its end.
+fn effective_names(path: &[U16], mut visit: impl FnMut(&[U16], usize) -> Result) -> Result {
+    let (mut cancelled, mut end) = (0usize, path.len());
     for name in path.rsplit(is_separator) {
         match name {
             [] => {}
             [only] if is(b'.')(only) => {}
             [_, _] if name.iter().all(is(b'.')) => cancelled = cancelled.saturating_add(1),
             _ if cancelled != 0 => cancelled = cancelled.saturating_sub(1),
-            _ => visit(name)?,
+            _ => visit(name, end)?,
         }
+        end = end.saturating_sub(name.len()).saturating_sub(1);
     }
     match cancelled {
         0 => Ok(()),
@@ -102,6 +104,44 @@ pub fn parse_posix<'a>(path: Utf16<'a>, sink: &mut impl Sink) -> Result<Parsed<'
     })
 }
 
+/// How many bytes of `path` follow the name after which `names_left` more are to be looked up
+/// (MS-SMB2 2.2.2.2.1.1).
+pub fn unparsed_length(path: Utf16<'_>, is_posix: bool, names_left: usize) -> Result<usize> {
+    let base = if is_posix {
+        path.0
+    } else {
+        split_stream(path.0)?.0
+    };
+    let (mut seen, mut unparsed) = (0usize, path.0);
+    effective_names(base, |_, end| {
+        if seen == names_left {
+            unparsed = path.0.get(end..).unwrap_or_default();
+        }
+        seen = seen.saturating_add(1);
+        Ok(())
+    })?;
+    Ok(size_of_val(unparsed))
+}
+
+/// Appends the relative path that leads through `names`, as Windows spells a link's target.
+pub fn put_relative<'a>(names: impl Iterator<Item = &'a [u8]>, sink: &mut impl Sink) -> Result {
+    let start = sink.position();
+    for name in names.filter(|&name| !matches!(name, b"" | b".")) {
+        if sink.position() != start {
+            sink.put_utf16("\\")?;
+        }
+        if name == b".." {
+            sink.put_utf16("..")?;
+        } else {
+            put_wire(name, sink)?;
+        }
+    }
+    if sink.position() == start {
+        sink.put_utf16(".")?;
+    }
+    Ok(())
+}
+
 /// What follows `server\share` in a DFS path (MS-SMB2 2.2.13).
 pub fn below_dfs_root(path: Utf16<'_>) -> Utf16<'_> {
     let start = path.0.iter().position(|unit| !is(b'\\')(unit)).unwrap_or(0);
@@ -116,7 +156,7 @@ fn put_names(base: &[U16], is_forbidden: fn(u8) -> bool, sink: &mut impl Sink) -
     }
     // The names come last first, so each is reversed, and then all of them together.
     let start = sink.position();
-    effective_names(base, |name| {
+    effective_names(base, |name, _| {
         if name.len() > MAX_NAME || name.iter().any(forbidden) {
             return Err(Status::OBJECT_NAME_INVALID);
         }
@@ -167,6 +207,30 @@ mod tests {
                 parse_text(text),
                 Ok((path.into(), stream.map(Into::into), implied))
             );
+        }
+    }
+
+    #[test]
+    fn the_unparsed_part_starts_after_the_links_name() {
+        for (text, names_left, unparsed) in [
+            (r"d\link", 0, ""),
+            (r"d\link:s", 0, ":s"),
+            (r"link\d\f:s", 2, r"\d\f:s"),
+            (r"link\\x\..\f\", 1, r"\\x\..\f\"),
+        ] {
+            let units: Vec<U16> = text.encode_utf16().map(U16::new).collect();
+            let length = unparsed_length(Utf16(&units), false, names_left);
+            assert_eq!(length, Ok(2 * unparsed.len()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_links_target_keeps_its_dots_and_maps_its_names() {
+        for (text, expected) in [("../a:b//./c./", "..\\a\u{f022}b\\c\u{f029}"), ("./", ".")] {
+            let mut bytes = Vec::new();
+            put_relative(text.split('/').map(str::as_bytes), &mut bytes).unwrap();
+            let units = expected.encode_utf16();
+            assert_eq!(bytes, units.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
         }
     }
 

@@ -5,7 +5,7 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{self, metadata, Release},
+    file::{self, listing, metadata, Release},
 };
 use proto::{
     file::close::{Request, Response},
@@ -25,5 +25,6 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         .then(|| metadata::query(&open).ok())
         .flatten();
     reply.put_value(&Response::new(metadata.map(|metadata| metadata.summary())))?;
-    file::close(request, &open).await
+    file::close(request, &open).await?;
+    listing::check_complete(&open)
 }

@@ -7,7 +7,7 @@ use crate::{
     exchange::{Reply, TreeRequest},
     file::{
         self,
-        create::{self, Opened},
+        create::{self, Opened, Outcome},
         metadata, Announcement,
     },
     share::FruitOptions,
@@ -17,7 +17,7 @@ use proto::{
         context::{Contexts, Durability, Writer},
         create::{Disposition, Request, Response},
     },
-    fscc::Metadata,
+    fscc::{reparse::ReparsePoint, Metadata},
     smb2::HEADER_LEN,
     wire::Sink,
     Status,
@@ -32,7 +32,18 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         reply.reserve(LONGEST_REPLY)?;
     }
     let contexts = body.contexts(request.message, request.session.dialect)?;
-    let opened = create::open(request, body, &contexts).await?;
+    let opened = match create::open(request, body, &contexts).await? {
+        Outcome::Opened(opened) => opened,
+        Outcome::Stopped { point, unparsed } => {
+            return Err(reply.explain(Status::STOPPED_ON_SYMLINK, |reply| {
+                ReparsePoint::parse(&point)?.put_symlink_error(
+                    reply,
+                    unparsed,
+                    request.session.dialect,
+                )
+            }));
+        }
+    };
     respond(request, reply, &contexts, &opened).inspect_err(|_| file::abandon(&opened.open))?;
     request.set_file(opened.file_id);
     if opened.holder.is_some() {

@@ -7,6 +7,7 @@ use crate::{
     exchange::{Reply, TreeRequest},
     file::listing::{self, Search},
 };
+use kapi::vfs::Kind;
 use proto::{
     access::Access,
     fscc::{
@@ -20,7 +21,7 @@ use proto::{
 pub(super) fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let query = request.body::<QueryDirectory>(QueryDirectory::STRUCTURE_SIZE)?;
     let open = request.open(query.file_id)?;
-    if !open.is_directory() {
+    if !open.is_directory() && open.path.kind() != Kind::Symlink {
         return Err(Status::INVALID_PARAMETER.into());
     }
     request.check_payload(to_usize(query.output_length))?;

@@ -3,11 +3,16 @@
 //! The reply to one request, while its command builds it.
 
 use super::Exchange;
-use crate::{error::Result, file::Announcement, session::Channel, transport::Placement};
+use crate::{
+    error::{Error, Result},
+    file::Announcement,
+    session::Channel,
+    transport::Placement,
+};
 use kapi::buffer::{Buffer, Payload, Pool};
 use kernel::sync::Arc;
 use proto::{
-    smb2::{transform, EmptyBody, HEADER_LEN},
+    smb2::{transform, EmptyBody, ErrorResponse, HEADER_LEN},
     wire::Sink,
     Status,
 };
@@ -27,6 +32,8 @@ pub(crate) struct Reply {
     /// Where the header is. Room for a transform header may come first.
     pub(super) start: usize,
     pub(super) status: Status,
+    /// The error for which the body is an error response with data.
+    explained: Option<Error>,
     pool: Arc<Pool>,
     /// Follows the body, by reference. Only for a reply that is neither signed nor encrypted.
     pub(crate) data: Option<Payload>,
@@ -51,6 +58,7 @@ impl Reply {
             buffer,
             start,
             status: Status::SUCCESS,
+            explained: None,
             pool,
             data: None,
             placement: None,
@@ -77,6 +85,31 @@ impl Reply {
     /// For a status other than success that comes with a body.
     pub(crate) fn set_status(&mut self, status: Status) {
         self.status = status;
+    }
+
+    /// Returns `status` as an error for the command to fail with, whose body `put` appends.
+    pub(crate) fn explain(
+        &mut self,
+        status: Status,
+        put: impl FnOnce(&mut Self) -> proto::Result,
+    ) -> Error {
+        self.truncate(HEADER_LEN);
+        match put(self) {
+            Ok(()) => *self.explained.insert(status.into()),
+            Err(other) => other.into(),
+        }
+    }
+
+    /// Makes it the reply to a command that failed (MS-SMB2 3.3.4.4).
+    pub(super) fn fail(&mut self, error: Error) -> Result {
+        if self.explained != Some(error) {
+            self.truncate(HEADER_LEN);
+            self.put_value(&ErrorResponse::new(0))?;
+            self.put(&[0])?;
+        }
+        self.status = error.status();
+        (self.data, self.placement, self.preauth) = (None, None, None);
+        Ok(())
     }
 
     /// Keeps `announcement` until the reply is on its way, or a later request waits.

@@ -18,7 +18,7 @@ use proto::{
     smb2::{
         data::ReadResponse,
         transform::{self, TransformHeader},
-        ErrorResponse, Header, HeaderFlags, HEADER_LEN,
+        Header, HeaderFlags,
     },
     wire::{narrow, to_u64, Sink},
     Status,
@@ -88,11 +88,7 @@ impl Exchange {
     /// Adds the current request's reply to the output.
     pub(super) fn seal(&mut self, mut reply: Reply, outcome: Result) -> Result {
         if let Err(error) = outcome {
-            reply.truncate(HEADER_LEN);
-            reply.put_value(&ErrorResponse::new(0))?;
-            reply.put(&[0])?;
-            reply.status = error.status();
-            (reply.data, reply.placement, reply.preauth) = (None, None, None);
+            reply.fail(error)?;
         }
         let request = &self.element.header;
         let mut header = request.reply(reply.status);

@@ -14,10 +14,10 @@ use super::{
     lease::Holder,
     metadata,
     node::Locked,
-    notify,
+    notify, reparse,
     replay::{self, Attempted},
     security,
-    setback::{Attempt, Patience},
+    setback::{Attempt, Patience, Setback},
     sharded::ClientKey,
     size, snapshot, stream,
     table::Reservation,
@@ -28,14 +28,18 @@ use crate::{
     share::ShareOptions, tree::Tree, Server,
 };
 use kapi::task::boxed;
-use kernel::{prelude::GFP_KERNEL, sync::Arc};
-use place::{Permissions, Place};
+use kernel::{
+    prelude::{KVVec, GFP_KERNEL},
+    sync::Arc,
+};
+use place::{Found, Permissions, Place};
 use proto::{
     access::Access,
     file::{
         caching::OplockLevel,
         context::{Contexts, Durability, LeaseRequest},
         create::{Action, Parameters, Request},
+        CreateOptions,
     },
     fscc,
     names::path::{self, Implied},
@@ -80,6 +84,18 @@ impl Opened {
     }
 }
 
+/// How a CREATE ends, if not with a plain error.
+pub(crate) enum Outcome {
+    Opened(Opened),
+    /// At a symbolic link that a client made, which is for the client to follow.
+    Stopped {
+        /// The link's reparse point.
+        point: KVVec<u8>,
+        /// How many bytes of the requested name follow the link's.
+        unparsed: usize,
+    },
+}
+
 /// A name from the wire as it is stored.
 pub(super) struct Name {
     pub(super) path: Bytes,
@@ -118,6 +134,7 @@ struct Intent<'a> {
     tree: &'a Arc<Tree>,
     user: Arc<Identity>,
     channel_sequence: u16,
+    requested_name: Utf16<'a>,
     name: Name,
     parameters: Parameters,
     contexts: &'a Contexts<'a>,
@@ -169,12 +186,12 @@ impl<'a> Intent<'a> {
         body: &Request,
         contexts: &'a Contexts<'a>,
     ) -> Result<Self> {
-        let name = requested_name(request, body)?;
-        if name.units().next() == Some(b'\\'.into()) {
+        let requested_name = requested_name(request, body)?;
+        if requested_name.units().next() == Some(b'\\'.into()) {
             return Err(Status::INVALID_PARAMETER.into());
         }
         let mut parameters = body.parameters()?;
-        let name = Name::parse(&request.connection.server, tree, name)?;
+        let name = Name::parse(&request.connection.server, tree, requested_name)?;
         // For a POSIX client the mode says that, and does not keep a file from being removed.
         parameters.attributes = parameters
             .attributes
@@ -196,6 +213,7 @@ impl<'a> Intent<'a> {
             tree,
             user: request.session.identity()?,
             channel_sequence: request.header.channel_sequence(),
+            requested_name,
             name,
             parameters,
             contexts,
@@ -214,11 +232,38 @@ impl<'a> Intent<'a> {
         }
     }
 
-    async fn attempt(&self, reservation: &mut Reservation<'_>) -> Attempt<Opened> {
-        let (parent, name) = match place::locate(self.server, self.tree, &self.name.path)? {
-            Place::Found(found) => return self.open_existing(reservation, &found),
-            Place::Missing { parent, name } => (parent, name),
+    fn stop_at(&self, point: KVVec<u8>, names_left: usize) -> Attempt<Outcome> {
+        let unparsed = path::unparsed_length(self.requested_name, self.tree.is_posix, names_left)?;
+        Ok(Outcome::Stopped { point, unparsed })
+    }
+
+    /// A reparse point opens only as such, so it is enough to look for a link after a failure.
+    fn open_or_stop(&self, reservation: &mut Reservation<'_>, found: &Found) -> Attempt<Outcome> {
+        let error = match self.open_existing(reservation, found) {
+            Err(Setback::Failed(error)) => error,
+            opened => return opened.map(Outcome::Opened),
         };
+        let is_about_name = matches!(
+            error.status(),
+            Status::OBJECT_NAME_COLLISION | Status::DELETE_PENDING
+        );
+        if is_about_name || self.has(CreateOptions::OPEN_REPARSE_POINT) {
+            return Err(error.into());
+        }
+        self.stop_at(
+            reparse::stored_symlink(self.tree, found.entry())?.ok_or(error)?,
+            0,
+        )
+    }
+
+    async fn attempt(&self, reservation: &mut Reservation<'_>) -> Attempt<Outcome> {
+        let parameters = self.name.stream.is_none().then_some(&self.parameters);
+        let (parent, name) =
+            match place::locate_for(self.server, self.tree, &self.name.path, parameters)? {
+                Place::Found(found) => return self.open_or_stop(reservation, &found),
+                Place::Symlink { point, names_left } => return self.stop_at(point, names_left),
+                Place::Missing { parent, name } => (parent, name),
+            };
         let is_directory = self.check_new(&parent, &name)?;
         let lease = self.usable_lease(None)?;
         let descriptor = self.contexts.descriptor;
@@ -247,7 +292,7 @@ impl<'a> Intent<'a> {
                 .files
                 .directory_changed(parent, lease.and_then(|lease| lease.parent_key));
         }
-        opened
+        opened.map(Outcome::Opened)
     }
 
     /// Gives a stream that was just made what the request has for it.
@@ -280,11 +325,11 @@ fn reserve<'a>(request: &TreeRequest<'a>) -> Result<Reservation<'a>> {
     }
 }
 
-async fn open_anew(request: &mut TreeRequest<'_>, intent: &Intent<'_>) -> Result<Opened> {
+async fn open_anew(request: &mut TreeRequest<'_>, intent: &Intent<'_>) -> Result<Outcome> {
     let (mut reservation, mut patience) = (reserve(request)?, Patience::default());
     loop {
         match intent.attempt(&mut reservation).await {
-            Ok(opened) => return Ok(opened),
+            Ok(outcome) => return Ok(outcome),
             Err(setback) if setback.takes_long() => {
                 boxed(|| request.wait_in_session(patience.endure(setback)))?.await??;
             }
@@ -297,26 +342,28 @@ pub(crate) async fn open(
     request: &mut TreeRequest<'_>,
     body: &Request,
     contexts: &Contexts<'_>,
-) -> Result<Opened> {
+) -> Result<Outcome> {
     if let Some(Durability::Reconnect { id, create_guid }) = contexts.durability {
-        return resume::reconnect(request, body, contexts, id, create_guid);
+        return resume::reconnect(request, body, contexts, id, create_guid).map(Outcome::Opened);
     }
     let (files, client) = (&request.server.files, request.session.client_guid);
     let claim = create_guid(contexts)
         .map(|key| replay::claim(files, ClientKey { key, client }, request.header.is_replay()));
     let claim = match claim.transpose()? {
-        Some(Attempted::Replay(open)) => return resume::replay(request, body, contexts, open),
+        Some(Attempted::Replay(open)) => {
+            return resume::replay(request, body, contexts, open).map(Outcome::Opened)
+        }
         Some(Attempted::First(claim)) => Some(claim),
         None => None,
     };
     let tree = view(request, contexts).await?;
     let intent = Intent::new(request, &tree, body, contexts)?;
     intent.check_syntax()?;
-    let opened = open_anew(request, &intent).await?;
-    claim
-        .into_iter()
-        .for_each(|claim| claim.fulfil(&opened.open));
-    Ok(opened)
+    let outcome = open_anew(request, &intent).await?;
+    if let (Some(claim), Outcome::Opened(opened)) = (claim, &outcome) {
+        claim.fulfil(&opened.open);
+    }
+    Ok(outcome)
 }
 
 /// What the user of `tree` could open the same file for.

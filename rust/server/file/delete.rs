@@ -8,12 +8,13 @@ use super::{
     node::{Locked, State},
     notify,
     open::DEFAULT_STREAM,
-    recycle,
+    recycle, resolve,
     setback::{persevere, Attempt, Patience, Setback},
     stream, Open,
 };
 use crate::{error::Result, exchange::TreeRequest, tree::Tree, Server};
 use kapi::{
+    errno::ENOTEMPTY,
     task::{race, sleep},
     vfs::{File, Mode, Path},
 };
@@ -51,9 +52,10 @@ pub(crate) fn require_empty(open: &Open) -> Result {
             is_empty
         })
     })?;
-    is_empty
-        .then_some(())
-        .ok_or(Status::DIRECTORY_NOT_EMPTY.into())
+    if is_empty || resolve::holds_only_unlisted_links(&open.server, &open.tree, &open.path)? {
+        return Ok(());
+    }
+    Err(Status::DIRECTORY_NOT_EMPTY.into())
 }
 
 /// Removes `entry` with the user's credentials, and returns the directory that had it.
@@ -78,7 +80,11 @@ pub(super) fn remove_entry(
     };
     let sidecar = host.sidecar();
     host.remove_orphaned_sidecars();
-    let directory = unlink(server, tree, entry)?;
+    let remove_links = || resolve::remove_unlisted_links(server, tree, entry).map_err(|_| EIO);
+    let directory = match unlink(server, tree, entry) {
+        Err(ENOTEMPTY) if remove_links()? => unlink(server, tree, entry)?,
+        directory => directory?,
+    };
     if let Some(sidecar) = sidecar {
         // The file is gone, whatever becomes of this.
         let _ = unlink(server, tree, &sidecar);
@@ -240,7 +246,9 @@ pub(crate) async fn set_disposition(
     }
     let attributes = metadata::binding_attributes(&open.tree, &open.path, &open.path.stat()?)?;
     let entry = (open.stream_id() == DEFAULT_STREAM).then(|| open.entry());
-    require_deletable(&open.tree, entry, attributes)?;
+    // The attributes of a link's target do not protect the link.
+    let is_link = entry.is_some() && open.link.is_some();
+    require_deletable(&open.tree, entry, attributes.when(!is_link))?;
     persevere(request, || {
         let mut node = open.lock_node();
         node.handle(open)?;

@@ -12,7 +12,11 @@ use super::{
     sharded::{new_sharded, Sharded},
     Files,
 };
-use crate::{counters::Counter, error::Result, Server};
+use crate::{
+    counters::Counter,
+    error::{if_permitted, Result},
+    Server,
+};
 use kapi::vfs::{Change, File, InodeKey, Mode, Path, Stamp};
 use kernel::{
     prelude::*,
@@ -134,15 +138,21 @@ impl<'a> Directory<'a> {
     fn scan(&self, mut accept: impl FnMut(&[u8]) -> Result<bool>) -> Result {
         self.server.counters.count(Counter::DirectoryScans);
         let mut result = Ok(true);
-        self.files().privileged.apply(|| {
-            File::open(self.path, Mode::Read)?.read_directory(|entry| {
+        let mut read = |mut directory: File| {
+            directory.read_directory(|entry| {
                 result = accept(entry.name);
                 matches!(result, Ok(true))
             })
-        })?;
+        };
+        let open = || File::open(self.path, Mode::Read);
+        match if_permitted(open())? {
+            Some(directory) => read(directory)?,
+            None => self.files().privileged.apply(|| read(open()?))?,
+        }
         result.map(drop)
     }
 
+    /// `None` if the names do not fit in memory, or cannot be read. A plain scan then tells which.
     fn build(&self, stamp: Stamp) -> Option<Index> {
         let (mut names, budget) = (Names::new(), self.files().indexes.budget);
         let scanned = self.scan(|name| names.insert(name).map(|_| names.memory() <= budget));
@@ -173,16 +183,17 @@ impl<'a> Directory<'a> {
 
     fn find_by_scan(&self, name: &[u8]) -> Result<Option<Path>> {
         let mut found = KVec::new();
-        self.scan(|candidate| {
+        let scanned = self.scan(|candidate| {
             if proto::names::equal(candidate, name) {
                 found.extend_from_slice(candidate, GFP_KERNEL)?;
             }
             Ok(found.is_empty())
-        })?;
-        match found.is_empty() {
-            true => Ok(None),
-            false => exact_child(self.path, &found),
+        });
+        // An NFS server may show the names in a drop box to nobody. Then case counts.
+        if if_permitted(scanned)?.is_none() || found.is_empty() {
+            return Ok(None);
         }
+        exact_child(self.path, &found)
     }
 
     /// Follows a change that `added` a name, `removed` one, or both.

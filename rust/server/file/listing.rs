@@ -9,20 +9,23 @@ pub(super) use cursor::Cursor;
 use super::{
     ea,
     metadata::{is_dot_file, Describer},
-    resolve, security, short_name, stream, Open,
+    resolve::{self, Listed},
+    security, short_name, stream, Open,
 };
 use crate::{
-    error::{Error, Result},
+    error::{if_permitted, Error, Result},
     share::ShareOptions,
 };
-use kapi::vfs::{Path, Stat, NAME_MAX};
-use kernel::prelude::*;
+use kapi::vfs::{Kind, Path, Stat, NAME_MAX};
+use kernel::{prelude::*, sync::atomic::Relaxed};
 use proto::{
+    access::Access,
     apple,
     fscc::{
         directory::{Class, Entry, Listing},
+        reparse::TAG_SYMLINK,
         short_name::ShortName,
-        Metadata,
+        Attributes, Metadata,
     },
     names::{self, wildcard},
     wire::{Sink, SliceSink, Utf16, U16},
@@ -45,7 +48,7 @@ pub(crate) fn list(
 ) -> Result {
     let mut slot = open.meta.cursor.lock();
     let is_first = slot.is_none();
-    open.tree.cred.apply(|| {
+    let outcome = open.tree.cred.apply(|| {
         let cursor = match &mut *slot {
             Some(cursor) if !search.restart => cursor,
             slot => {
@@ -60,14 +63,35 @@ pub(crate) fn list(
             class: listing.class(),
         };
         match lister.fill(cursor, search.single, listing, sink) {
-            // The cursor is still at the entry that failed, so the next request reports it.
+            // The cursor is still where it failed, so the next request reports it.
             _ if !listing.is_empty() => Ok(()),
             Ok(false) => Ok(()),
             Ok(true) if is_first => Err(Status::NO_SUCH_FILE.into()),
             Ok(true) => Err(Status::NO_MORE_FILES.into()),
             Err(error) => Err(error),
         }
-    })
+    });
+    let status = outcome.map_or_else(Error::status, |()| Status::SUCCESS);
+    open.meta.listing_status.store(status.0, Relaxed);
+    outcome
+}
+
+/// Whether a directory was opened as Windows programs open one, with `SYNCHRONIZE`. Samba's client
+/// library does not ask for that right, and needs more care.
+fn is_windows_style(open: &Open) -> bool {
+    open.access.contains(Access::SYNCHRONIZE)
+}
+
+/// For CLOSE: repeats the error that ended a listing. Samba's client library drops that error, and
+/// goes by the status of the CLOSE alone.
+pub(crate) fn check_complete(open: &Open) -> Result {
+    match Status(open.meta.listing_status.load(Relaxed)) {
+        Status::SUCCESS | Status::NO_MORE_FILES | Status::NO_SUCH_FILE => Ok(()),
+        // The pattern was bad, so nothing is missing.
+        Status::OBJECT_NAME_INVALID => Ok(()),
+        _ if is_windows_style(open) => Ok(()),
+        failure => Err(failure.into()),
+    }
 }
 
 fn start(open: &Open, pattern: Utf16<'_>, previous: Option<Utf16<'_>>) -> Result<KBox<Cursor>> {
@@ -78,6 +102,10 @@ fn start(open: &Open, pattern: Utf16<'_>, previous: Option<Utf16<'_>>) -> Result
     };
     wildcard::validate(pattern)?;
     let mut cursor = Cursor::new(pattern)?;
+    if open.path.kind() == Kind::Symlink {
+        // As on Windows, a link that is opened as such is an empty directory.
+        return Ok(cursor);
+    }
     if wildcard::has_wildcards(pattern) {
         cursor.add_all(open)?;
     } else if let Some(name) = find_one(open, pattern)? {
@@ -88,7 +116,8 @@ fn start(open: &Open, pattern: Utf16<'_>, previous: Option<Utf16<'_>>) -> Result
 
 /// Windows asks for one name far more often than for all, so this does not read the directory.
 fn find_one(open: &Open, pattern: Utf16<'_>) -> Result<Option<KVec<u8>>> {
-    let mut storage = [0; NAME_MAX];
+    // A UTF-16 unit takes up to three bytes.
+    let mut storage = [0; 3 * NAME_MAX];
     let mut name = SliceSink::new(&mut storage);
     if names::put_disk(pattern, &mut name).is_err() || matches!(&*name.written(), b"." | b"..") {
         return Ok(None);
@@ -133,7 +162,7 @@ impl Lister<'_> {
     }
 
     /// `None` for an entry that is gone, or that could not be opened by this name.
-    fn look_up(&self, name: &[u8]) -> Result<Option<Path>> {
+    fn look_up(&self, name: &[u8]) -> Result<Option<(Listed, Stat)>> {
         let (tree, directory) = (&self.open.tree, &self.open.path);
         let parent = || {
             directory
@@ -141,18 +170,48 @@ impl Lister<'_> {
                 .ok()
                 .filter(|up| up.is_beneath(&tree.share.root))
         };
-        match name {
-            b"." => Ok(Some(directory.clone())),
-            b".." => Ok(Some(parent().unwrap_or_else(|| directory.clone()))),
-            _ => match resolve::entry(tree, directory, name) {
-                Err(error) if error.status() == Error::from(ENOMEM).status() => Err(error),
-                result => Ok(result.ok()),
-            },
+        let listed = match name {
+            b"." => Some(directory.clone().into()),
+            b".." => Some(parent().unwrap_or_else(|| directory.clone()).into()),
+            _ => resolve::listed(tree, directory, name)?,
+        };
+        let Some(listed) = listed else {
+            return Ok(None);
+        };
+        match listed.path.stat() {
+            Err(ENOENT) => Ok(None),
+            stat => Ok(Some((listed, stat?))),
         }
     }
 
-    /// What cannot be read shows as absent, so that one file does not spoil a listing.
-    fn for_apple(&self, path: &Path, stat: &Stat) -> apple::Listed {
+    /// Whether `hide unreadable` lets the user see it.
+    fn is_visible(&self, listed: &Listed, stat: &Stat) -> Result<bool> {
+        let (files, tree) = (&self.open.server.files, &self.open.tree);
+        match &listed.target {
+            Some(target) => Ok(security::is_visible(files, tree, target, &target.stat()?)),
+            None => Ok(security::is_visible(files, tree, &listed.path, stat)),
+        }
+    }
+
+    /// Windows marks a link to a directory as a directory too, and its programs know not to descend
+    /// into it. Samba's client library descends into all that has the mark, also to delete.
+    fn marks_directory_links(&self) -> bool {
+        self.open.tree.is_posix || is_windows_style(self.open)
+    }
+
+    fn describe(&self, path: &Path, stat: &Stat, name: &[u8]) -> Result<Metadata> {
+        let node = self.open.server.files.node(path);
+        let mut metadata =
+            self.describer
+                .describe(path, stat, node.as_deref(), is_dot_file(name))?;
+        let is_link = metadata.reparse_tag == TAG_SYMLINK && !matches!(name, b"." | b"..");
+        if is_link && !self.marks_directory_links() {
+            metadata.attributes = metadata.attributes.without(Attributes::DIRECTORY);
+        }
+        Ok(metadata)
+    }
+
+    fn for_apple(&self, path: &Path, stat: &Stat) -> Result<apple::Listed> {
         let (server, tree) = (&*self.open.server, &*self.open.tree);
         let object = security::Object {
             path,
@@ -160,33 +219,34 @@ impl Lister<'_> {
             parent: Some(&self.open.path),
         };
         let (finder_info, fork_size) = stream::Host { server, tree, path }.for_finder();
-        apple::Listed {
-            access: security::maximal_access(&server.files, tree, &object).unwrap_or_default(),
+        let access = if_permitted(security::maximal_access(&server.files, tree, &object))?;
+        Ok(apple::Listed {
+            access: access.unwrap_or_default(),
             fork_size,
             finder_info,
-        }
+        })
     }
 
     /// Returns false if the entry does not fit.
     fn push(&self, name: &[u8], listing: &mut Listing, sink: &mut impl Sink) -> Result<bool> {
-        let Some(path) = self.look_up(name)? else {
+        let Some((listed, stat)) = self.look_up(name)? else {
             return Ok(true);
         };
-        let (tree, stat) = (&self.open.tree, path.stat()?);
+        let (tree, path) = (&self.open.tree, &listed.path);
         if tree.share.options.contains(ShareOptions::HIDE_UNREADABLE)
             && !matches!(name, b"." | b"..")
-            && !security::is_visible(&self.open.server.files, tree, &path, &stat)
+            && !self.is_visible(&listed, &stat)?
         {
             return Ok(true);
         }
         let mut storage = [0; 2 * NAME_MAX];
         let mut text = SliceSink::new(&mut storage);
-        match tree.is_posix {
-            true => {
-                names::posix_units(name, &[]).try_for_each(|unit| text.put(&unit.to_le_bytes()))?
-            }
-            false => names::put_wire(name, &mut text)?,
-        }
+        let encoded = if tree.is_posix {
+            names::posix_units(name, &[]).try_for_each(|unit| text.put(&unit.to_le_bytes()))
+        } else {
+            names::put_wire(name, &mut text)
+        };
+        encoded.map_err(|_| Status::FILE_SYSTEM_LIMITATION)?;
         let mut entry = Entry {
             name: Utf16::new(text.finish())?,
             short_name: self
@@ -199,17 +259,14 @@ impl Lister<'_> {
             apple: None,
         };
         if self.class.has_details() {
-            let node = self.open.server.files.node(&path);
-            entry.metadata =
-                self.describer
-                    .describe(&path, &stat, node.as_deref(), is_dot_file(name))?;
+            entry.metadata = self.describe(path, &stat, name)?;
         }
         if self.class.has_apple_fields()
             && tree.apple().contains(apple::Capabilities::READ_DIR_ATTR)
         {
-            entry.apple = Some(self.for_apple(&path, &stat));
+            entry.apple = Some(self.for_apple(path, &stat)?);
         } else if self.class.has_ea_size() {
-            entry.ea_size = ea::size(&path).unwrap_or(0);
+            entry.ea_size = if_permitted(ea::size(path))?.unwrap_or(0);
         }
         Ok(listing.push(sink, &entry)?)
     }

@@ -15,7 +15,7 @@ pub(crate) use state::{NodeState, OpenState};
 use super::{reparse, resolve, stream, Node, Open};
 use crate::{
     error::Result,
-    share::{FruitOptions, ShareOptions},
+    share::{FruitOptions, Share, ShareOptions},
     tree::Tree,
 };
 use kapi::vfs::{Kind, Path, Stat, Time};
@@ -98,18 +98,19 @@ impl<'a> Describer<'a> {
             },
             ..Metadata::default()
         };
-        if stat.kind != Kind::Directory {
+        // Only to a POSIX client is a link as long as its text.
+        if stat.kind != Kind::Directory && (stat.kind != Kind::Symlink || self.tree.is_posix) {
             // The block count also has the blocks of xattrs and of the extent tree.
             let used = stat.allocated.min(round_to_clusters(stat.size));
             metadata.allocation = used.max(shown.reserved);
             metadata.size = stat.size;
             metadata.links = stat.links;
         }
-        if resolve::is_referral(share, path) {
+        if resolve::is_referral(share, path)? {
             (metadata.reparse_tag, metadata.inode.file_type) = (TAG_DFS, FileType::Directory);
             (metadata.attributes, metadata.size) = (attributes | Attributes::DIRECTORY, 0);
         } else if attributes.contains(Attributes::REPARSE_POINT) {
-            let (tag, file_type) = reparse::identify(path);
+            let (tag, file_type) = reparse::identify(self.tree, path)?;
             metadata.reparse_tag = tag;
             metadata.inode.file_type = file_type.unwrap_or(metadata.inode.file_type);
         }
@@ -124,10 +125,19 @@ pub(super) fn is_dot_file(name: &[u8]) -> bool {
     name.starts_with(b".") && !matches!(name, b"." | b"..")
 }
 
+/// The attributes that clients see for `entry` because of its name, and that are not stored.
+pub(super) fn implied_by_name(share: &Share, entry: &Path) -> Attributes {
+    Attributes::HIDDEN.when(
+        share.options.contains(ShareOptions::HIDE_DOT_FILES)
+            && *entry != share.root
+            && entry.with_name(is_dot_file),
+    )
+}
+
 /// Describes the file or directory that has the stream of `open`.
 pub(super) fn query_file(open: &Open) -> Result<Metadata> {
     let (share, path) = (&open.tree.share, &open.path);
-    let is_dot_file = *path != share.root && path.with_name(is_dot_file);
+    let is_dot_file = !implied_by_name(share, open.entry()).is_empty();
     open.tree.cred.apply(|| {
         Describer::new(&open.tree)?.describe(path, &path.stat()?, Some(&open.node), is_dot_file)
     })

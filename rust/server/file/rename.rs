@@ -242,6 +242,11 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     if !is_respelling {
         destination.check_occupant(open, replace)?;
     }
+    // A link that replaced its own target would leave nothing of the file.
+    let is_target = |other: &Path| open.link.is_some() && other.is_same_entry(&open.path);
+    if destination.occupant.as_ref().is_some_and(is_target) {
+        return Err(Status::ACCESS_DENIED.into());
+    }
     if entry.is_directory() {
         clear_beneath(open)?;
     }

@@ -3,11 +3,17 @@
 //! From a path in a share to a directory entry. Call all of this under the user's credentials.
 //!
 //! The walk goes down one held entry at a time, and the VFS follows no link for it, so nothing that
-//! is swapped in meanwhile can lead it out of the share. Links are followed here, from their text.
+//! is swapped in meanwhile can lead it out of the share.
+
+mod link;
+mod unlisted;
+
+pub(super) use link::{follow_last, is_dangling, is_referral, leads_to_directory, put_target};
+pub(super) use unlisted::{holds_only_unlisted_links, remove_unlisted_links};
 
 use super::{
     index::{exact_child, Directory},
-    short_name,
+    reparse, short_name,
 };
 use crate::{
     bytes::to_vec,
@@ -16,12 +22,9 @@ use crate::{
     tree::Tree,
     Server,
 };
-use kapi::vfs::{Kind, Path, PATH_MAX};
+use kapi::vfs::Path;
 use kernel::prelude::*;
 use proto::{names, Status};
-
-/// As in the VFS.
-const MAX_LINKS: usize = 40;
 
 /// What a directory has under a name.
 pub(super) enum Lookup {
@@ -30,10 +33,14 @@ pub(super) enum Lookup {
     Missing(Option<KVec<u8>>),
 }
 
-fn split_last(path: &[u8]) -> (Option<&[u8]>, &[u8]) {
-    let mut halves = path.rsplitn(2, |&byte| byte == b'/');
-    let name = halves.next().unwrap_or_default();
-    (halves.next(), name)
+fn names_in(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    path.split(|&byte| byte == b'/')
+        .filter(|name| !name.is_empty())
+}
+
+fn split_first(path: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let mut halves = path.splitn(2, |&byte| byte == b'/');
+    (halves.next().unwrap_or_default(), halves.next())
 }
 
 /// Fails for an entry that the share hides.
@@ -94,118 +101,92 @@ pub(super) fn lookup(
     }
 }
 
-/// The directory that holds the last name of `path`, which is not empty, and that name.
-pub(super) fn parent<'a>(server: &Server, tree: &Tree, path: &'a [u8]) -> Result<(Path, &'a [u8])> {
-    let (leading, last) = split_last(path);
-    let mut directory = tree.share.root.clone();
-    for name in leading
-        .into_iter()
-        .flat_map(|names| names.split(|&byte| byte == b'/'))
-    {
-        let next = lookup(server, tree, &directory, name).and_then(|found| match found {
-            Lookup::Found(entry) => Ok(follow(&tree.share, &directory, &entry)?.unwrap_or(entry)),
+/// How far the names before the last one of a path lead.
+pub(super) struct Reached<'a> {
+    pub(super) entry: Path,
+    /// Whether `entry` is the target of a link, and not what the path names there.
+    pub(super) is_target: bool,
+    /// The names that are yet to be looked up.
+    pub(super) rest: &'a [u8],
+}
+
+impl Reached<'_> {
+    pub(super) fn names_left(&self) -> usize {
+        names_in(self.rest).count()
+    }
+
+    /// Whether `entry` is the directory for the last name.
+    pub(super) fn is_parent(&self) -> bool {
+        self.entry.is_directory() && !self.rest.contains(&b'/')
+    }
+}
+
+/// Walks towards the last name of `path`, which is not empty, for as long as there are directories.
+pub(super) fn descend<'a>(server: &Server, tree: &Tree, path: &'a [u8]) -> Result<Reached<'a>> {
+    let mut at = Reached {
+        entry: tree.share.root.clone(),
+        is_target: false,
+        rest: path,
+    };
+    while let (true, (name, Some(rest))) = (at.entry.is_directory(), split_first(at.rest)) {
+        let step = lookup(server, tree, &at.entry, name).and_then(|found| match found {
+            Lookup::Found(entry) => Ok((link::follow(&tree.share, &at.entry, &entry)?, entry)),
             Lookup::Missing(_) => Err(Status::OBJECT_NAME_NOT_FOUND.into()),
         });
-        directory = match next {
-            Ok(next) if next.is_directory() => next,
-            Err(error) if error.status() != Status::OBJECT_NAME_NOT_FOUND => return Err(error),
-            _ => return Err(Status::OBJECT_PATH_NOT_FOUND.into()),
+        let (target, entry) = match step {
+            Err(error) if error.status() == Status::OBJECT_NAME_NOT_FOUND => break,
+            step => step?,
+        };
+        at = Reached {
+            is_target: target.is_some(),
+            entry: target.unwrap_or(entry),
+            rest,
         };
     }
-    Ok((directory, last))
+    Ok(at)
 }
 
-/// What is left of an absolute `target` after the path of the share's root.
-fn below_root<'a>(share: &Share, target: &'a [u8]) -> Result<&'a [u8]> {
-    let root = share.root.absolute()?;
-    let rest = target
-        .strip_prefix(b"/")
-        .and_then(|rest| rest.strip_prefix(root.as_slice()));
-    let is_whole = |rest: &&[u8]| root.is_empty() || rest.first().is_none_or(|&byte| byte == b'/');
-    Ok(rest.filter(is_whole).ok_or(Status::ACCESS_DENIED)?)
-}
-
-/// Walks `path` from `at` until it ends, or meets a link and returns what is then left to walk.
-fn walk(share: &Share, at: &mut Path, mut path: &[u8]) -> Result<Option<KVec<u8>>> {
-    if path.starts_with(b"/") {
-        path = below_root(share, path)?;
-        *at = share.root.clone();
+/// The directory that is to hold the last name of `path`, which is not empty, and that name.
+pub(super) fn parent<'a>(server: &Server, tree: &Tree, path: &'a [u8]) -> Result<(Path, &'a [u8])> {
+    let reached = descend(server, tree, path)?;
+    if !reached.is_parent() || reparse::stored_symlink(tree, &reached.entry)?.is_some() {
+        return Err(Status::OBJECT_PATH_NOT_FOUND.into());
     }
-    while !path.is_empty() {
-        let mut halves = path.splitn(2, |&byte| byte == b'/');
-        let name = halves.next().unwrap_or_default();
-        path = halves.next().unwrap_or_default();
-        match name {
-            b"" | b"." => {}
-            b".." if *at == share.root => return Err(Status::ACCESS_DENIED.into()),
-            b".." => *at = at.parent()?,
-            _ => match enter(share, at.child(name)?, name)? {
-                link if link.kind() == Kind::Symlink => {
-                    let mut rest = link.read_link()?;
-                    rest.push(b'/', GFP_KERNEL)?;
-                    rest.extend_from_slice(path, GFP_KERNEL)?;
-                    return Ok(Some(rest));
-                }
-                entry => *at = entry,
-            },
-        }
-    }
-    Ok(None)
+    Ok((reached.entry, reached.rest))
 }
 
-/// Whether `entry` is a link of a DFS root, which leads to another server.
-pub(super) fn is_referral(share: &Share, entry: &Path) -> bool {
-    share.options.contains(ShareOptions::DFS_ROOT)
-        && entry.kind() == Kind::Symlink
-        && entry
-            .read_link()
-            .is_ok_and(|text| text.starts_with(b"msdfs:"))
+/// What a listing shows for a name.
+pub(super) struct Listed {
+    pub(super) path: Path,
+    /// The directory that `path` leads to, if it is a link.
+    pub(super) target: Option<Path>,
 }
 
-fn check_link(share: &Share, link: &Path) -> Result {
-    if is_referral(share, link) {
-        return Err(Status::PATH_NOT_COVERED.into());
-    }
-    match share.options.contains(ShareOptions::FOLLOW_SYMLINKS) {
-        true => Ok(()),
-        false => Err(Status::ACCESS_DENIED.into()),
+impl From<Path> for Listed {
+    fn from(path: Path) -> Self {
+        Self { path, target: None }
     }
 }
 
-/// Like [`follow`], for the last name of a path. A POSIX client follows that link itself.
-pub(super) fn follow_last(tree: &Tree, directory: &Path, entry: &Path) -> Result<Option<Path>> {
-    match tree.is_posix && entry.kind() == Kind::Symlink {
-        true => check_link(&tree.share, entry).map(|()| None),
-        false => follow(&tree.share, directory, entry),
-    }
-}
-
-/// Where `entry` of `directory` leads, if it is a symbolic link.
-pub(super) fn follow(share: &Share, directory: &Path, entry: &Path) -> Result<Option<Path>> {
-    if entry.kind() != Kind::Symlink {
+/// `None` if `name` is gone from `directory`, or could not be opened. A link to a directory shows
+/// as a link, so that a recursive delete stops at it. A link to a file shows as the file.
+pub(super) fn listed(tree: &Tree, directory: &Path, name: &[u8]) -> Result<Option<Listed>> {
+    let entry = exact_child(directory, name)?;
+    let Some(entry) = entry.and_then(|entry| admit(&tree.share, entry, name).ok()) else {
         return Ok(None);
+    };
+    if is_referral(&tree.share, &entry)? {
+        return Ok(Some(entry.into()));
     }
-    check_link(share, entry)?;
-    let (mut at, mut path) = (directory.clone(), entry.read_link()?);
-    for _ in 0..MAX_LINKS {
-        match walk(share, &mut at, &path)? {
-            Some(rest) if rest.len() < PATH_MAX => path = rest,
-            Some(_) => break,
-            // `..` leads out of a directory that was moved out of the share meanwhile.
-            None if !at.is_beneath(&share.root) => return Err(Status::ACCESS_DENIED.into()),
-            None => return Ok(Some(at)),
-        }
+    match follow_last(tree, directory, &entry) {
+        Ok(Some(target)) if target.is_directory() => Ok(Some(Listed {
+            path: entry,
+            target: Some(target),
+        })),
+        Ok(target) => Ok(Some(target.unwrap_or(entry).into())),
+        Err(error) if link::leads_nowhere(error) => Ok(None),
+        Err(error) => Err(error),
     }
-    Err(Status::OBJECT_NAME_NOT_FOUND.into())
-}
-
-/// What a listing of `directory` shows for `name`. It fails for what cannot be opened.
-pub(super) fn entry(tree: &Tree, directory: &Path, name: &[u8]) -> Result<Path> {
-    let entry = admit(&tree.share, directory.child(name)?, name)?;
-    if is_referral(&tree.share, &entry) {
-        return Ok(entry);
-    }
-    Ok(follow_last(tree, directory, &entry)?.unwrap_or(entry))
 }
 
 /// How `directory` spells `name`.

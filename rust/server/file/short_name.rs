@@ -2,7 +2,7 @@
 
 //! Finding the file that a generated 8.3 name stands for.
 
-use super::Files;
+use super::{security, Files};
 use crate::{bytes::to_vec, error::Result, tree::Tree};
 use kapi::vfs::{File, InodeKey, Mode, Path};
 use kernel::{
@@ -73,16 +73,13 @@ pub(crate) fn expand(
     directory: &Path,
     name: &[u8],
 ) -> Result<Option<KVec<u8>>> {
-    if !may_be_generated(name) {
+    // Whoever may not list a directory must not learn its long names this way.
+    if !may_be_generated(name) || !security::may_list(files, tree, directory)? {
         return Ok(None);
     }
-    // Whoever may not list a directory must not learn its long names this way.
-    let Ok(mut file) = tree.cred.apply(|| File::open(directory, Mode::Read)) else {
-        return Ok(None);
-    };
     let mut found = None;
     tree.cred.apply(|| {
-        file.read_directory(|entry| {
+        File::open(directory, Mode::Read)?.read_directory(|entry| {
             found = abbreviates(name, entry.name).then(|| to_vec(entry.name));
             found.is_none()
         })

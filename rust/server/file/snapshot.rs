@@ -40,5 +40,11 @@ pub(super) async fn view(
     let root = ask(request, Some(seconds))
         .await?
         .and_then(|mut answer| answer.root.take());
-    tree.snapshot_view(root.ok_or(Status::OBJECT_NAME_NOT_FOUND)?)
+    match root.ok_or(Status::OBJECT_NAME_NOT_FOUND)? {
+        // The share was no directory at that time.
+        Err(error) if error.status() == Status::NOT_A_DIRECTORY => {
+            Err(Status::OBJECT_NAME_NOT_FOUND.into())
+        }
+        root => tree.snapshot_view(root?),
+    }
 }

@@ -28,8 +28,8 @@ pub(crate) struct Answer {
     pub(super) delay: Delta,
     pub(crate) identity: Option<Arc<Identity>>,
     pub(crate) grant: Option<Grant>,
-    /// The root of a share in a snapshot.
-    pub(crate) root: Option<Path>,
+    /// The root of a share in a snapshot, or why it cannot be reached.
+    pub(crate) root: Option<Result<Path>>,
     pub(super) sid: Option<Sid>,
     pub(super) unix_id: Option<Id>,
 }
@@ -66,10 +66,7 @@ impl Answer {
             delay: Delta::from_millis(number(upcall::DELAY)?.unwrap_or(0).into()),
             identity: nested(upcall::IDENTITY)?.map(Identity::parse).transpose()?,
             grant: nested(upcall::SHARE)?.map(Grant::parse).transpose()?,
-            root: attributes
-                .has(upcall::PATH)
-                .then(|| walk(attributes).ok())
-                .flatten(),
+            root: attributes.has(upcall::PATH).then(|| walk(attributes)),
             sid: attributes
                 .bytes(upcall::SID)
                 .ok()

@@ -6,10 +6,11 @@ use super::{place::Found, Intent};
 use crate::{
     error::Result,
     file::{
-        delete::require_deletable, io::WRITING, metadata, open::DEFAULT_STREAM, security, stream,
+        delete::require_deletable, io::WRITING, metadata, open::DEFAULT_STREAM, resolve, security,
+        stream,
     },
 };
-use kapi::vfs::Path;
+use kapi::vfs::{Kind, Path};
 use proto::{
     access::Access,
     file::{context::LeaseRequest, create::Action, CreateOptions},
@@ -19,14 +20,14 @@ use proto::{
 };
 
 fn refuse_if(condition: bool, status: Status) -> Result {
-    match condition {
-        true => Err(status.into()),
-        false => Ok(()),
+    if condition {
+        return Err(status.into());
     }
+    Ok(())
 }
 
 impl Intent<'_> {
-    fn has(&self, option: CreateOptions) -> bool {
+    pub(super) fn has(&self, option: CreateOptions) -> bool {
         self.parameters.options.contains(option)
     }
 
@@ -78,7 +79,14 @@ impl Intent<'_> {
         if self.name.stream.is_some() {
             return Ok(());
         }
-        if !found.path.is_directory() {
+        let is_link = found.path.kind() == Kind::Symlink;
+        // Listings show a link to a directory as a file to some clients, and as a directory to others.
+        if is_link && self.parameters.only_unlinks() && !action.truncates() {
+            return Ok(());
+        }
+        let is_directory = found.path.is_directory()
+            || (is_link && resolve::leads_to_directory(self.tree, &found.path)?);
+        if !is_directory {
             refuse_if(
                 self.has(CreateOptions::DIRECTORY_FILE),
                 Status::NOT_A_DIRECTORY,
@@ -95,21 +103,52 @@ impl Intent<'_> {
     }
 
     fn check_attributes(&self, found: &Found, action: Action, attributes: Attributes) -> Result {
-        let is_reparse_point = attributes.contains(Attributes::REPARSE_POINT);
+        // For other clients, a local link is found in place of its target only if it is meant.
+        let is_reparse_point = attributes.contains(Attributes::REPARSE_POINT)
+            && (self.tree.is_posix || found.path.kind() != Kind::Symlink);
         refuse_if(
             is_reparse_point && !self.has(CreateOptions::OPEN_REPARSE_POINT),
             Status::IO_REPARSE_TAG_NOT_HANDLED,
         )?;
         let is_file = self.name.stream.is_none();
         if self.has(CreateOptions::DELETE_ON_CLOSE) {
-            require_deletable(self.tree, is_file.then(|| found.entry()), attributes)?;
+            let of_entry = attributes.when(self.link_in_place(found).is_none());
+            require_deletable(self.tree, is_file.then(|| found.entry()), of_entry)?;
         }
-        let dropped = attributes.without(self.parameters.attributes)
+        let implied = metadata::implied_by_name(&self.tree.share, found.entry());
+        let dropped = attributes.without(self.parameters.attributes | implied)
             & (Attributes::HIDDEN | Attributes::SYSTEM);
         refuse_if(
             is_file && action.truncates() && !dropped.is_empty(),
             Status::ACCESS_DENIED,
         )
+    }
+
+    /// The link that a deletion or a rename would act on, in place of the file that is opened.
+    fn link_in_place<'a>(&self, found: &'a Found) -> Option<&'a Path> {
+        found.link.as_ref().filter(|_| self.name.stream.is_none())
+    }
+
+    /// What the permissions of `path`, which has an entry in `parent`, grant of `desired`.
+    fn grant(&self, path: &Path, parent: Option<&Path>, desired: Access) -> Result<Access> {
+        let stat = &path.stat()?;
+        let object = security::Object { path, stat, parent };
+        security::grant(&self.server.files, self.tree, &object, desired)
+    }
+
+    /// Behind a link, the right to delete is the link's, and all others are the target's.
+    fn grant_found(&self, found: &Found, desired: Access) -> Result<Access> {
+        let parent = found.parent.as_ref();
+        let Some(link) = self.link_in_place(found) else {
+            return self.grant(&found.path, parent, desired);
+        };
+        let named = desired.map_generic();
+        let of_target = self.grant(&found.path, parent, named.without(Access::DELETE))?;
+        let of_link = match named & (Access::DELETE | Access::MAXIMUM_ALLOWED) {
+            Access::NONE => Access::NONE,
+            wanted => self.grant(link, parent, wanted)?,
+        };
+        Ok(of_target.without(Access::DELETE) | (of_link & Access::DELETE))
     }
 
     /// The access that an open of an existing file gets.
@@ -123,17 +162,24 @@ impl Intent<'_> {
         let (path, stat) = (&found.path, &found.path.stat()?);
         let implicit = Access::WRITE_DATA.when(action != Action::Opened)
             | Access::DELETE.when(self.has(CreateOptions::DELETE_ON_CLOSE));
-        let object = security::Object {
-            path,
-            stat,
-            parent: found.parent.as_ref(),
-        };
         let desired = self.parameters.desired;
-        let granted = security::grant(&self.server.files, self.tree, &object, desired | implicit)
-            .map_err(|refusal| match changes {
-            true => security::explain_refusal(self.tree, path, refusal),
-            false => refusal,
+        let granted = self.grant_found(found, desired | implicit);
+        let granted = granted.map_err(|refusal| {
+            if changes && refusal.is_denial() {
+                security::explain_refusal(self.tree, path, refusal)
+            } else {
+                refusal
+            }
         })?;
+        if action == Action::Superseded && self.name.stream.is_none() {
+            // Superseding stands for deleting the file and making another.
+            let parent = found.link.is_some().then(|| path.parent()).transpose()?;
+            self.grant(
+                path,
+                parent.as_ref().or(found.parent.as_ref()),
+                Access::DELETE,
+            )?;
+        }
         let attributes = metadata::binding_attributes(self.tree, path, stat)?;
         let is_read_only = attributes.contains(Attributes::READONLY) && !path.is_directory();
         refuse_if(
@@ -151,6 +197,10 @@ impl Intent<'_> {
     /// A lease key belongs to one file (MS-SMB2 3.3.5.9.8). A client that could not know that its
     /// file has given way to another gets an open without a lease.
     pub(super) fn usable_lease(&self, path: Option<&Path>) -> Result<Option<LeaseRequest>> {
+        // A client has one key for a name, and may hold it on the link's target.
+        if path.is_some_and(|path| path.kind() == Kind::Symlink) {
+            return Ok(None);
+        }
         let Some(key) = self.lease.map(|lease| self.client_key(lease.key)) else {
             return Ok(None);
         };

@@ -7,6 +7,7 @@ use crate::{
     error::Result,
     file::{
         index::Directory,
+        reparse,
         resolve::{self, Lookup},
         security::Inheritance,
         setback::{Attempt, Setback},
@@ -21,6 +22,10 @@ use kapi::{
     vfs::{Changes, Path},
 };
 use kernel::prelude::*;
+use proto::{
+    file::create::{Disposition, Parameters},
+    Status,
+};
 
 /// What kernel threads take from the mode of a new file.
 const UMASK: u16 = 0o022;
@@ -39,12 +44,59 @@ impl Found {
     }
 }
 
+/// What a path leads to.
 pub(super) enum Place {
     Found(Found),
-    Missing { parent: Path, name: KVec<u8> },
+    Missing {
+        parent: Path,
+        name: KVec<u8>,
+    },
+    /// The reparse point of a symbolic link that a client made, and how many names follow it.
+    Symlink {
+        point: KVVec<u8>,
+        names_left: usize,
+    },
 }
 
+/// What `entry` of `parent` stands for, in a request that has `parameters` and names no stream.
+fn choose(
+    tree: &Tree,
+    parent: Path,
+    entry: Path,
+    parameters: Option<&Parameters>,
+) -> Result<Found> {
+    let about_link = parameters.filter(|parameters| parameters.means_link());
+    let is_plain =
+        |it: &Parameters| matches!(it.disposition, Disposition::Open | Disposition::Create);
+    let target = match resolve::follow_last(tree, &parent, &entry) {
+        Ok(Some(target)) if target.is_directory() && about_link.is_some() => None,
+        // A recursive delete may have removed the target since it listed the link.
+        Err(error) if resolve::is_dangling(error) && about_link.is_some_and(is_plain) => None,
+        target => target?,
+    };
+    let (path, link) = match target {
+        Some(target) => (target, Some(entry)),
+        None => (entry, None),
+    };
+    Ok(Found {
+        parent: Some(parent),
+        path,
+        link,
+    })
+}
+
+/// What `path` leads to if every local link is followed.
 pub(super) fn locate(server: &Server, tree: &Tree, path: &[u8]) -> Result<Place> {
+    locate_for(server, tree, path, None)
+}
+
+/// `parameters` are those of the request, unless it names a stream: a link has none of its own.
+pub(super) fn locate_for(
+    server: &Server,
+    tree: &Tree,
+    path: &[u8],
+    parameters: Option<&Parameters>,
+) -> Result<Place> {
     if path.is_empty() {
         return Ok(Place::Found(Found {
             parent: None,
@@ -53,25 +105,28 @@ pub(super) fn locate(server: &Server, tree: &Tree, path: &[u8]) -> Result<Place>
         }));
     }
     tree.cred.apply(|| {
-        let (parent, name) = resolve::parent(server, tree, path)?;
-        let entry = match resolve::lookup(server, tree, &parent, name)? {
-            Lookup::Found(entry) => entry,
-            Lookup::Missing(long) => {
-                return Ok(Place::Missing {
-                    parent,
-                    name: long.map_or_else(|| to_vec(name), Ok)?,
-                });
-            }
-        };
-        let (path, link) = match resolve::follow_last(tree, &parent, &entry)? {
-            Some(target) => (target, Some(entry)),
-            None => (entry, None),
-        };
-        Ok(Place::Found(Found {
-            parent: Some(parent),
-            path,
-            link,
-        }))
+        let reached = resolve::descend(server, tree, path)?;
+        let mut missing = None;
+        if reached.is_parent() {
+            missing = match resolve::lookup(server, tree, &reached.entry, reached.rest)? {
+                Lookup::Found(entry) => {
+                    return choose(tree, reached.entry, entry, parameters).map(Place::Found);
+                }
+                Lookup::Missing(long) => Some(long.map_or_else(|| to_vec(reached.rest), Ok)?),
+            };
+        }
+        // A client's link is an empty file or directory, so only a walk that fails can have met one.
+        match (reparse::stored_symlink(tree, &reached.entry)?, missing) {
+            (Some(point), _) if !reached.is_target => Ok(Place::Symlink {
+                point,
+                names_left: reached.names_left(),
+            }),
+            (None, Some(name)) => Ok(Place::Missing {
+                parent: reached.entry,
+                name,
+            }),
+            _ => Err(Status::OBJECT_PATH_NOT_FOUND.into()),
+        }
     })
 }
 
@@ -94,28 +149,34 @@ pub(super) fn mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16
     u16::try_from((mode | forced) & 0o7777).unwrap_or(0)
 }
 
+/// Returns false if the file system has no owners or modes, or leaves them to others.
+fn try_setting(path: &Path, changes: &Changes) -> Result<bool> {
+    match path.set_attributes(changes) {
+        Ok(()) => Ok(true),
+        Err(EPERM | EOPNOTSUPP) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
 /// Sets what creating cannot: the owner, and the bits that the umask took.
 fn adjust(server: &Server, tree: &Tree, parent: &Path, new: &Path, mode: u16) -> Result {
     let mut changes = Changes::default();
-    if tree.share.options.contains(ShareOptions::INHERIT_OWNER) {
-        changes.uid = Some(parent.stat()?.uid);
-    }
     // A default ACL takes the place of the umask.
     if mode & (UMASK | !PERMISSIONS) != 0
         && acl::get(parent, acl::Kind::Default, |_, _| ())?.is_empty()
     {
         changes.mode = Some(new.stat()?.mode & !PERMISSIONS | mode);
     }
-    if changes.uid.is_some() || changes.mode.is_some() {
-        match server
-            .files
-            .privileged
-            .apply(|| new.set_attributes(&changes))
-        {
-            // Some file systems have no owners or modes.
-            Ok(()) | Err(EPERM | EOPNOTSUPP) => {}
-            Err(error) => return Err(error.into()),
+    if tree.share.options.contains(ShareOptions::INHERIT_OWNER) {
+        let uid = Some(parent.stat()?.uid);
+        // An NFS server lets only root give a file away, if anyone.
+        let give_away = || try_setting(new, &Changes { uid, ..changes });
+        if server.files.privileged.apply(give_away)? {
+            return Ok(());
         }
+    }
+    if changes.mode.is_some() {
+        try_setting(new, &changes)?;
     }
     Ok(())
 }
@@ -145,11 +206,12 @@ pub(in crate::file) fn create(
         created => created?,
     };
     directory.record(change, Some(name), false);
-    let finished = adjust(server, tree, &parent, &path, mode)
+    let finished = tree
+        .privileged(|| adjust(server, tree, &parent, &path, mode))
         .and_then(|()| inheritance.map_or(Ok(()), |it| it.apply(&server.files, tree, &path)));
     if let Err(error) = finished {
         // The request fails for the first reason, whether or not this works.
-        let _ = server.files.privileged.apply(|| path.remove());
+        let _ = tree.privileged(|| path.remove());
         return Err(error.into());
     }
     drop(directory);
@@ -186,6 +248,6 @@ pub(in crate::file) fn provide(
     ) {
         Ok(found) => Ok(found.path),
         Err(Setback::Failed(error)) => Err(error),
-        Err(_) => find()?.ok_or(proto::Status::SHARING_VIOLATION.into()),
+        Err(_) => find()?.ok_or(Status::SHARING_VIOLATION.into()),
     }
 }

@@ -3,12 +3,15 @@
 //! A place in the names of a directory.
 
 use crate::{
-    error::Result,
+    error::{Error, Result},
     file::{quota::OpenPermit, Open},
 };
 use kapi::vfs::{File, Mode};
 use kernel::prelude::*;
-use proto::wire::{Utf16, U16};
+use proto::{
+    wire::{Utf16, U16},
+    Status,
+};
 
 /// The directory is locked while it is read, so names are fetched ahead and looked up later.
 const BATCH_SIZE: usize = 4096;
@@ -22,6 +25,8 @@ pub(crate) struct Cursor {
     /// Names that each end in a NUL, of which those before `next` are done.
     batch: KVec<u8>,
     next: usize,
+    /// Why the rest cannot be fetched. A file system that is asked again may skip what it missed.
+    failure: Option<Error>,
 }
 
 impl Cursor {
@@ -33,6 +38,7 @@ impl Cursor {
             permits: None,
             batch: KVec::new(),
             next: 0,
+            failure: None,
         };
         cursor.pattern.extend_from_slice(pattern.0, GFP_KERNEL)?;
         cursor.batch.extend_from_slice(b".\0..\0", GFP_KERNEL)?;
@@ -73,6 +79,9 @@ impl Cursor {
         if self.next < self.batch.len() {
             return Ok(true);
         }
+        if let Some(failure) = self.failure {
+            return Err(failure);
+        }
         let Some(directory) = &mut self.directory else {
             (self.batch, self.next, self.permits) = (KVec::new(), 0, None);
             return Ok(false);
@@ -91,14 +100,19 @@ impl Cursor {
             }
             !is_full
         });
-        match result {
-            // The directory was removed.
-            Ok(()) | Err(ENOENT) => {}
-            Err(error) => return Err(error.into()),
-        }
+        self.failure = match result {
+            Ok(()) => None,
+            Err(ENOENT) if directory.path().is_unlinked() => None,
+            // Clients would take "not found" for the end.
+            Err(ENOENT) => Some(Status::UNEXPECTED_IO_ERROR.into()),
+            Err(error) => Some(error.into()),
+        };
         if !is_full {
             self.directory = None;
         }
-        Ok(!self.batch.is_empty())
+        match self.failure {
+            Some(failure) if self.batch.is_empty() => Err(failure),
+            _ => Ok(!self.batch.is_empty()),
+        }
     }
 }

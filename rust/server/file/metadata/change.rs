@@ -6,64 +6,91 @@ use super::{
     dos::{self, Stored},
     state::{ChangeTime, HeldTime, Shown},
 };
-use crate::{error::Result, file::Open};
+use crate::{
+    error::{if_permitted, Result},
+    file::Open,
+};
+use core::ops::Range;
 use kapi::vfs::{Changes, Time};
 use kernel::sync::atomic::Relaxed;
 use proto::{
     filetime::FileTime,
     fscc::{change::BasicChange, Attributes},
     notify::Filter,
+    Status,
 };
 
-/// Surrounds a change to a file, and afterwards puts back the times that the open has frozen
-/// (MS-FSA 2.1.4.17). The data matters more than these, so failures here are not reported.
+/// The year 1601, whose times stand for "no date" in some programs.
+const PLACEHOLDERS: Range<i64> = 0..365 * 86_400 * 10_000_000;
+
+/// Surrounds a change to a file: it sets the archive attribute, and afterwards puts back the times
+/// that the open has frozen (MS-FSA 2.1.4.17). Dropping it does that too, but reports no failure.
 #[must_use]
 pub(crate) struct Change<'a> {
     open: &'a Open,
     holds_write_time: bool,
     change_time: Option<FileTime>,
+    prepared: Result,
 }
 
 impl<'a> Change<'a> {
     /// For a change to the data.
     #[inline]
     pub(crate) fn begin(open: &'a Open) -> Self {
-        Self::start(open, open.meta.write_time_frozen.load(Relaxed)).archived()
+        Self::start(open, open.meta.write_time_frozen.load(Relaxed))
     }
 
     /// For a change to the allocation, which Linux but not Windows counts as a write.
     pub(crate) fn begin_allocation(open: &'a Open) -> Self {
-        Self::start(open, true).archived()
+        Self::start(open, true)
     }
 
     /// For a change to the xattrs.
     pub(crate) fn begin_xattrs(open: &'a Open) -> Self {
-        Self::start(open, false).archived()
+        Self::start(open, false)
     }
 
-    fn start(open: &'a Open, keeps_write_time: bool) -> Self {
-        let keeps_change_time = open.meta.change_time_frozen.load(Relaxed);
-        let mut change = Self {
+    fn new(open: &'a Open) -> Self {
+        Self {
             open,
             holds_write_time: false,
             change_time: None,
-        };
-        if keeps_change_time {
-            let stat = open.path.stat().ok();
-            change.change_time = stat.map(|stat| Shown::of(&stat, Some(&open.node)).change);
+            prepared: Ok(()),
         }
-        if keeps_write_time {
-            change.holds_write_time = hold_write_time(open).is_ok();
-        }
+    }
+
+    fn start(open: &'a Open, keeps_write_time: bool) -> Self {
+        let mut change = Self::new(open);
+        change.prepared = change.prepare(keeps_write_time);
         change
     }
 
-    fn archived(self) -> Self {
+    fn prepare(&mut self, keeps_write_time: bool) -> Result {
         let open = self.open;
-        if !open.node.meta.is_archived.load(Relaxed) && !open.path.is_directory() {
-            let _ = dos::set_attribute(open, Attributes::ARCHIVE, true);
+        if open.meta.change_time_frozen.load(Relaxed) {
+            self.hold_change_time()?;
         }
-        self
+        if keeps_write_time {
+            hold_write_time(open)?;
+            self.holds_write_time = true;
+        }
+        if !open.node.meta.is_archived.load(Relaxed) && !open.path.is_directory() {
+            // An NFS server may take data from an open whose user can no longer change the file.
+            if_permitted(dos::set_attribute(open, Attributes::ARCHIVE, true))?;
+        }
+        Ok(())
+    }
+
+    fn hold_change_time(&mut self) -> Result {
+        let open = self.open;
+        self.change_time = Some(Shown::of(&open.path.stat()?, Some(&open.node)).change);
+        Ok(())
+    }
+
+    /// Fails if the change must not be made, since a backup would miss it or a time would be lost.
+    #[inline]
+    pub(crate) fn ready(self) -> Result<Self> {
+        self.prepared.map(|()| self)
     }
 
     /// Advances the write time, for a write that the file system does not take for one.
@@ -72,18 +99,31 @@ impl<'a> Change<'a> {
             let _ = set_times(self.open, None, Some(kapi::system::wall_clock()));
         }
     }
+
+    /// Ends a change that was made.
+    #[inline]
+    pub(crate) fn finish(mut self) -> Result {
+        self.restore_times()
+    }
+
+    fn restore_times(&mut self) -> Result {
+        let open = self.open;
+        if core::mem::take(&mut self.holds_write_time) {
+            // An NFS server lets only the owner set a time, and others must still be able to write.
+            if_permitted(release_write_time(open))?;
+        }
+        if let Some(shown) = self.change_time.take() {
+            let real = open.path.stat()?.changed;
+            open.node.meta.overrides.lock().change = Some(ChangeTime { shown, real });
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Change<'_> {
     fn drop(&mut self) {
-        if self.holds_write_time {
-            let _ = release_write_time(self.open);
-        }
-        if let Some(shown) = self.change_time {
-            let real = self.open.path.stat().ok().map(|stat| stat.changed);
-            self.open.node.meta.overrides.lock().change =
-                real.map(|real| ChangeTime { shown, real });
-        }
+        // The change has failed, and its own error is the one to report.
+        let _ = self.restore_times();
     }
 }
 
@@ -134,23 +174,36 @@ fn set_inode_times(open: &Open, basic: &BasicChange) -> Result {
 
 /// Sets FileBasicInformation (MS-FSA 2.1.5.15.2).
 pub(crate) fn set_basic(open: &Open, basic: &BasicChange) -> Result {
-    basic.apply(Attributes::DIRECTORY.when(open.path.is_directory()))?;
+    let is_storable =
+        |time: FileTime| PLACEHOLDERS.contains(&time.0) || open.path.can_store_time(time.to_unix());
+    if !basic.write.time().is_none_or(is_storable) {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    let mut change = Change::new(open);
+    let is_frozen = open.meta.change_time_frozen.load(Relaxed);
+    if basic.change.freezes().unwrap_or(is_frozen) {
+        change.hold_change_time()?;
+    }
+    let (old, new) = dos::update(open, |old| {
+        let attributes = basic.apply(old.attributes)?;
+        Ok(Stored {
+            attributes: dos::without_implied(open, attributes, old.attributes),
+            creation: basic.creation.time().unwrap_or(old.creation),
+        })
+    })?;
+    if let Err(error) = set_inode_times(open, basic) {
+        // The request fails for the first reason, whether or not this works.
+        let _ = dos::update(open, |now| Ok(if now == new { old } else { now }));
+        return Err(error);
+    }
     if let Some(frozen) = basic.write.freezes() {
         open.meta.write_time_frozen.store(frozen, Relaxed);
     }
     if let Some(frozen) = basic.change.freezes() {
         open.meta.change_time_frozen.store(frozen, Relaxed);
     }
-    let mut change = Change::start(open, false);
-    let (old, new) = dos::update(open, |old| {
-        Ok(Stored {
-            attributes: basic.apply(old.attributes)?,
-            creation: basic.creation.time().unwrap_or(old.creation),
-        })
-    })?;
-    set_inode_times(open, basic)?;
     change.change_time = basic.change.time().or(change.change_time);
-    drop(change);
+    let finished = change.finish();
 
     let filter = Filter::ATTRIBUTES.when(old.attributes != new.attributes)
         | Filter::CREATION.when(basic.creation.time().is_some())
@@ -162,5 +215,5 @@ pub(crate) fn set_basic(open: &Open, basic: &BasicChange) -> Result {
     if !filter.is_empty() || basic.change.time().is_some() {
         open.entry_changed();
     }
-    Ok(())
+    finished
 }

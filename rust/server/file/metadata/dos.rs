@@ -2,8 +2,13 @@
 
 //! The attributes and creation time in `user.DOSATTRIB`.
 
-use super::file_time;
-use crate::{error::Result, file::Open, share::ShareOptions, tree::Tree};
+use super::{file_time, implied_by_name};
+use crate::{
+    error::Result,
+    file::{resolve, Open},
+    share::ShareOptions,
+    tree::Tree,
+};
 use kapi::{
     errno::EOPNOTSUPP,
     vfs::{Kind, Path, Stat},
@@ -13,9 +18,17 @@ use proto::{
     filetime::FileTime,
     fscc::Attributes,
     xattr::{DosInfo, DOS_INFO},
+    Status,
 };
 use zerocopy::IntoBytes;
 
+/// The attributes that change how a file behaves, so a client must learn if they are not kept. A
+/// volume ignores the others if it lacks them (MS-FSCC 2.6), and Linux's client relies on that.
+const BINDING: Attributes = Attributes::READONLY
+    .with(Attributes::SPARSE_FILE)
+    .with(Attributes::REPARSE_POINT);
+
+/// What the xattr holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stored {
     pub(super) attributes: Attributes,
@@ -56,6 +69,8 @@ fn read(tree: &Tree, path: &Path) -> Result<Option<DosInfo>> {
         Ok(None) => return Ok(None),
         Ok(Some(value)) => DosInfo::parse(value),
         Err(ERANGE) => None,
+        // An NFS server shows the xattrs of a file only to those who may read it.
+        Err(EACCES) => return Ok(None),
         Err(error) => return Err(error.into()),
     };
     if info.is_none() {
@@ -65,7 +80,14 @@ fn read(tree: &Tree, path: &Path) -> Result<Option<DosInfo>> {
 }
 
 pub(super) fn load(tree: &Tree, path: &Path, stat: &Stat) -> Result<Stored> {
-    let assumed = Stored::assumed(stat);
+    let mut assumed = Stored::assumed(stat);
+    if stat.kind == Kind::Symlink {
+        let is_directory = tree
+            .cred
+            .apply(|| resolve::leads_to_directory(tree, path))?;
+        assumed.attributes |= Attributes::DIRECTORY.when(is_directory);
+        return Ok(assumed);
+    }
     let is_stored = tree
         .share
         .options
@@ -86,22 +108,24 @@ pub(crate) fn can_store(open: &Open) -> bool {
         .share
         .options
         .contains(ShareOptions::STORE_DOS_ATTRIBUTES)
+        && matches!(open.path.kind(), Kind::File | Kind::Directory)
         && open.path.supports_user_xattrs()
 }
 
-/// Where they cannot be kept, attributes are dropped without an error, as on FAT.
-fn store(open: &Open, stored: Stored) -> Result {
+/// Returns false if the share or the file system does not keep attributes.
+fn store(open: &Open, stored: Stored) -> Result<bool> {
+    if !can_store(open) {
+        return Ok(false);
+    }
     let info = DosInfo {
         attributes: stored.attributes,
         creation: Some(stored.creation),
     };
-    if can_store(open) {
-        match open.privileged(|| open.path.set_xattr(DOS_INFO, info.encode().as_bytes())) {
-            Ok(()) | Err(EOPNOTSUPP) => {}
-            Err(error) => return Err(error.into()),
-        }
+    match open.privileged(|| open.path.set_xattr(DOS_INFO, info.encode().as_bytes())) {
+        Ok(()) => Ok(true),
+        Err(EOPNOTSUPP) => Ok(false),
+        Err(error) => Err(error.into()),
     }
-    Ok(())
 }
 
 /// Stores what `change` makes of the present values, and returns both.
@@ -112,8 +136,17 @@ pub(super) fn update(
     let _locked = open.node.meta.xattrs.lock();
     let old = load(&open.tree, &open.path, &open.path.stat()?)?;
     let new = change(old)?;
-    if new != old {
-        store(open, new)?;
+    if new != old && !store(open, new)? {
+        let is_expected = open
+            .tree
+            .share
+            .options
+            .contains(ShareOptions::STORE_DOS_ATTRIBUTES);
+        if is_expected && new.attributes.without(old.attributes).intersects(BINDING) {
+            return Err(Status::NOT_SUPPORTED.into());
+        }
+        note_archived(open, old);
+        return Ok((old, old));
     }
     note_archived(open, new);
     Ok((old, new))
@@ -132,6 +165,12 @@ pub(crate) fn attributes(tree: &Tree, path: &Path, stat: &Stat) -> Result<Attrib
 /// Those that bind this client: to one with POSIX semantics, only the mode makes a file read-only.
 pub(crate) fn binding_attributes(tree: &Tree, path: &Path, stat: &Stat) -> Result<Attributes> {
     Ok(attributes(tree, path, stat)?.without(Attributes::READONLY.when(tree.is_posix)))
+}
+
+/// What to store of the `new` attributes. Clients send back what they have read, and a bit that
+/// only the name implied must not outlast a rename.
+pub(super) fn without_implied(open: &Open, new: Attributes, old: Attributes) -> Attributes {
+    new.without(implied_by_name(&open.tree.share, open.entry()).without(old))
 }
 
 /// Sets or clears attributes that clients cannot set directly.
@@ -153,9 +192,14 @@ pub(crate) fn initialize(open: &Open, requested: Attributes, created: bool) -> R
         let old = load(&open.tree, &open.path, &stat)?;
         stored.creation = old.creation;
         stored.attributes |= old.attributes & Attributes::REPARSE_POINT;
+        stored.attributes = without_implied(open, stored.attributes, old.attributes);
         open.node.meta.reserved.store(0, Relaxed);
     }
-    store(open, stored)?;
+    match store(open, stored) {
+        // An NFS server refuses xattrs for a file whose mode is read-only. This one needs none.
+        Err(error) if error.is_denial() && created && stored == Stored::assumed(&stat) => {}
+        result => result.map(drop)?,
+    }
     note_archived(open, stored);
     Ok(())
 }

@@ -29,6 +29,8 @@ pub(crate) struct OpenState {
     position: Atomic<u64>,
     /// How many extended attributes were returned so far.
     pub(in crate::file) next_ea: Atomic<usize>,
+    /// The status of the latest listing request.
+    pub(in crate::file) listing_status: Atomic<u32>,
     #[pin]
     pub(in crate::file) cursor: Mutex<Option<KBox<Cursor>>>,
 }
@@ -41,6 +43,7 @@ impl OpenState {
             mode: Atomic::new(Mode::from_create_options(create_options).0),
             position: Atomic::new(0),
             next_ea: Atomic::new(0),
+            listing_status: Atomic::new(Status::SUCCESS.0),
             cursor <- new_mutex!(None),
         })
     }

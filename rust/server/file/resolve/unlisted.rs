@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Symbolic links that listings leave out, such as dangling ones. A client cannot delete what it
+//! does not see, so they go with their directory once it holds nothing else.
+
+use super::listed;
+use crate::{
+    bytes::to_vec,
+    error::{if_permitted, Result},
+    file::{delete, index::exact_child, security},
+    tree::Tree,
+    Server,
+};
+use kapi::vfs::{File, Kind, Mode, Path};
+use kernel::prelude::*;
+use proto::access::Access;
+
+/// One at a time, since the directory is locked while it is read.
+fn next_name(tree: &Tree, directory: &mut File) -> Result<Option<KVec<u8>>> {
+    let mut name = None;
+    directory.read_directory(|entry| {
+        let is_wanted = name.is_none();
+        if is_wanted && !matches!(entry.name, b"." | b"..") && !tree.share.hides_sidecar(entry.name)
+        {
+            name = Some(to_vec(entry.name));
+        }
+        is_wanted
+    })?;
+    name.transpose()
+}
+
+/// Calls `visit` with each entry of `directory`, for as long as they are unlisted links that the
+/// user may delete. Returns whether all are.
+fn visit_all(
+    server: &Server,
+    tree: &Tree,
+    directory: &Path,
+    mut visit: impl FnMut(&Path) -> Result,
+) -> Result<bool> {
+    let scan = || -> Result<bool> {
+        let mut file = tree.privileged(|| File::open(directory, Mode::Read))?;
+        while let Some(name) = next_name(tree, &mut file)? {
+            let Some(entry) = exact_child(directory, &name)? else {
+                continue;
+            };
+            if entry.kind() != Kind::Symlink
+                || tree.share.is_vetoed(&name)
+                || listed(tree, directory, &name)?.is_some()
+            {
+                return Ok(false);
+            }
+            let object = security::Object {
+                path: &entry,
+                stat: &entry.stat()?,
+                parent: Some(directory),
+            };
+            security::grant(&server.files, tree, &object, Access::DELETE)?;
+            visit(&entry)?;
+        }
+        Ok(true)
+    };
+    Ok(if_permitted(tree.cred.apply(scan))? == Some(true))
+}
+
+/// Whether [`remove_unlisted_links`] would leave `directory` empty.
+pub(in crate::file) fn holds_only_unlisted_links(
+    server: &Server,
+    tree: &Tree,
+    directory: &Path,
+) -> Result<bool> {
+    visit_all(server, tree, directory, |_| Ok(()))
+}
+
+/// Empties `directory` if it holds nothing else, and returns whether it did.
+pub(in crate::file) fn remove_unlisted_links(
+    server: &Server,
+    tree: &Tree,
+    directory: &Path,
+) -> Result<bool> {
+    let unlink = |link: &Path| Ok(delete::unlink(server, tree, link).map(drop)?);
+    Ok(holds_only_unlisted_links(server, tree, directory)?
+        && visit_all(server, tree, directory, unlink)?)
+}
