@@ -9,8 +9,9 @@ from harness import PASSWORD, USER
 from winclient import Access, Credentials, Disposition, Option, Status, WindowsClient, requests
 from winclient.requests import InfoType, utf16
 
-HIDDEN, SYSTEM, DIRECTORY, ARCHIVE = 0x2, 0x4, 0x10, 0x20
+READONLY, HIDDEN, SYSTEM, DIRECTORY, ARCHIVE = 0x1, 0x2, 0x4, 0x10, 0x20
 REPARSE_POINT = 0x400
+OPEN_REPARSE_POINT = 0x20_0000
 BLOCK_REFCOUNTING = 0x800_0000
 
 BASIC, STANDARD, INTERNAL, RENAME, FULL_EA, ALLOCATION, END_OF_FILE = 4, 5, 6, 10, 15, 19, 20

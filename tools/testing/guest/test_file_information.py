@@ -11,6 +11,7 @@ from file_information import (
     EARLIER,
     HIDDEN,
     LATER,
+    OPEN_REPARSE_POINT,
     basic,
     connect,
     content,
@@ -30,7 +31,6 @@ NOT_A_REPARSE_POINT, REPARSE_TAG_MISMATCH, REPARSE_TAG_NOT_HANDLED = (
     0xC000_0277,
     0xC000_0279,
 )
-OPEN_REPARSE_POINT = 0x20_0000
 
 
 @pytest.fixture
