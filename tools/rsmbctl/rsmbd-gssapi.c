@@ -9,7 +9,8 @@
  * Usage: rsmbd-gssapi KEYTAB PRINCIPAL <TOKEN, where either argument may be empty.
  * It prints five lines: the client's principal, its local name, the session key
  * and the reply token, all in hexadecimal, and the lifetime in seconds.
- * Without a token, it only checks the keytab.
+ * Without a token, it checks the keytab, and prints a principal of the default
+ * realm if there is one.
  */
 
 #include <gssapi/gssapi.h>
@@ -91,6 +92,17 @@ static void accept_token(gss_cred_id_t server, gss_buffer_t token)
 	printf("%u\n", lifetime);
 }
 
+static void print_default_realm(void)
+{
+	gss_buffer_desc text = { 1, "x" };
+	gss_name_t bare, whole;
+
+	if (gss_import_name(&minor, &text, GSS_KRB5_NT_PRINCIPAL_NAME, &bare) == GSS_S_COMPLETE &&
+	    gss_canonicalize_name(&minor, bare, gss_mech_krb5, &whole) == GSS_S_COMPLETE &&
+	    gss_display_name(&minor, whole, &text, NULL) == GSS_S_COMPLETE)
+		print(&text);
+}
+
 int main(int argc, char **argv)
 {
 	/* An SMB security buffer has a 16-bit length. */
@@ -106,5 +118,7 @@ int main(int argc, char **argv)
 	server = credentials(argv[1], argv[2]);
 	if (token.length)
 		accept_token(server, &token);
+	else
+		print_default_realm();
 	return fflush(stdout) ? SERVER_AT_FAULT : 0;
 }

@@ -3,12 +3,13 @@
 //! The account store: the machine's SID, and each user's password hash and RID.
 
 pub mod foreign;
-pub mod samba;
+pub mod restrictions;
 
 use crate::{files, sid::Sid, text};
 use anyhow::{bail, Context, Result};
 use md4::{Digest, Md4};
 use nix::fcntl::{Flock, FlockArg};
+use restrictions::Restrictions;
 use serde::{Deserialize, Serialize};
 use std::{
     fs::{self, File},
@@ -36,6 +37,20 @@ pub struct Account {
     pub nt_hash: NtHash,
     #[serde(default)]
     pub disabled: bool,
+    #[serde(default, skip_serializing_if = "Restrictions::is_empty")]
+    pub restrictions: Restrictions,
+}
+
+/// A group that Samba gave a SID of its own, by which stored ACLs name it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    pub sid: Sid,
+    /// The Unix group whose members belong to it.
+    pub gid: Option<u32>,
+    /// Only an alias has `members`: more users and groups that belong to it.
+    pub is_alias: bool,
+    pub members: Vec<Sid>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -44,6 +59,8 @@ pub struct Accounts {
     /// RIDs are never reused: ACLs outlive accounts.
     next_rid: u32,
     pub users: Vec<Account>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Group>,
 }
 
 impl Accounts {
@@ -53,6 +70,7 @@ impl Accounts {
             machine_sid: Sid::new(5, &[21, random()?, random()?, random()?]),
             next_rid: FIRST_RID,
             users: Vec::new(),
+            groups: Vec::new(),
         })
     }
 
@@ -114,6 +132,35 @@ impl Accounts {
 
     pub fn by_rid(&self, rid: u32) -> Option<&Account> {
         self.users.iter().find(|account| account.rid == rid)
+    }
+
+    pub fn group(&self, sid: &Sid) -> Option<&Group> {
+        self.groups.iter().find(|group| group.sid == *sid)
+    }
+
+    /// Whether users with this primary gid had a primary group other than None in Samba.
+    pub fn has_primary_group(&self, gid: u32) -> bool {
+        let mut groups = self.groups.iter();
+        groups.any(|group| !group.is_alias && group.gid == Some(gid))
+    }
+
+    /// Adds to a user's `sids` the groups that those, or the user's `gids`, belong to.
+    pub fn add_group_sids(&self, gids: &[u32], sids: &mut Vec<Sid>) {
+        while let Some(group) = self.groups.iter().find(|group| {
+            let is_member = group.gid.is_some_and(|gid| gids.contains(&gid))
+                || group.members.iter().any(|member| sids.contains(member));
+            is_member && !sids.contains(&group.sid)
+        }) {
+            sids.push(group.sid.clone());
+        }
+    }
+
+    /// It replaces one of the same SID.
+    pub fn insert_group(&mut self, group: Group) {
+        let rid = group.sid.rid_in(&self.machine_sid).unwrap_or(0);
+        self.next_rid = self.next_rid.max(rid.saturating_add(1));
+        self.groups.retain(|other| other.sid != group.sid);
+        self.groups.push(group);
     }
 
     pub fn fresh_rid(&self) -> u32 {

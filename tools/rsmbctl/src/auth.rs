@@ -12,12 +12,14 @@ mod tests;
 pub mod throttle;
 
 use crate::{
+    accounts::Account,
     config::{Global, MapToGuest, Ntlm},
     identity::Identity,
     site::Site,
     status::Status,
     unix,
 };
+use chrono::Utc;
 use spnego::{Offer, Sequel, State};
 
 const ACCOUNT_IS_DISABLED: Status = Status(0xc000_0072);
@@ -197,6 +199,21 @@ fn answer_mic(keys: &ntlm::Keys, mechanisms: &[u8], mic: Option<Vec<u8>>) -> Opt
     }
 }
 
+/// What is checked once the password has proved right.
+fn admit(site: &Site, account: &Account, response: &ntlm::Response) -> Result<(), Refusal> {
+    let restrictions = &account.restrictions;
+    match restrictions.refusal(Utc::now(), &response.workstation) {
+        Some((status, reason)) if !account.disabled => Err(Refusal {
+            status,
+            ..Refusal::new(&response.user, reason)
+        }),
+        _ if account.disabled || site.is_barred(&account.name) => {
+            Err(Refusal::barred(&response.user))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn judge(site: &Site, response: &ntlm::Response) -> Result<(Logon, Option<ntlm::Keys>), Refusal> {
     let (global, user) = (&site.config.global, response.user.as_str());
     let logon = |identity: Option<Identity>, key: [u8; 16], instead_of| {
@@ -216,20 +233,20 @@ fn judge(site: &Site, response: &ntlm::Response) -> Result<(Logon, Option<ntlm::
     if global.ntlm == Ntlm::Disabled {
         return Err(Refusal::new(user, "NTLM is disabled"));
     }
-    let bare = || site.accounts.find(user.rsplit_once('@')?.0);
-    let Some(account) = site.accounts.find(user).or_else(bare) else {
-        let is_mapped = global.map_to_guest != MapToGuest::Never;
-        return match is_mapped || site.is_guest_name(user) {
-            true => guest(None),
-            false => Err(Refusal::new(user, "no such user")),
-        };
+    // The domain that a client sends proves nothing: the password makes this a local account.
+    let find = |name| site.accounts.find(site.config.user_map.account(name));
+    let Some(account) = find(user).or_else(|| find(user.rsplit_once('@')?.0)) else {
+        if global.map_to_guest != MapToGuest::Never || site.is_guest_name(user) {
+            return guest(None);
+        }
+        return Err(Refusal::new(user, "no such user"));
     };
     match response.verify(&account.nt_hash) {
-        Some(_) if site.is_barred(&account.name) => Err(Refusal::barred(user)),
-        Some(keys) => Ok((
-            logon(site.user(&account.name), keys.session, None)?,
-            Some(keys),
-        )),
+        Some(keys) => {
+            admit(site, account, response)?;
+            let identity = site.user(&account.name);
+            Ok((logon(identity, keys.session, None)?, Some(keys)))
+        }
         None if global.map_to_guest == MapToGuest::BadPassword => guest(Some(user.into())),
         None if response.is_version_2() => Err(Refusal::new(user, "wrong password")),
         None => Err(Refusal::new(user, "no NTLMv2 response")),

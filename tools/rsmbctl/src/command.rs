@@ -113,6 +113,11 @@ enum User {
     Add(NewPassword),
     /// Change a password
     Passwd(NewPassword),
+    /// Lift the expiry, logon hours and workstations that an account had in Samba
+    Unrestrict {
+        /// The name of the account
+        name: String,
+    },
     /// Delete an account, and end its sessions
     Del {
         /// The name of the account
@@ -163,6 +168,7 @@ impl User {
         match self {
             Self::Add(new) => user::add(store, &new.name, new.password_stdin),
             Self::Passwd(new) => user::passwd(store, &new.name, new.password_stdin),
+            Self::Unrestrict { name } => user::unrestrict(store, &name),
             Self::Del { name } => user::del(store, &name),
             Self::List(format) => user::list(store, format.json),
             Self::Import { file, sid } => import::users(store, &file, sid),

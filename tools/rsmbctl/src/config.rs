@@ -4,6 +4,7 @@
 
 pub mod algorithms;
 pub mod convert;
+mod dialect;
 mod foreign;
 pub mod hosts;
 mod interfaces;
@@ -11,10 +12,12 @@ mod options;
 mod problem;
 mod reading;
 mod settings;
+pub mod share_acl;
 pub mod substitute;
 mod syntax;
 #[cfg(test)]
 mod tests;
+pub mod user_map;
 mod validate;
 mod value;
 
@@ -22,14 +25,17 @@ pub use interfaces::Interface;
 pub use options::{Global, Share};
 pub use problem::Problems;
 pub use syntax::Dialect;
+use value::Value;
 pub use value::{
-    Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Names, Ntlm, StreamsFormat,
+    Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Names, Ntlm, Signing,
+    StreamsFormat,
 };
 
 use crate::text::{self, Escaped};
 use anyhow::{bail, Context, Result};
 use reading::Reading;
 use std::{fmt, path::Path};
+use user_map::UserMap;
 
 pub const DEFAULT_PATH: &str = "/etc/rsmbd/rsmbd.conf";
 pub const IPC: &str = "IPC$";
@@ -38,6 +44,7 @@ pub const HOMES: &str = "homes";
 #[derive(Clone)]
 pub struct Config {
     pub global: Global,
+    pub user_map: UserMap,
     /// Those that are served, in the order of the file. IPC$ is among them.
     pub shares: Vec<(String, Share)>,
 }

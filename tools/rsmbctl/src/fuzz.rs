@@ -3,12 +3,13 @@
 //! What must hold of the helper's parsers for any input. Each check panics where it does not.
 
 use crate::{
-    accounts::{foreign::Batch, samba, Accounts},
+    accounts::{foreign::Batch, Accounts},
     auth::{self, Step},
-    config::{convert::convert, Config, Dialect, Share},
+    config::{convert::Conversion, user_map::UserMap, Config, Dialect, Share},
     dfs,
     netlink::Attributes,
     rpc::{self, Pipe},
+    samba,
     sid::Sid,
     site::Site,
     snapshots,
@@ -109,11 +110,18 @@ pub fn settings(input: &[u8]) {
     let text = text::decode(input);
     let _ = black_box((Batch::parse("input", &text), text.parse::<Sid>()));
     let _ = black_box(serde_json::from_str::<Accounts>(&text));
-    black_box(samba::user_sids(&text).count());
+    let _ = black_box((
+        samba::accounts::records(&text),
+        samba::accounts::groups(&text),
+    ));
+    let _ = black_box(samba::shares::acls(&text));
+    let map = UserMap::parse(Path::new("input"), &text, &mut Default::default());
+    black_box(map.account("bin"));
     found_in_a_share(&text);
     // That would read this machine's files and devices.
     let letters = text.replace(|it: char| !it.is_alphabetic(), "");
-    if letters.to_lowercase().contains("include") {
+    let letters = letters.to_lowercase();
+    if letters.contains("include") || letters.contains("usernamemap") {
         return;
     }
     let path = Path::new("input");
@@ -121,7 +129,7 @@ pub fn settings(input: &[u8]) {
     let shown = format!("{config}{problems}");
     assert!(!shown.contains(|it| text::is_unprintable(it) && !"\n\t".contains(it)));
     for dialect in [Dialect::Ksmbd, Dialect::Samba] {
-        let _ = black_box(convert(path, &text, dialect));
+        let _ = black_box(Conversion::new(path, &text, dialect).and_then(|it| it.text()));
     }
 }
 
@@ -133,7 +141,9 @@ pub fn settings_seeds() -> Vec<Vec<u8>> {
         &SITE.config.to_string(),
         "[s]\npath=/tmp\nvfs objects=shadow_copy2 recycle fruit\nhosts allow=10.1. EXCEPT ::1/64",
         &accounts,
-        "Unix username: bin\nUser SID: S-1-5-21-1-2-3-1001\n",
+        "\nUnix username: bin\nUser SID: S-1-5-21-1-2-3-1001\n",
+        "[s]\nCONTROL:SR|DP\nACL:S-1-1-0:ALLOWED/0x0/READ\n",
+        "!bin = \"A B\" FIRM\\b\n* = *@FIRM.TEST\n",
         r"msdfs:one\a, two/b/c",
         "@GMT-2001.02.03-04.05.06",
         "a_GMT-2001-02-03",

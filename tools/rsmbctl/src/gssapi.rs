@@ -2,7 +2,7 @@
 
 //! Runs rsmbd-gssapi, which checks Kerberos tickets with the system's library.
 
-use crate::config::Global;
+use crate::{config::Global, principal::Principal};
 use std::{
     env,
     io::{self, Write},
@@ -67,8 +67,14 @@ fn run(global: &Global, token: &[u8]) -> Result<String, Error> {
     }
 }
 
-pub fn check_keytab(global: &Global) -> Result<(), Error> {
-    run(global, &[]).map(drop)
+/// Checks the keytab, and returns the default realm of krb5.conf, which may be empty.
+pub fn check_keytab(global: &Global) -> Result<String, Error> {
+    let output = run(global, &[])?;
+    let principal = hex::decode(output.trim()).unwrap_or_default();
+    let principal = String::from_utf8_lossy(&principal);
+    Ok(Principal::parse(&principal)
+        .map_or("", |it| it.realm)
+        .into())
 }
 
 pub fn accept(global: &Global, token: &[u8]) -> Result<Ticket, Error> {

@@ -10,7 +10,7 @@ mod upcall;
 
 use crate::{
     accounts::Accounts,
-    auth,
+    auth, availability,
     config::Config,
     expiring::lock,
     kernel::{settings, Kernel},
@@ -131,6 +131,9 @@ impl Helper {
         let (site, warnings) = prepared.inspect_err(|error| log(&format!("{error:#}")))?;
         let site = Arc::new(site);
         self.link.set_site(site.clone());
+        if let Err(error) = availability::publish(&site.config) {
+            log!("`rsmbctl status` cannot name the shares that are refused: {error:#}");
+        }
         if request == Request::Reload {
             log(&format!(
                 "{warnings}reloaded {}",

@@ -7,7 +7,7 @@ use crate::{
     sid::Sid,
     uapi::identity::*,
 };
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Identity {
@@ -15,6 +15,9 @@ pub struct Identity {
     #[serde(rename = "user")]
     pub name: String,
     pub domain: String,
+    /// The Kerberos principal that logged on; empty for a local account.
+    #[serde(serialize_with = "null_if_empty")]
+    pub principal: String,
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
@@ -22,6 +25,10 @@ pub struct Identity {
     pub sids: Vec<Sid>,
     pub guest: bool,
     pub anonymous: bool,
+}
+
+fn null_if_empty<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    (!text.is_empty()).then_some(text).serialize(serializer)
 }
 
 impl Identity {
@@ -34,6 +41,7 @@ impl Identity {
         Self {
             name: attributes.text(NAME),
             domain: attributes.text(DOMAIN),
+            principal: attributes.text(PRINCIPAL),
             uid: attributes.count(UID),
             gid: attributes.count(GID),
             groups: groups
@@ -50,6 +58,7 @@ impl Identity {
         Builder::default()
             .text(NAME, &self.name)
             .text(DOMAIN, &self.domain)
+            .text(PRINCIPAL, &self.principal)
             .u32(UID, self.uid)
             .u32(GID, self.gid)
             .bytes(GROUPS, &groups)

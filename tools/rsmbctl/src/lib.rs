@@ -9,6 +9,7 @@ mod log;
 
 mod accounts;
 mod auth;
+mod availability;
 mod command;
 mod config;
 mod dfs;
@@ -22,7 +23,9 @@ mod identity;
 mod kernel;
 mod netlink;
 mod pam;
+mod principal;
 mod rpc;
+mod samba;
 mod sid;
 mod site;
 mod snapshots;

@@ -3,7 +3,6 @@
 //! The named pipes of IPC$, and the DCE/RPC interfaces behind them.
 
 mod lsarpc;
-mod names;
 mod ndr;
 mod pdu;
 #[cfg(any(test, feature = "fuzz"))]
@@ -88,7 +87,7 @@ type Method = fn(&Caller, &mut Reader) -> Outputs;
 struct Interface {
     pipe: &'static str,
     syntax: Syntax,
-    /// Those that name users do not, or anyone could list the accounts.
+    /// Whether it answers guests who have a share to go to. Those that name users never do.
     takes_guests: bool,
     methods: &'static [(u16, Method)],
 }
@@ -276,7 +275,8 @@ impl Pipe {
             .iter()
             .find(|(number, _)| *number == operation);
         let (_, method) = method.ok_or(FAULT_OPERATION)?;
-        if !interface.takes_guests && !self.user.is_authenticated() {
+        let is_invited = || interface.takes_guests && site.is_open_to(&self.user, self.peer);
+        if !self.user.is_authenticated() && !is_invited() {
             return Err(FAULT_ACCESS_DENIED);
         }
         let caller = Caller {

@@ -29,6 +29,23 @@ impl Sid {
         Self::new(22, &[2])
     }
 
+    pub fn everyone() -> Self {
+        Self::new(1, &[0])
+    }
+
+    pub fn builtin() -> Self {
+        Self::new(5, &[32])
+    }
+
+    pub fn builtin_users() -> Self {
+        Self::builtin().with(545)
+    }
+
+    /// Whether a domain or a machine has issued it.
+    pub fn is_in_a_domain(&self) -> bool {
+        self.authority == 5 && self.parts.first() == Some(&21)
+    }
+
     pub fn with(&self, rid: u32) -> Self {
         Self::new(self.authority, &[&self.parts[..], &[rid]].concat())
     }

@@ -2,21 +2,26 @@
 
 //! The configuration and the accounts together: all that an answer to the module depends on.
 
+mod domain;
 mod grant;
+mod lists;
+pub mod names;
 mod terms;
 #[cfg(test)]
 mod tests;
 
+pub use domain::Unmapped;
 pub use grant::View;
 
 use crate::{
-    accounts::Accounts,
-    config::{hosts, Config, MapToGuest},
+    accounts::{Account, Accounts},
+    config::{hosts, Config, MapToGuest, Ntlm},
     identity::Identity,
     pam,
     sid::Sid,
     text, unix,
 };
+use chrono::Utc;
 use nix::unistd::User;
 use std::net::IpAddr;
 
@@ -45,8 +50,16 @@ impl Site {
         hosts::admit(&global.hosts_allow, &global.hosts_deny, peer)
     }
 
+    /// Accounts ignore case and Unix does not, so Alice from a domain must not get alice's.
+    fn account_of(&self, user: &User) -> Option<&Account> {
+        self.accounts.find(&user.name).filter(|account| {
+            account.name == user.name
+                || unix::user(&account.name).is_some_and(|owner| owner.uid == user.uid)
+        })
+    }
+
     pub fn user_sid(&self, user: &User) -> Sid {
-        match self.accounts.find(&user.name) {
+        match self.account_of(user) {
             Some(account) => self.accounts.machine_sid.with(account.rid),
             None => Sid::unix_users().with(user.uid.as_raw()),
         }
@@ -55,7 +68,7 @@ impl Site {
     /// `sid` is the user's own, and `memberships` are beside those that Unix knows of.
     fn identity(&self, user: &User, sid: Sid, memberships: &[Sid]) -> Option<Identity> {
         let (uid, gid, groups) = (user.uid.as_raw(), user.gid.as_raw(), unix::groups(user)?);
-        let (everyone, network) = (Sid::new(1, &[0]), Sid::new(5, &[2]));
+        let (everyone, network) = (Sid::everyone(), Sid::new(5, &[2]));
         let mut sids = vec![sid, Sid::unix_groups().with(gid), everyone, network];
         let unix_groups = groups.iter().map(|&gid| Sid::unix_groups().with(gid));
         for sid in unix_groups
@@ -66,6 +79,7 @@ impl Site {
                 sids.push(sid);
             }
         }
+        self.accounts.add_group_sids(&groups, &mut sids);
         let (name, domain) = (user.name.clone(), self.name().into());
         Some(Identity {
             name,
@@ -80,11 +94,28 @@ impl Site {
 
     /// The identity of a Unix user who has proved who they are.
     pub fn user(&self, name: &str) -> Option<Identity> {
-        let user = unix::user(name)?;
-        let (authenticated, builtin_users) = (Sid::new(5, &[11]), Sid::new(5, &[32, 545]));
-        let mut memberships = vec![authenticated, builtin_users];
-        memberships.extend(self.reserved(USERS_RID));
-        self.identity(&user, self.user_sid(&user), &memberships)
+        self.authenticated(&unix::user(name)?, true)
+    }
+
+    fn authenticated(&self, user: &User, is_local: bool) -> Option<Identity> {
+        let (accounts, mut memberships) = (&self.accounts, vec![Sid::new(5, &[11])]);
+        // Once it is imported, the group has the members that it had in Samba.
+        if accounts.group(&Sid::builtin_users()).is_none() {
+            memberships.push(Sid::builtin_users());
+        }
+        if is_local && !accounts.has_primary_group(user.gid.as_raw()) {
+            memberships.extend(self.reserved(USERS_RID));
+        }
+        self.identity(user, self.user_sid(user), &memberships)
+    }
+
+    /// What a user who logged on earlier would be now, with today's groups and user map.
+    fn refreshed(&self, user: &Identity) -> Option<Identity> {
+        let now = match user.principal.as_str() {
+            "" => self.user(&user.name)?,
+            _ => self.domain_user_again(user).ok()?,
+        };
+        (now.uid == user.uid).then_some(now)
     }
 
     fn guest_as(&self, account: &str) -> Option<Identity> {
@@ -122,11 +153,19 @@ impl Site {
         open.any(|(_, share)| text::same(self.guest_account(share), name))
     }
 
+    /// Whether the Unix user is kept out, however they would log on.
     pub fn is_barred(&self, name: &str) -> bool {
-        self.accounts
-            .find(name)
-            .is_some_and(|account| account.disabled)
-            || self.config.global.obey_pam && pam::has_expired(name)
+        let is_closed =
+            |account: &Account| account.disabled || account.restrictions.has_expired(Utc::now());
+        let account = unix::user(name).and_then(|user| self.account_of(&user));
+        account.is_some_and(is_closed) || pam::has_expired(name, self.config.global.obey_pam)
+    }
+
+    /// Whether a client that has not proved who it is can reach any share.
+    pub fn is_open_to(&self, guest: &Identity, peer: IpAddr) -> bool {
+        let public = self.config.shares.iter().filter(|(_, it)| it.guest_ok);
+        let mut views = public.filter_map(|(name, _)| self.view(guest, peer, name));
+        views.any(|view| !view.is_ipc() && view.grant().is_ok())
     }
 
     /// A SID with a fixed meaning, unless an account from ksmbd, where the RID is the uid, has it.
@@ -146,9 +185,13 @@ impl Site {
             let invited = self.config.shares.iter().any(|(_, share)| share.guest_ok);
             self.guest().filter(|_| mapped || invited)
         } else {
-            let has_means =
-                self.config.global.kerberos || self.accounts.find(&identity.name).is_some();
-            self.user(&identity.name)
+            let global = &self.config.global;
+            let has_means = if identity.principal.is_empty() {
+                global.ntlm != Ntlm::Disabled && self.accounts.find(&identity.name).is_some()
+            } else {
+                global.kerberos
+            };
+            self.refreshed(identity)
                 .filter(|_| has_means && !self.is_barred(&identity.name))
         };
         current
@@ -166,6 +209,9 @@ impl Site {
     }
 
     pub fn id_of(&self, sid: &Sid) -> Option<UnixId> {
+        if let Some(group) = self.accounts.group(sid) {
+            return group.gid.map(UnixId::Group);
+        }
         let name = match sid.split()? {
             (domain, uid) if domain == Sid::unix_users() => return Some(UnixId::User(uid)),
             (domain, gid) if domain == Sid::unix_groups() => return Some(UnixId::Group(gid)),

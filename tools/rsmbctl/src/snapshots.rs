@@ -7,11 +7,11 @@ use chrono::{
     format::{self, Parsed, StrftimeItems},
     DateTime, Datelike, Local, NaiveDateTime, Utc,
 };
-use nix::fcntl::OFlag;
+use nix::{errno::Errno, fcntl::OFlag};
 use regex_lite::Regex;
 use std::{
     fs,
-    io::Read,
+    io::{self, Read},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
@@ -81,16 +81,28 @@ pub fn time_in_name(share: &Share, prefix: Option<&Regex>, name: &str) -> Option
     }
 }
 
+/// None if there is nothing, or not what belongs there. Any other error is the storage's.
+fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use Errno::{EAGAIN, EISDIR, ELOOP, ENOENT, ENOTDIR, ENXIO};
+    match result {
+        Err(error) => match error.raw_os_error().map(Errno::from_raw) {
+            Some(ENOENT | ENOTDIR | EISDIR | ELOOP | ENXIO | EAGAIN) => Ok(None),
+            _ => Err(error),
+        },
+        found => found.map(Some),
+    }
+}
+
 /// A client may have put anything there, so this neither waits nor reads much.
-fn time_from_snapper(directory: &Path) -> Option<DateTime<Utc>> {
+fn time_from_snapper(directory: &Path) -> io::Result<Option<DateTime<Utc>>> {
     let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
     let file = fs::File::options()
         .read(true)
         .custom_flags(flags.bits())
         .open(directory.join("info.xml"));
     let mut info = Vec::new();
-    file.ok()?.take(4096).read_to_end(&mut info).ok()?;
-    time_in_info(&String::from_utf8_lossy(&info))
+    present(file.and_then(|file| file.take(4096).read_to_end(&mut info)))?;
+    Ok(time_in_info(&String::from_utf8_lossy(&info)))
 }
 
 pub fn time_in_info(info: &str) -> Option<DateTime<Utc>> {
@@ -107,50 +119,55 @@ fn mount_point(path: &Path) -> &Path {
         .unwrap_or(path)
 }
 
-fn try_list(share: &Share, path: &Path) -> Option<Vec<Snapshot>> {
-    let path = path.canonicalize().ok()?;
-    let given = |option: &str| Path::new(option).canonicalize().ok();
-    let top = given(&share.shadow_mount_point).unwrap_or_else(|| mount_point(&path).into());
+fn unsorted(share: &Share, path: &Path) -> io::Result<Vec<Snapshot>> {
+    let (mut snapshots, path) = (Vec::new(), path.canonicalize()?);
+    let given = |option: &str| present(Path::new(option).canonicalize());
+    let top = given(&share.shadow_mount_point)?.unwrap_or_else(|| mount_point(&path).into());
     let inside = match share.shadow_share_path.trim_matches('/') {
-        "" => path
-            .strip_prefix(given(&share.shadow_base).as_ref().unwrap_or(&top))
-            .ok()?,
-        inside => Path::new(inside),
+        "" => path.strip_prefix(given(&share.shadow_base)?.as_ref().unwrap_or(&top)),
+        inside => Ok(Path::new(inside)),
+    };
+    let (Ok(inside), Ok(prefix)) = (inside, prefix(share)) else {
+        return Ok(snapshots);
     };
     let directory = Path::new(&share.shadow_directory);
-    let (base, way) = match crate::config::is_below(&share.shadow_directory) {
-        true => (top, directory),
-        false => (top.join(directory), Path::new("")),
+    let (base, way) = if crate::config::is_below(&share.shadow_directory) {
+        (top, directory)
+    } else {
+        (top.join(directory), Path::new(""))
     };
-    let prefix = prefix(share).ok()?;
-    let snapshots = fs::read_dir(base.join(way)).ok()?.filter_map(|entry| {
-        let entry = entry
-            .ok()
-            .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))?;
-        let name = way.join(entry.file_name());
-        let (time, root) = match share.vfs_objects.has("snapper") {
-            true => (time_from_snapper(&entry.path())?, name.join("snapshot")),
-            false => (
-                time_in_name(share, prefix.as_ref(), entry.file_name().to_str()?)?,
-                name,
-            ),
+    for entry in present(fs::read_dir(base.join(way)))?.into_iter().flatten() {
+        let entry = entry?;
+        if !present(entry.file_type())?.is_some_and(|kind| kind.is_dir()) {
+            continue;
+        }
+        let name = entry.file_name();
+        let (time, root) = if share.vfs_objects.has("snapper") {
+            (
+                time_from_snapper(&entry.path())?,
+                way.join(name).join("snapshot"),
+            )
+        } else {
+            let time = name
+                .to_str()
+                .and_then(|name| time_in_name(share, prefix.as_ref(), name));
+            (time, way.join(name))
         };
-        (1970..10_000).contains(&time.year()).then(|| Snapshot {
-            time,
-            base: base.clone(),
-            below: root.join(inside),
-        })
-    });
-    Some(snapshots.collect())
+        if let Some(time) = time.filter(|time| (1970..10_000).contains(&time.year())) {
+            let (base, below) = (base.clone(), root.join(inside));
+            snapshots.push(Snapshot { time, base, below });
+        }
+    }
+    Ok(snapshots)
 }
 
 /// The newest first.
-pub fn list(share: &Share, path: &Path) -> Vec<Snapshot> {
-    let mut snapshots = try_list(share, path).unwrap_or_default();
+pub fn list(share: &Share, path: &Path) -> io::Result<Vec<Snapshot>> {
+    let mut snapshots = unsorted(share, path)?;
     snapshots.sort_by(|a, b| (b.time, &a.below).cmp(&(a.time, &b.below)));
     snapshots.dedup_by_key(|snapshot| snapshot.time);
     snapshots.truncate(MAX_SNAPSHOTS);
-    snapshots
+    Ok(snapshots)
 }
 
 #[cfg(test)]

@@ -34,6 +34,7 @@ pub fn site(config: &str) -> Site {
             rid,
             nt_hash: nt_hash("Password"),
             disabled: false,
+            restrictions: Default::default(),
         });
     }
     Site { config, accounts }

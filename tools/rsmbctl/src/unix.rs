@@ -3,12 +3,38 @@
 //! Unix users and groups, from NSS.
 
 use nix::unistd::{self, Gid, Group, Uid, User};
-use std::ffi::CString;
+use std::{ffi::CString, io, process::Command};
+
+/// The NSS services whose users are this machine's own. Any other is taken for a directory.
+const LOCAL_SERVICES: &str = "files systemd extrausers altfiles";
+/// The exit status of getent(1) when a key is not found.
+const NOT_FOUND: i32 = 2;
 
 /// Windows users do not mind case, and Unix names are nearly always in lower case.
+pub fn find_user(name: &str) -> nix::Result<Option<User>> {
+    match User::from_name(name)? {
+        None => User::from_name(&name.to_lowercase()),
+        found => Ok(found),
+    }
+}
+
+/// For where a failed lookup may count as a missing user.
 pub fn user(name: &str) -> Option<User> {
-    let find = |name: &str| User::from_name(name).ok().flatten();
-    find(name).or_else(|| find(&name.to_lowercase()))
+    find_user(name).ok()?
+}
+
+/// The names of the local users who have the name or the uid of `user`.
+pub fn local_namesakes(user: &User) -> io::Result<Vec<String>> {
+    let output = Command::new("getent")
+        .args(["-s", LOCAL_SERVICES, "--", "passwd", &user.name])
+        .arg(user.uid.to_string())
+        .output()?;
+    if !matches!(output.status.code(), Some(0 | NOT_FOUND)) {
+        return Err(io::Error::other(format!("getent: {}", output.status)));
+    }
+    let entries = String::from_utf8_lossy(&output.stdout);
+    let names = entries.lines().filter_map(|entry| entry.split(':').next());
+    Ok(names.map(String::from).collect())
 }
 
 pub fn user_by_id(uid: u32) -> Option<User> {

@@ -2,11 +2,11 @@
 
 //! The account files of ksmbd (ksmbdpwd.db) and Samba (smbpasswd).
 
-use super::{Account, Accounts, NtHash};
+use super::{restrictions::Restrictions, Account, Accounts, Group, NtHash};
 use crate::{sid::Sid, text, unix};
 use anyhow::{anyhow, bail, Context, Result};
 use base64::{prelude::BASE64_STANDARD, Engine};
-use std::path::Path;
+use std::{io::ErrorKind, path::Path};
 
 #[derive(Debug, PartialEq)]
 pub struct Foreigner {
@@ -14,11 +14,13 @@ pub struct Foreigner {
     pub nt_hash: NtHash,
     pub disabled: bool,
     pub rid: Option<u32>,
+    pub restrictions: Restrictions,
 }
 
 #[derive(Default)]
 pub struct Batch {
     pub users: Vec<Foreigner>,
+    pub groups: Vec<Group>,
     pub machine_sid: Option<Sid>,
     pub is_from_samba: bool,
     /// What is left out, or will not be as it was.
@@ -32,10 +34,15 @@ impl Batch {
             .with_context(|| format!("cannot read the accounts in {}", path.display()))?;
         let mut batch = Self::parse(&path.display().to_string(), &text)?;
         let subauth = path.with_file_name("ksmbd.subauth");
-        if let (false, Ok(numbers)) = (batch.is_from_samba, text::read(&subauth)) {
-            let sid = format!("S-1-5-21-{}", numbers.trim().replace(':', "-")).parse();
-            batch.machine_sid =
-                Some(sid.with_context(|| format!("{} is damaged", subauth.display()))?);
+        match text::read(&subauth) {
+            _ if batch.is_from_samba => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            numbers => {
+                let name = subauth.display();
+                let numbers = numbers.with_context(|| format!("cannot read {name}"))?;
+                let sid = format!("S-1-5-21-{}", numbers.trim().replace(':', "-")).parse();
+                batch.machine_sid = Some(sid.with_context(|| format!("{name} is damaged"))?);
+            }
         }
         Ok(batch)
     }
@@ -91,12 +98,19 @@ impl Batch {
         let nt_hash = hash
             .and_then(|hash| hash.try_into().ok())
             .context("the password hash is damaged")?;
-        let disabled = flags.to_uppercase().contains(['D', 'L']);
+        // Samba refuses an account with N, "needs no password", unless `null passwords` is set.
+        let flags = flags.to_uppercase();
+        let disabled = flags.contains(['D', 'L', 'N']);
+        let must_change = fields.get(5) == Some(&"LCT-00000000") && !flags.contains('X');
         self.users.push(Foreigner {
             name: name.into(),
             nt_hash,
             disabled,
             rid,
+            restrictions: Restrictions {
+                password_expires: must_change.then_some(0),
+                ..Default::default()
+            },
         });
         Ok(())
     }
@@ -118,6 +132,9 @@ impl Batch {
                     None => "the machine SID is not known (see --machine-sid)",
                 }
             )),
+        }
+        for group in self.groups.iter().filter(|_| adopted.is_some()) {
+            accounts.insert_group(group.clone());
         }
         let before = accounts.users.len();
         // Fresh RIDs come last, so that none of them is one that a later user should keep.
@@ -145,10 +162,18 @@ impl Foreigner {
         } = *self;
         let known = unix::user(&self.name).map(|user| user.name);
         let name = known.as_ref().unwrap_or(&self.name);
-        if let Some(existing) = accounts.find(name) {
-            let differs = (existing.nt_hash, existing.disabled) != (nt_hash, disabled);
-            return differs
-                .then(|| format!("left out {name}: rsmbd has a different account of that name"));
+        if let Some(existing) = accounts.find_mut(name) {
+            if existing.nt_hash != nt_hash {
+                return Some(format!(
+                    "left out {name}: rsmbd has a different account of that name"
+                ));
+            }
+            // The same account again can become more closed, and never more open.
+            existing.disabled |= disabled;
+            if !self.restrictions.is_empty() {
+                existing.restrictions = self.restrictions.clone();
+            }
+            return None;
         }
         let kept = self
             .rid
@@ -159,6 +184,7 @@ impl Foreigner {
             rid,
             nt_hash,
             disabled,
+            restrictions: self.restrictions.clone(),
         });
         match kept {
             _ if known.is_none() => Some(format!(
@@ -167,8 +193,11 @@ impl Foreigner {
             None if keep_rid => Some(format!(
                 "{name} has a new RID, since the old one is unknown or taken"
             )),
-            _ => disabled
-                .then(|| format!("{name} stays disabled until `rsmbctl user passwd {name}`")),
+            _ if disabled => Some(format!(
+                "{name} stays disabled until `rsmbctl user passwd {name}`"
+            )),
+            _ => (!self.restrictions.is_empty())
+                .then(|| format!("{name} stays restricted: {}", self.restrictions.describe())),
         }
     }
 }
@@ -208,6 +237,7 @@ mod tests {
             nt_hash: nt_hash("pw"),
             disabled: true,
             rid: None,
+            restrictions: Restrictions::default(),
         };
         assert_eq!((batch.users, batch.notes.len()), (vec![expected], 2));
     }

@@ -3,8 +3,12 @@
 //! From a Kerberos ticket to a Unix user.
 
 use super::{Logon, Refusal};
-use crate::{config::MapToGuest, gssapi, identity::Identity, site::Site, status::Status};
-use nix::unistd::User;
+use crate::{
+    config::MapToGuest,
+    gssapi,
+    site::{Site, Unmapped},
+    status::Status,
+};
 
 pub fn log_on(site: &Site, token: &[u8]) -> Result<Logon, Refusal> {
     let global = &site.config.global;
@@ -17,31 +21,27 @@ pub fn log_on(site: &Site, token: &[u8]) -> Result<Logon, Refusal> {
         Refusal::with(status, &format!("Kerberos: {}", error.message))
     })?;
     let principal = &ticket.principal;
-    // The spelling must be exact: to an MIT KDC, Alice and alice are two people.
-    let names = [&ticket.local_name, principal]
-        .into_iter()
-        .filter(|name| !name.is_empty());
-    let identity = match names.filter_map(|name| User::from_name(name).ok()?).next() {
-        Some(user) if user.uid.as_raw() < global.min_domain_uid.0 => {
-            return Err(Refusal::new(
-                principal,
-                "the uid is below \"min domain uid\"",
-            ));
+    let refused = |reason: &str| Refusal::new(principal, reason);
+    let identity = match site.domain_user(principal, &ticket.local_name) {
+        Ok(identity) if site.is_barred(&identity.name) => Err(Refusal::barred(principal)),
+        Ok(identity) => Ok(identity),
+        Err(Unmapped::Unknown | Unmapped::Local(_))
+            if global.map_to_guest == MapToGuest::BadUid =>
+        {
+            site.guest().ok_or_else(|| refused("no Unix account"))
         }
-        Some(user) if site.is_barred(&user.name) => return Err(Refusal::barred(principal)),
-        Some(user) => site.user(&user.name).map(|identity| {
-            let realm = principal.rsplit_once('@').map_or("", |(_, realm)| realm);
-            Identity {
-                domain: realm.into(),
-                ..identity
-            }
+        Err(Unmapped::Unknown) => Err(refused("no Unix account")),
+        Err(Unmapped::Local(name)) => Err(refused(&format!(
+            "{name} is a local user; if they are one person, say so in \"username map\""
+        ))),
+        Err(Unmapped::BelowMinimumUid) => Err(refused("the uid is below \"min domain uid\"")),
+        Err(Unmapped::Undecided(cause)) => Err(Refusal {
+            status: Status::NO_LOGON_SERVERS,
+            ..refused(&format!("cannot look up the local users: {cause}"))
         }),
-        None => site
-            .guest()
-            .filter(|_| global.map_to_guest == MapToGuest::BadUid),
     };
     Ok(Logon {
-        identity: identity.ok_or_else(|| Refusal::new(principal, "no Unix account"))?,
+        identity: identity?,
         key: ticket.key,
         token: ticket.reply,
         lifetime: Some(ticket.lifetime.max(1)),

@@ -187,6 +187,7 @@ impl Challenge {
             has_mic: claims_mic(field(message, 20)?)?,
             domain: text(28)?,
             user: text(36)?,
+            workstation: text(44)?,
             encrypted_key: field(message, 52)?,
             flags: self.flags & u32_at(message, 60)?,
         })
@@ -202,6 +203,7 @@ pub struct Response<'a> {
     has_mic: bool,
     domain: String,
     pub user: String,
+    pub workstation: String,
     encrypted_key: &'a [u8],
     flags: u32,
 }

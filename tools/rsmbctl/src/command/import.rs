@@ -2,11 +2,14 @@
 
 //! `rsmbctl import` and `rsmbctl user import`.
 
+mod samba;
+
 use super::user;
 use crate::{
-    accounts::{foreign::Batch, samba::Samba, Accounts},
-    config::{self, convert::Converted, Dialect},
+    accounts::{foreign::Batch, Accounts},
+    config::{self, convert::Conversion, Dialect},
     files,
+    samba::Samba,
     sid::Sid,
     text::Escaped,
 };
@@ -43,6 +46,17 @@ impl Server {
     }
 }
 
+/// A restriction of the old server that the administrator agrees to lose.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Waiver {
+    /// Samba's locking of accounts after wrong passwords
+    Lockout,
+    /// All that Samba keeps outside its files: share permissions, groups, limits on accounts
+    Databases,
+    /// The SIDs by which stored ACLs name ksmbd's users, in deny entries too
+    Sids,
+}
+
 #[derive(Args)]
 pub struct MachineSid {
     /// The old server's machine SID, if it cannot be found out
@@ -68,18 +82,21 @@ pub struct Import {
     /// Replace rsmbd's configuration and accounts, keeping copies that end in .old
     #[arg(long)]
     force: bool,
+    /// Go on without a restriction that cannot be carried over
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    without: Vec<Waiver>,
 }
 
 impl MachineSid {
-    fn complete(self, batch: &mut Batch, samba_config: &Path) {
-        if batch.is_from_samba && samba_config.exists() {
-            if let Err(error) = Samba(samba_config).identify(batch) {
-                batch
-                    .notes
-                    .push(format!("cannot learn the RIDs: {error:#}"));
+    fn apply(&self, batch: &mut Batch) -> Result<()> {
+        match (&self.machine_sid, &batch.machine_sid) {
+            (Some(given), Some(found)) if given != found && batch.is_from_samba => {
+                bail!("Samba's machine SID is {found}; leave --machine-sid out")
             }
+            (Some(given), _) => batch.machine_sid = Some(given.clone()),
+            (None, _) => {}
         }
-        batch.machine_sid = self.machine_sid.or(batch.machine_sid.take());
+        Ok(())
     }
 }
 
@@ -100,7 +117,15 @@ pub fn users(store: &Path, file: &Path, sid: MachineSid) -> Result<()> {
             file.display()
         );
     }
-    sid.complete(&mut batch, Server::Samba.config());
+    if batch.is_from_samba {
+        if let Err(error) = Samba(Server::Samba.config()).complete(&mut batch) {
+            batch.notes.push(format!(
+                "the file has no RIDs, expiry dates, logon hours or workstations, and Samba's \
+                 tools did not give them: {error:#}"
+            ));
+        }
+    }
+    sid.apply(&mut batch)?;
     let added = user::update(store, |accounts| Ok(batch.merge_into(accounts)))?;
     report(&batch, added)
 }
@@ -136,6 +161,46 @@ impl Import {
         Ok(batch)
     }
 
+    /// Adds what Samba keeps outside the files that were read.
+    fn ask_samba(
+        &self,
+        samba: &Samba,
+        conversion: &mut Conversion,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        if self.without.contains(&Waiver::Databases) {
+            return Ok(());
+        }
+        let mut ask = || {
+            samba.complete(batch)?;
+            samba::add_share_acls(samba, conversion, batch)?;
+            batch.notes.extend(samba.other_shares()?);
+            anyhow::Ok(())
+        };
+        ask().context(
+            "nothing was imported: Samba's share permissions and limits on accounts cannot be \
+             read (run this where Samba is installed, or if it had none, add `--without databases`)",
+        )?;
+        if !self.without.contains(&Waiver::Lockout) {
+            samba::refuse_lockout(samba)?;
+        }
+        Ok(())
+    }
+
+    fn require_sids(&self, conversion: &Conversion, batch: &Batch) -> Result<()> {
+        let shares = &conversion.config().shares;
+        let has_acls = shares.iter().any(|(_, it)| it.vfs_objects.has("acl_xattr"));
+        let is_lost = batch.machine_sid.is_none() && !batch.users.is_empty();
+        if has_acls && is_lost && !self.without.contains(&Waiver::Sids) {
+            bail!(
+                "nothing was imported: without the machine SID, deny entries in stored ACLs would \
+                 stop applying; put ksmbd.subauth beside the accounts, or add --machine-sid or \
+                 `--without sids`"
+            );
+        }
+        Ok(())
+    }
+
     pub fn run(self, store: &Path) -> Result<()> {
         let server = self.server.map_or_else(Server::detect, Ok)?;
         let from = self.from.as_deref().unwrap_or(server.config());
@@ -150,9 +215,16 @@ impl Import {
         } else {
             Dialect::Samba
         };
-        let converted = config::convert::convert(from, &source, dialect)?;
+        let mut conversion = Conversion::new(from, &source, dialect)?;
         let mut batch = self.batch(server, from)?;
-        self.sid.complete(&mut batch, from);
+        if server == Server::Samba {
+            self.ask_samba(&Samba(from), &mut conversion, &mut batch)?;
+        }
+        self.sid.apply(&mut batch)?;
+        if server == Server::Ksmbd {
+            self.require_sids(&conversion, &batch)?;
+        }
+        let text = conversion.text()?;
         let added = user::update(store, |accounts| {
             if self.force {
                 [&self.config, store].into_iter().try_for_each(back_up)?;
@@ -165,10 +237,10 @@ impl Import {
             } else if !batch.fits(accounts) {
                 bail!("rsmbd has accounts under another machine SID; add --force to replace them");
             }
-            files::replace(&self.config, converted.text.as_bytes(), 0o644)?;
+            files::replace(&self.config, text.as_bytes(), 0o644)?;
             Ok(batch.merge_into(accounts))
         })?;
-        summarize(&converted, &self.config)?;
+        summarize(&conversion, &self.config)?;
         report(&batch, added)?;
         Ok(writeln!(
             io::stdout(),
@@ -177,19 +249,20 @@ impl Import {
     }
 }
 
-fn summarize(converted: &Converted, path: &Path) -> io::Result<()> {
+fn summarize(conversion: &Conversion, path: &Path) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    write!(out, "{}", converted.problems)?;
-    for name in &converted.withheld {
+    write!(out, "{}", conversion.problems())?;
+    let withheld: Vec<_> = conversion.withheld().collect();
+    for name in &withheld {
         writeln!(
             out,
             "left out [{}]: deal with its errors, then remove its \"available = no\"",
             Escaped(name)
         )?;
     }
-    let shares = converted.config.shares.iter();
+    let shares = conversion.config().shares.iter();
     let served =
-        shares.filter(|(name, _)| name != config::IPC && !converted.withheld.contains(name));
+        shares.filter(|(name, _)| name != config::IPC && !withheld.contains(&name.as_str()));
     writeln!(
         out,
         "Wrote {} with {} share(s).",

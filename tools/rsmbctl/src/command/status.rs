@@ -3,9 +3,12 @@
 //! `rsmbctl status` and `rsmbctl close`.
 
 use super::table::{self, or_dash, row, yes_no};
-use crate::kernel::{
-    records::{letters, Connection, Open, Server, Session},
-    Closable, Kernel,
+use crate::{
+    availability::{self, Unavailable},
+    kernel::{
+        records::{letters, Connection, Open, Server, Session},
+        Closable, Kernel,
+    },
 };
 use anyhow::{bail, Result};
 use serde::Serialize;
@@ -15,6 +18,7 @@ use std::io::{self, Write};
 struct Status {
     #[serde(flatten)]
     server: Server,
+    unavailable_shares: Vec<Unavailable>,
     connections: Vec<Connection>,
     sessions: Vec<Session>,
     opens: Vec<Open>,
@@ -24,6 +28,7 @@ pub fn status(json: bool) -> Result<()> {
     let kernel = Kernel::connect()?;
     let status = Status {
         server: kernel.running_server()?,
+        unavailable_shares: availability::unavailable_shares()?,
         connections: kernel.list()?,
         sessions: kernel.sessions_with_trees()?,
         opens: kernel.list()?,
@@ -32,6 +37,11 @@ pub fn status(json: bool) -> Result<()> {
         return table::print_json(&status);
     }
     print_server(&status.server)?;
+    if !status.unavailable_shares.is_empty() {
+        let shares = status.unavailable_shares.iter();
+        let rows = shares.map(|one| row![one.share, one.reason]);
+        table::print("Unavailable shares", &["SHARE", "REASON"], rows)?;
+    }
     print_connections(&status.connections)?;
     print_sessions(&status.sessions)?;
     print_opens(&status.opens)?;

@@ -4,7 +4,7 @@
 
 use super::table::{self, or_dash, row, yes_no};
 use crate::{
-    accounts::{nt_hash, Account, Accounts, NtHash},
+    accounts::{nt_hash, restrictions::Restrictions, Account, Accounts, NtHash},
     helper::control::{self, Request},
     sid::Sid,
     text, unix,
@@ -75,6 +75,7 @@ pub fn add(store: &Path, name: &str, from_stdin: bool) -> Result<()> {
             rid: accounts.fresh_rid(),
             nt_hash,
             disabled: false,
+            restrictions: Restrictions::default(),
         });
         Ok(())
     })
@@ -87,6 +88,15 @@ pub fn passwd(store: &Path, name: &str, from_stdin: bool) -> Result<()> {
     update(store, |accounts| {
         let account = accounts.find_mut(name).ok_or_else(|| missing(name))?;
         (account.nt_hash, account.disabled) = (nt_hash, false);
+        account.restrictions.password_expires = None;
+        Ok(())
+    })
+}
+
+pub fn unrestrict(store: &Path, name: &str) -> Result<()> {
+    update(store, |accounts| {
+        let account = accounts.find_mut(name).ok_or_else(|| missing(name))?;
+        account.restrictions = Restrictions::default();
         Ok(())
     })
 }
@@ -105,6 +115,7 @@ struct Listed<'a> {
     uid: Option<u32>,
     sid: Sid,
     enabled: bool,
+    restrictions: &'a Restrictions,
 }
 
 pub fn list(store: &Path, json: bool) -> Result<()> {
@@ -114,14 +125,24 @@ pub fn list(store: &Path, json: bool) -> Result<()> {
         uid: unix::user(&account.name).map(|user| user.uid.as_raw()),
         sid: accounts.machine_sid.with(account.rid),
         enabled: !account.disabled,
+        restrictions: &account.restrictions,
     });
     if json {
         return table::print_json(&users.collect::<Vec<_>>());
     }
-    let rows = users.map(|user| row![user.name, or_dash(user.uid), user.sid, yes_no(user.enabled)]);
+    let rows = users.map(|user| {
+        let (enabled, limits) = (yes_no(user.enabled), user.restrictions.describe());
+        row![
+            user.name,
+            or_dash(user.uid),
+            user.sid,
+            enabled,
+            or_dash(Some(limits))
+        ]
+    });
     Ok(table::print(
         "Users",
-        &["NAME", "UID", "SID", "ENABLED"],
+        &["NAME", "UID", "SID", "ENABLED", "RESTRICTIONS"],
         rows,
     )?)
 }

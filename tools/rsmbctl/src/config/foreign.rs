@@ -4,7 +4,7 @@
 
 use super::{
     options::{Global, Kind, Share},
-    syntax::fold_key,
+    syntax::{fold_key, Dialect},
     value::{unquote, Value},
 };
 
@@ -29,9 +29,54 @@ const RESTRICTING: &[(&str, &[&str])] = &[
     ("socket address", &["0.0.0.0"]),
     ("user", &[]),
     ("username", &[]),
-    ("username map", &[]),
     ("username map script", &[]),
     ("users", &[]),
+];
+
+/// More of them, with the values that restrict nothing and with what to do. They stop an import.
+/// A file of rsmbd's own may have them from before, and has never been served with them.
+const RESTRICTING_IN_SAMBA: &[(&str, &[&str], &str)] = &[
+    (
+        "acl_xattr:default acl style",
+        &["posix", "everyone"],
+        "give each file an ACL",
+    ),
+    (
+        "acl_xattr:security_acl_name",
+        &["security.ntacl"],
+        "copy the ACLs to security.NTACL",
+    ),
+    (
+        "allow trusted domains",
+        &["yes"],
+        "list the domain's groups in \"valid users\"",
+    ),
+    ("change notify", &["yes"], "let clients watch directories"),
+    (
+        "honor change notify privilege",
+        &["no"],
+        "set \"hide unreadable\"",
+    ),
+    (
+        "inherit permissions",
+        &["no"],
+        "set \"create mask\" and \"directory mask\"",
+    ),
+    (
+        "rpc_server:lsarpc",
+        &["embedded", "external"],
+        "limit who may use [IPC$]",
+    ),
+    (
+        "rpc_server:samr",
+        &["embedded", "external"],
+        "limit who may use [IPC$]",
+    ),
+    (
+        "rpc_server:srvsvc",
+        &["embedded", "external"],
+        "set \"browseable = no\"",
+    ),
 ];
 
 /// The starts of the names of Samba's options that cannot open a share by being ignored.
@@ -40,18 +85,18 @@ const HARMLESS: &str = "acl, add, afs, init logon, rename user, \
     server schannel, server smb encryption over quic, require strong key, \
     old password allowed period, username level, username map cache time, include system, \
     admin users, aio, allocation roundup size, allow dcerpc, allow dns updates, \
-    allow insecure wide links, allow trusted domains, block size, blocking locks, browse list, \
-    case sensitive, change notify, client, csc policy, cups, debug, default case, delete, \
+    allow insecure wide links, block size, blocking locks, browse list, \
+    case sensitive, client, csc policy, cups, debug, default case, delete, \
     dfree, disable netbios, disable spoolss, dns, domain logons, domain master, dos, ea support, \
     enable, encrypt passwords, fake oplocks, force printername, force unknown acl user, fruit:, \
     fstype, getwd cache, hide files, hostname lookups, idmap, inherit acls, \
-    inherit permissions, keepalive, kerberos method, kernel, lanman auth, ldap, level2 oplocks, \
+    keepalive, kerberos method, kernel, lanman auth, ldap, level2 oplocks, \
     lm, load printers, local master, lock, log, lp, machine password timeout, mangle, mangling, \
     map acl inherit, map archive, map hidden, map readonly, map system, max log size, max mux, \
     max print jobs, max xmit, mdns, min receivefile size, msdfs, multicast dns register, \
     name resolve order, netbios, null passwords, os level, pam password change, \
     panic action, passdb, passwd, pid directory, posix locking, postexec, preexec, \
-    preferred master, preserve case, print, private dir, read raw, realm, recycle:, \
+    preferred master, preserve case, print, private dir, read raw, recycle:, \
     registry shares, root postexec, root preexec, rpc, shadow:, short preserve case, \
     show add printer wizard, smb passwd file, smb1, socket options, \
     spotlight, state directory, cache directory, ncalrpc dir, strict, sync always, syslog, \
@@ -74,21 +119,40 @@ pub fn is_harmless_module(name: &str) -> bool {
 }
 
 /// Whether the option is an error, and what to say about it.
-pub fn judge(key: &str, value: &str) -> (bool, String) {
+pub fn judge(key: &str, value: &str, dialect: Dialect) -> (bool, String) {
     let folded = fold_key(key);
     let ignored = (
         false,
         format!("\"{key}\" does not apply to rsmbd and is ignored"),
     );
+    let spelled = bool::parse(value).map_or(unquote(value).to_lowercase(), |on| on.show());
+    let is_lax = |lax: &[&str]| spelled.is_empty() || lax.contains(&spelled.as_str());
+    let mut in_samba = RESTRICTING_IN_SAMBA.iter();
+    if let Some((_, lax, remedy)) = in_samba.find(|(name, ..)| fold_key(name) == folded) {
+        if is_lax(lax) {
+            return ignored;
+        }
+        let message = format!(
+            "\"{key} = {value}\" restricts access in Samba and not in rsmbd; {remedy}, and remove \
+             this line"
+        );
+        return (dialect == Dialect::Samba, message);
+    }
     if let Some((_, lax)) = RESTRICTING
         .iter()
         .find(|(name, _)| fold_key(name) == folded)
     {
-        let spelled = bool::parse(value).map_or(unquote(value).to_lowercase(), |on| on.show());
-        if spelled.is_empty() || lax.contains(&spelled.as_str()) {
+        if is_lax(lax) {
             return ignored;
         }
-        let advice = "remove it if the shares may be open without it";
+        let advice = match folded.as_str() {
+            "configbackend" => "use the output of `net conf list` in place of this file",
+            "security" | "serverrole" => {
+                "rsmbd is no member of a domain, and ACL entries for a domain's SIDs, also those \
+                 that deny, match nobody; replace those, and then remove this line"
+            }
+            _ => "remove it if the shares may be open without it",
+        };
         return (
             true,
             format!(

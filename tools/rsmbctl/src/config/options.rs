@@ -6,6 +6,7 @@ use super::{
     algorithms::{Ciphers, SigningAlgorithms},
     hosts::Hosts,
     interfaces::Interfaces,
+    share_acl::ShareAcl,
     syntax::{fold_key, folded},
     value::{
         Bytes, Commas, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Mode,
@@ -38,15 +39,15 @@ impl Spec {
     }
 }
 
-/// The option that `key` names, and whether it names its opposite.
-pub fn find(specs: &'static [Spec], key: &str) -> Option<(&'static Spec, bool)> {
+/// The option that `key` names, and the index of that name among its `names`.
+pub fn find(specs: &'static [Spec], key: &str) -> Option<(&'static Spec, usize)> {
     let key = fold_key(key);
     specs.iter().find_map(|spec| {
-        let name = spec
+        let index = spec
             .names
             .iter()
-            .find(|name| folded(name.trim_start_matches('!')).eq(key.chars()))?;
-        Some((spec, name.starts_with('!')))
+            .position(|name| folded(name.trim_start_matches('!')).eq(key.chars()))?;
+        Some((spec, index))
     })
 }
 
@@ -114,6 +115,7 @@ options!(Global {
     netbios_name: String = "", Plain, "netbios name";
     ntlm: Ntlm = "ntlmv2-only", Guard, "ntlm auth";
     obey_pam: bool = "no", Guard, "obey pam restrictions";
+    realm: String = "", Plain, "realm";
     restrict_anonymous: Number<0, 2> = "0", Guard, "restrict anonymous";
     root_directory: String = "", Guard, "root directory" | "root dir" | "root";
     max_protocol: Protocol = "SMB3_11", Plain, "server max protocol" | "max protocol" | "protocol";
@@ -133,6 +135,7 @@ options!(Global {
     encryption: Encryption = "auto", Guard, "smb3 encryption" | "smb encrypt" | "server smb encrypt";
     max_rdma_io: Size = "8M", Plain, "smbd max io size";
     tcp_port: Port = "445", Plain, "tcp port" | "smb ports" | "server smb transports";
+    username_map: String = "", Guard, "username map";
     workgroup: String = "WORKGROUP", Plain, "workgroup";
 });
 
@@ -195,7 +198,7 @@ options!(Share {
     recycle_subdirectory_mode: Mode = "0000", Plain, "recycle:subdir_mode";
     recycle_touch: bool = "no", Plain, "recycle:touch";
     recycle_touch_mtime: bool = "no", Plain, "recycle:touch_mtime";
-    recycle_versions: bool = "no", Plain, "recycle:versions";
+    recycle_versions: bool = "yes", Plain, "recycle:versions";
     shadow_base: String = "", Plain, "shadow:basedir";
     shadow_delimiter: String = "_GMT", Plain, "shadow:delimiter";
     shadow_format: String = "@GMT-%Y.%m.%d-%H.%M.%S", Plain, "shadow:format";
@@ -205,6 +208,7 @@ options!(Share {
     shadow_prefix: String = "", Plain, "shadow:snapprefix";
     shadow_share_path: String = "", Plain, "shadow:snapsharepath";
     shadow_seconds: bool = "no", Plain, "shadow:sscanf";
+    share_acl: ShareAcl = "", Guard, "share acl";
     unix_extensions: bool = "yes", Plain, "smb3 unix extensions";
     encryption: Encryption = "auto", Guard, "smb encrypt" | "server smb encrypt" | "smb3 encryption";
     smb_only: bool = "no", Plain, "smb only";

@@ -3,12 +3,13 @@
 //! One pass over a configuration file, from its text to the shares that it defines.
 
 use super::{
-    options::{Global, Share},
-    problem::Problems,
+    dialect,
+    options::{self, Global, Kind, Share},
+    problem::{Place, Problems},
     settings::{Reader, Settings},
-    syntax::{self, Dialect, Section},
+    syntax::{self, Dialect, Entry, Section},
     validate::Validator,
-    value, Config, IPC,
+    value, Config, HOMES, IPC,
 };
 use crate::{text, unix};
 use std::path::Path;
@@ -27,6 +28,7 @@ pub struct Reading {
 
 pub struct Definition {
     pub name: String,
+    pub place: Place,
     /// With what it copies, and without the defaults.
     pub own: Settings,
     pub is_sound: bool,
@@ -43,6 +45,25 @@ fn netbios_name(given: &str) -> String {
     text::upper(if given.is_empty() { &short } else { given })
 }
 
+/// Samba gives a share the defaults that stand above it, and rsmbd all of them.
+fn refuse_late_defaults(name: &str, own: &Settings, later: &[Entry], problems: &mut Problems) {
+    for entry in later {
+        let is_the_servers = options::find(Global::SPECS, &entry.key).is_some();
+        let Some((spec, _)) = options::find(Share::SPECS, &entry.key) else {
+            continue;
+        };
+        let matters = spec.kind == Kind::Guard || dialect::can_give_access(spec.name());
+        if matters && !is_the_servers && own.value(spec.name()).is_none() {
+            let message = format!(
+                "this default stands below [{name}], so Samba may not have applied it there; \
+                 give that share its own \"{}\"",
+                spec.name()
+            );
+            problems.error(&entry.place, message);
+        }
+    }
+}
+
 impl Reading {
     pub fn new(path: &Path, text: &str, dialect: Dialect) -> Self {
         let mut problems = Problems::default();
@@ -55,16 +76,18 @@ impl Reading {
         .global(&entries);
         let mut global = Global::build(|name| server.value(name));
         global.netbios_name = netbios_name(&global.netbios_name);
-        Validator {
+        let mut validator = Validator {
             settings: &server,
             section: &place,
             problems: &mut problems,
-        }
-        .global(&mut global);
+        };
+        validator.global(&mut global);
+        let user_map = validator.user_map(&global);
 
         let (config, is_sound) = (
             Config {
                 global,
+                user_map,
                 shares: Vec::new(),
             },
             problems.errors() == 0,
@@ -85,11 +108,13 @@ impl Reading {
                 name: IPC.into(),
                 place: place.clone(),
                 entries: Vec::new(),
+                earlier_globals: entries.len(),
             });
         }
-        sections
-            .into_iter()
-            .for_each(|section| reading.define(section, dialect));
+        for section in sections {
+            let later_globals = &entries[section.earlier_globals..];
+            reading.define(section, later_globals, dialect);
+        }
         if reading.shares.len() == 1 {
             reading
                 .problems
@@ -104,7 +129,9 @@ impl Reading {
             name,
             place,
             entries,
+            ..
         }: Section,
+        later_globals: &[Entry],
         dialect: Dialect,
     ) {
         let mut problems = Problems::default();
@@ -113,7 +140,12 @@ impl Reading {
             problems: &mut problems,
         }
         .share(&entries);
-        let own = self.with_copied(own, &mut problems);
+        let mut own = self.with_copied(own, &mut problems);
+        match dialect {
+            Dialect::Native => {}
+            Dialect::Samba => refuse_late_defaults(&name, &own, later_globals, &mut problems),
+            Dialect::Ksmbd => self.follow_ksmbd(&name, &place, &mut own, &mut problems),
+        }
         let settings = own.over(&self.defaults);
         let share = Share::build(|name| settings.value(name));
         let is_printer = share.printable || text::same(&name, "printers");
@@ -128,17 +160,35 @@ impl Reading {
                 section: &place,
                 problems: &mut problems,
             };
-            validator.share(&name, &share, &self.config.global);
+            validator.share(&name, &share, &self.config);
             let name = if text::same(&name, IPC) { IPC } else { &name };
             self.config.shares.push((name.into(), share));
         }
         self.shares.push(Definition {
             name,
+            place,
             own,
             is_sound: problems.errors() == 0,
             is_printer,
         });
         self.problems.0.extend(problems.0);
+    }
+
+    fn follow_ksmbd(&self, name: &str, place: &Place, own: &mut Settings, problems: &mut Problems) {
+        // `read only` comes before `writable`, even if it is only the default from [global].
+        let default = self
+            .defaults
+            .0
+            .get("read only")
+            .filter(|it| it.value == "yes");
+        let both = default.zip(own.0.get("read only"));
+        if both.is_some_and(|(default, own)| default.outranks(own)) {
+            own.0.remove("read only");
+        }
+        if text::same(name, HOMES) && own.over(&self.defaults).value("path").is_none() {
+            let message = "ksmbd did not serve [homes], and rsmbd would open each user's home";
+            problems.error(place, message);
+        }
     }
 
     fn with_copied(&self, mut own: Settings, problems: &mut Problems) -> Settings {

@@ -19,6 +19,17 @@ pub struct Setting {
     rank: usize,
 }
 
+impl Setting {
+    pub fn new(value: String, place: Place) -> Self {
+        let rank = 0;
+        Self { value, place, rank }
+    }
+
+    pub fn outranks(&self, other: &Self) -> bool {
+        self.rank < other.rank
+    }
+}
+
 /// The options that a section gives, by their usual names.
 #[derive(Clone, Default)]
 pub struct Settings(pub BTreeMap<&'static str, Setting>);
@@ -79,19 +90,26 @@ impl Reader<'_> {
     }
 
     fn foreign(&mut self, entry: &Entry) {
-        let (is_error, message) = foreign::judge(&entry.key, &entry.value);
+        let (is_error, message) = foreign::judge(&entry.key, &entry.value, self.dialect);
         self.problems.add(&entry.place, is_error, message);
     }
 
     /// Returns whether the entry is one of `specs`.
     fn take(&mut self, entry: &Entry, specs: &'static [Spec], settings: &mut Settings) -> bool {
-        let Some((spec, inverted)) = options::find(specs, &entry.key) else {
+        let Some((spec, rank)) = options::find(specs, &entry.key) else {
             return false;
         };
+        if self.dialect.overlooks(entry, spec) {
+            let key = &entry.key;
+            let message = format!("\"{key}\" had no effect on the old server, and is left out");
+            self.problems.warning(&entry.place, message);
+            return true;
+        }
+        let inverted = spec.names[rank].starts_with('!');
         match self.normalize(entry, spec, inverted) {
             Ok(None) => {}
             Ok(Some(value)) => {
-                let (place, rank) = (entry.place.clone(), inverted.into());
+                let place = entry.place.clone();
                 self.insert(spec, Setting { value, place, rank }, settings);
             }
             Err(advice) => {
@@ -107,6 +125,7 @@ impl Reader<'_> {
         match (self.dialect, &entry.uncut) {
             // ksmbd's own example leaves options empty to mean their defaults.
             (Dialect::Ksmbd, _) if text.is_empty() => return Ok(None),
+            (dialect, _) if dialect.reads_as_no(entry, spec, inverted) => text = "no".into(),
             (Dialect::Ksmbd, _) => text = text.replace('%', "%%"),
             (_, Some(uncut)) if spec.kind == Kind::Text && !text.ends_with('"') => {
                 text.clone_from(uncut);
@@ -128,6 +147,11 @@ impl Reader<'_> {
         }
         if inverted {
             text = (!bool::parse(&text)?).show();
+        }
+        // It is ksmbd's default, and Samba does not obey it for SMB 2.
+        let is_imported = self.dialect != Dialect::Native;
+        if is_imported && spec.name() == "server signing" && bool::parse(&text) == Ok(false) {
+            text = spec.default.into();
         }
         (spec.normalize)(&text).map(Some)
     }

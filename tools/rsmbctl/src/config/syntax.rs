@@ -34,6 +34,8 @@ pub struct Section {
     pub name: String,
     pub place: Place,
     pub entries: Vec<Entry>,
+    /// How many entries [global] had when this section began.
+    pub earlier_globals: usize,
 }
 
 /// Keys are compared without regard to case, spacing or punctuation between words.
@@ -58,6 +60,7 @@ pub fn parse(path: &Path, text: &str, dialect: Dialect, problems: &mut Problems)
         name: "global".into(),
         place,
         entries: Vec::new(),
+        earlier_globals: 0,
     };
     let mut parser = Parser {
         dialect,
@@ -153,6 +156,7 @@ impl Parser<'_> {
                 name,
                 place,
                 entries: Vec::new(),
+                earlier_globals: self.sections[0].entries.len(),
             });
             self.sections.len() - 1
         });
@@ -168,7 +172,17 @@ impl Parser<'_> {
         if name.is_empty() {
             return Ok(());
         }
-        if name.contains('%') || name == "registry" {
+        if self.dialect == Dialect::Ksmbd {
+            return Err("ksmbd does not read includes; remove this line".into());
+        }
+        if name == "registry" {
+            return Err(
+                "\"include = registry\" cannot be followed, and might restrict access; put \
+                        the output of `net conf list` in its place"
+                    .into(),
+            );
+        }
+        if name.contains('%') {
             return Err(format!(
                 "\"include = {name}\" cannot be followed, and might restrict access; name one file"
             ));

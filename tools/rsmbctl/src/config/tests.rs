@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use super::{convert::convert, *};
+use super::{convert::Conversion, *};
 use crate::testing::directory;
 
 fn parse(text: &str) -> (Config, Problems) {
@@ -11,6 +11,10 @@ fn clean(text: &str) -> Config {
     let (config, problems) = parse(text);
     assert_eq!(problems.to_string(), "", "{text}");
     config
+}
+
+fn converted(text: &str, dialect: Dialect) -> Result<String> {
+    Conversion::new(Path::new("t"), text, dialect)?.text()
 }
 
 /// The problems of a share that has `lines` from line 3 on.
@@ -65,7 +69,7 @@ fn what_might_open_a_share_is_an_error() {
         ("dont descend = /proc", "cannot enforce"),
         ("vfs objects = worm", "might restrict"),
         ("server signing = mandatory", "move it to [global]"),
-        ("force user = no-such-user", "no such Unix user"),
+        ("share acl = Everyone:ALLOWED/READ", "is not SID"),
         ("comment = a \\\nread only = yes", "swallows"),
         ("include = /etc/%m.conf", "cannot be followed"),
         ("include = /no/such/file", "cannot include"),
@@ -79,8 +83,6 @@ fn what_might_open_a_share_is_an_error() {
     }
     assert!(problems("read only = yes\nwritable = yes").starts_with("t:4: error"));
     assert!(problems("[global]\nsecurity = ads").starts_with("t:4: error"));
-    assert!(problems("[t]\npath = /no/such")
-        .contains("t:4: error: the path of [t], /no/such, does not exist"));
 }
 
 #[test]
@@ -93,6 +95,10 @@ fn what_does_not_apply_is_a_warning() {
         "vfs objects = dirsort",
         "oplock = no",
         "colour = red",
+        "force user = no-such-user",
+        "inherit permissions = yes",
+        "valid users = WORKGROUP\\bin",
+        "fruit:time machine = yes\noplocks = no",
         "invalid users = no-such-user",
     ] {
         let found = problems(line);
@@ -141,7 +147,7 @@ fn a_comment_does_not_shorten_a_path_that_exists() {
 fn import_follows_each_servers_own_rules() {
     let text = "max connections = 9\n[s]\npath = /tmp\ncomment = 5%S;x\nread only = yes\nread only = no\n[bad]\npath = /tmp\nvaild users = bin";
     let import = |dialect| {
-        let config = clean(&convert(Path::new("t"), text, dialect).unwrap().text);
+        let config = clean(&converted(text, dialect).unwrap());
         assert!(config.share("bad").is_none());
         let (limit, share) = (
             config.global.max_connections.0,
@@ -163,7 +169,64 @@ fn import_follows_each_servers_own_rules() {
         import(Dialect::Samba),
         ("5%S;x".into(), false, StreamsFormat::Samba, 0, 9)
     );
-    assert!(convert(Path::new("t"), "hosts allow = pc1", Dialect::Samba).is_err());
+    assert!(converted("hosts allow = pc1", Dialect::Samba).is_err());
+}
+
+#[test]
+fn import_gives_no_access_that_the_old_server_did_not() {
+    use Dialect::{Ksmbd, Samba};
+    type IsClosed = fn(&Share) -> bool;
+    let cases: [(Dialect, &str, IsClosed); 8] = [
+        (Ksmbd, "public = yes", |share| !share.guest_ok),
+        (Ksmbd, "guest ok = on", |share| !share.guest_ok),
+        (Ksmbd, "follow symlinks = yes", |share| {
+            !share.follow_symlinks
+        }),
+        (Ksmbd, "nt acl support = no", |share| share.nt_acls),
+        (Ksmbd, "writeable = yes\nwritable = no", |share| {
+            share.read_only
+        }),
+        (
+            Ksmbd,
+            "writable = yes\n[global]\nread only = yes",
+            |share| share.read_only,
+        ),
+        (Samba, "guest_ok = yes", |share| !share.guest_ok),
+        (
+            Samba,
+            "hosts allow = 10.\n[global]\nhosts deny = ALL",
+            |share| !hosts::admit(&share.hosts_allow, &share.hosts_deny, [127, 0, 0, 1].into()),
+        ),
+    ];
+    let import = |lines, dialect| {
+        clean(
+            &converted(
+                &format!("[t]\npath = /tmp\nguest ok = no\n[s]\npath = /tmp\n{lines}"),
+                dialect,
+            )
+            .unwrap(),
+        )
+    };
+    for (dialect, lines, is_closed) in cases {
+        assert!(
+            is_closed(import(lines, dialect).share("s").unwrap().1),
+            "{lines}"
+        );
+    }
+    for lines in [
+        "[global]\nguest ok = yes",
+        "inherit permissions = yes",
+        "acl_xattr:default acl style = windows",
+    ] {
+        let config = import(lines, Samba);
+        assert!(
+            config.share("s").is_none() && config.share("t").is_some(),
+            "{lines}"
+        );
+    }
+    let config = import("[homes]\n[global]\nserver signing = disabled", Ksmbd);
+    assert!(config.share("homes").is_none());
+    assert_eq!(config.global.min_protocol.dialect(), 0x210);
 }
 
 #[test]

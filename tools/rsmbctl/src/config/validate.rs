@@ -2,16 +2,20 @@
 
 //! Checks that need several options at once, or a look at this machine.
 
+mod lists;
+
 use super::{
     foreign, interfaces,
     options::{Global, Share},
     problem::{Place, Problems},
     settings::Settings,
     substitute,
-    value::{Encryption, Protocol},
+    user_map::UserMap,
+    value::{Encryption, Protocol, Signing},
+    Config,
 };
-use crate::{gssapi, pam, sid::Sid, text, unix};
-use std::{fs, path::Path};
+use crate::{availability::Needs, gssapi, pam, text, unix};
+use std::path::Path;
 
 const MAX_SHARE_NAME: usize = 80;
 const MODULES: [&str; 6] = [
@@ -54,19 +58,50 @@ impl Validator<'_> {
             let message = "rsmbd has no SMB1; the oldest dialect that it speaks is SMB2_02";
             self.warning("server min protocol", message);
         }
+        if global.signing == Signing::Disabled {
+            let message = "without signing, a logon below SMB 3.1.1 can be relayed; write auto";
+            self.warning("server signing", message);
+        }
         self.encryption("smb3 encryption", global.encryption, global);
-        self.user("guest account", &global.guest_account);
+        self.guest_account(&global.guest_account);
         self.logon(global);
         self.interfaces(global);
     }
 
-    fn logon(&mut self, global: &Global) {
-        if let Some(Err(error)) = global.kerberos.then(|| gssapi::check_keytab(global)) {
-            let message = format!(
-                "Kerberos cannot work: {}; see \"kerberos keytab file\" in rsmbd.conf(5)",
-                error.message
-            );
-            self.error("kerberos support", message);
+    pub fn user_map(&mut self, global: &Global) -> UserMap {
+        let Some(setting) = self.settings.0.get("username map") else {
+            return UserMap::default();
+        };
+        if global.username_map.is_empty() {
+            return UserMap::default();
+        }
+        let path = setting
+            .place
+            .file
+            .with_file_name("")
+            .join(&global.username_map);
+        match text::read(&path) {
+            Ok(text) => UserMap::parse(&path, &text, self.problems),
+            Err(error) => {
+                let path = path.display();
+                let message = format!("cannot read {path}: {error}; create it or remove this line");
+                self.error("username map", message);
+                UserMap::default()
+            }
+        }
+    }
+
+    fn logon(&mut self, global: &mut Global) {
+        match global.kerberos.then(|| gssapi::check_keytab(global)) {
+            Some(Ok(default)) if global.realm.is_empty() => global.realm = default,
+            Some(Err(error)) => {
+                let message = format!(
+                    "Kerberos cannot work: {}; see \"kerberos keytab file\" in rsmbd.conf(5)",
+                    error.message
+                );
+                self.error("kerberos support", message);
+            }
+            _ => {}
         }
         if let Some(Some(module)) = global
             .obey_pam
@@ -75,7 +110,7 @@ impl Validator<'_> {
             self.error(
                 "obey pam restrictions",
                 format!(
-            "rsmbd honours the expiry of accounts, but cannot enforce {module}; set this to no \
+            "rsmbd honours the expiry of accounts and passwords, but cannot enforce {module}; set this to no \
              if the shares may be open without it"
         ),
             );
@@ -119,7 +154,8 @@ impl Validator<'_> {
         global.interfaces.0 = resolved.interfaces;
     }
 
-    pub fn share(&mut self, name: &str, share: &Share, global: &Global) {
+    pub fn share(&mut self, name: &str, share: &Share, config: &Config) {
+        let global = &config.global;
         let is_odd = |c: char| c.is_control() || "\\/:*?\"<>|".contains(c);
         if name.is_empty() || name.chars().count() > MAX_SHARE_NAME || name.contains(is_odd) {
             self.problems.error(
@@ -133,13 +169,31 @@ impl Validator<'_> {
         self.variables();
         self.path(name, share, global);
         self.encryption("smb encrypt", share.encryption, global);
-        self.user("force user", &share.force_user);
-        self.user("guest account", &share.guest_account);
-        self.forced_group(share.force_group.trim_start_matches('+'));
-        self.denied("invalid users", &share.invalid_users.0);
-        self.denied("read list", &share.read_list.0);
+        if let Some(lack) = Needs::new(name, share, global).check() {
+            let message = format!("[{name}] is refused for now: {}", lack.reason);
+            self.warning(lack.option, message);
+        }
+        self.guest_account(&share.guest_account);
+        self.lists(share, config);
         self.modules(&share.vfs_objects.0);
         self.module_options(share);
+        self.time_machine(name, share, global);
+    }
+
+    fn time_machine(&mut self, name: &str, share: &Share, global: &Global) {
+        for (option, is_on) in [
+            ("oplocks", share.oplocks),
+            ("smb2 leases", global.leases),
+            ("durable handles", global.durable_handles),
+        ] {
+            if share.time_machine && !is_on {
+                let message = format!(
+                    "Time Machine needs durable handles, and \"{option} = no\" keeps [{name}] \
+                     from granting them"
+                );
+                self.warning("fruit:time machine", message);
+            }
+        }
     }
 
     fn module_options(&mut self, share: &Share) {
@@ -204,60 +258,18 @@ impl Validator<'_> {
         }
         let path = super::rooted(global, &share.path);
         if !path.starts_with('/') && !path.starts_with("%H") {
-            return self.error(
+            self.error(
                 "path",
                 format!("the path \"{path}\" is relative; start it with /"),
             );
         }
-        let Some(path) = substitute::constant(&path) else {
-            return;
-        };
-        let cause = match fs::metadata(&path) {
-            Ok(metadata) if metadata.is_dir() => return,
-            Ok(_) => "is not a directory".into(),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => "does not exist".into(),
-            Err(error) => format!("cannot be reached: {error}"),
-        };
-        self.error(
-            "path",
-            format!(
-            "the path of [{name}], {path}, {cause}; create or mount it, or set \"available = no\""
-        ),
-        );
     }
 
-    fn user(&mut self, option: &str, name: &str) {
-        let name = substitute::constant(name).filter(|name| !name.is_empty());
-        if let Some(name) = name.filter(|name| unix::user(name).is_none()) {
-            let is_written = self.settings.value(option).is_some();
+    fn guest_account(&mut self, name: &str) {
+        if !name.is_empty() && unix::user(name).is_none() {
             let message =
-                format!("\"{option}\" is {name}, but no such Unix user exists; see useradd(8)");
-            self.report(option, is_written, message);
-        }
-    }
-
-    fn forced_group(&mut self, name: &str) {
-        let name = substitute::constant(name).filter(|name| !name.is_empty());
-        if let Some(name) = name.filter(|name| !matches!(unix::group(name), Ok(Some(_)))) {
-            self.error(
-                "force group",
-                format!("no Unix group {name} exists; see groupadd(8)"),
-            );
-        }
-    }
-
-    /// A misspelled name in these lists would keep nobody out.
-    fn denied(&mut self, option: &str, names: &[String]) {
-        for name in names.iter().filter_map(|name| substitute::constant(name)) {
-            let exists = match name.strip_prefix(['@', '+']) {
-                Some(group) => matches!(unix::group(group), Ok(Some(_))),
-                None => unix::user(&name).is_some() || name.parse::<Sid>().is_ok(),
-            };
-            if !exists {
-                let message =
-                    format!("\"{option}\" has {name}, which does not exist; check the spelling");
-                self.warning(option, message);
-            }
+                format!("guests are refused, since no Unix user {name} exists; see useradd(8)");
+            self.warning("guest account", message);
         }
     }
 

@@ -320,15 +320,10 @@ impl Protocol {
 }
 
 choice!(Signing {
-    Offered = "auto" | "default" | "if_required" | "desired" | "yes" | "no",
+    Disabled = "disabled" | "no",
+    Offered = "auto" | "default" | "if_required" | "desired" | "yes",
     Required = "mandatory" | "required" | "force" | "forced" | "enforced",
 });
-
-impl Signing {
-    pub fn is_required(self) -> bool {
-        self == Self::Required
-    }
-}
 
 choice!(Encryption {
     Disabled = "disabled" | "no",

@@ -4,6 +4,7 @@
 
 use crate::{
     auth::{self, throttle::Throttle, Conversation, Logon, Refusal, Step},
+    availability,
     config::Share,
     dfs,
     expiring::Expiring,
@@ -11,7 +12,7 @@ use crate::{
     netlink::{Attributes, Builder},
     rpc::Pipe,
     sid::Sid,
-    site::{Site, UnixId},
+    site::{Site, UnixId, View},
     snapshots,
     status::{Result, Status},
     uapi::{command, id_kind_value, pipe_action_value as action, upcall::*},
@@ -188,24 +189,21 @@ fn exchange(site: &Site, pipe: &mut Pipe, action: u32, upcall: Attributes) -> Re
 
 fn tree_connect(site: &Site, upcall: Attributes) -> Result<Answer> {
     let (user, peer) = (Identity::read(upcall.nest(IDENTITY)), peer(upcall)?);
-    let view = site
-        .view(&user, peer, &upcall.text(NAME))
-        .ok_or(Status::BAD_NETWORK_NAME)?;
+    // A guest cannot find out which shares exist by trying names.
+    let unknown = if user.is_authenticated() {
+        Status::BAD_NETWORK_NAME
+    } else {
+        Status::ACCESS_DENIED
+    };
+    let view = site.view(&user, peer, &upcall.text(NAME)).ok_or(unknown)?;
     let grant = view.grant().and_then(|grant| {
         site.still_accepts(&user)
             .then_some(grant)
             .ok_or(Status::ACCESS_DENIED)
     });
     let grant = grant.inspect_err(|_| log!("[{}] refused {} from {peer}", view.name, user.name))?;
-    if let Some(path) = grant
-        .path
-        .as_ref()
-        .filter(|path| !path.starts_with('/') || !Path::new(path).is_dir())
-    {
-        log!(
-            "the path of [{}], {path}, is missing; create or mount it",
-            view.name
-        );
+    if let Some(Err(reason)) = grant.path.as_deref().map(availability::check_directory) {
+        log!("[{}] is not available: {reason}", view.name);
         return Err(Status::BAD_NETWORK_NAME);
     }
     Ok(grant.encode().into())
@@ -221,6 +219,7 @@ fn with_share<T>(
     let user = Identity::read(upcall.nest(IDENTITY));
     let grant = site
         .view(&user, peer(upcall)?, name)
+        .filter(View::is_disclosed)
         .ok_or(Status::NOT_FOUND)?
         .grant()?;
     visit(
@@ -231,7 +230,10 @@ fn with_share<T>(
 
 fn snapshot(site: &Site, upcall: Attributes) -> Result<Answer> {
     let all = with_share(site, upcall, &upcall.text(NAME), |share, path| {
-        Ok(snapshots::list(share, path))
+        snapshots::list(share, path).map_err(|error| {
+            log!("cannot list the snapshots of {}: {error}", path.display());
+            Status::UNEXPECTED_IO_ERROR
+        })
     })?;
     let Some(time) = upcall.number::<i64>(TIME) else {
         let tokens: String = all.iter().map(snapshots::Snapshot::token).collect();

@@ -3,7 +3,9 @@
 //! The configuration in the form that the module takes.
 
 use crate::{
-    config::{Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, StreamsFormat},
+    config::{
+        Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing, StreamsFormat,
+    },
     netlink::Builder,
     sid::Sid,
     uapi::{self, override_value, share_option_value},
@@ -21,7 +23,8 @@ pub fn server(config: &Config, machine: &Sid, negotiate_token: &[u8]) -> Builder
         .u16(TCP_PORT, global.tcp_port.0)
         .u16(MIN_DIALECT, global.min_protocol.dialect())
         .u16(MAX_DIALECT, global.max_protocol.dialect())
-        .flag(REQUIRE_SIGNING, global.signing.is_required())
+        .flag(REQUIRE_SIGNING, global.signing == Signing::Required)
+        .flag(OPTIONAL_SIGNING, global.signing == Signing::Disabled)
         .u32(ENCRYPTION, global.encryption.code())
         .u32(SIGNING_ALGORITHMS, global.signing_algorithms.0)
         .u32(CIPHERS, global.ciphers.0)
@@ -82,6 +85,10 @@ fn share_options(config: &Config, share: &Share) -> u32 {
         (OPLOCKS, share.oplocks),
         (STORE_DOS_ATTRIBUTES, share.store_dos_attributes),
         (ACL_XATTR, share.nt_acls),
+        (
+            ADOPT_ACLS,
+            share.nt_acls && share.vfs_objects.has("acl_xattr"),
+        ),
         (STREAMS_XATTR, true),
         (KSMBD_STREAMS, share.streams_format == StreamsFormat::Ksmbd),
         (HIDE_UNREADABLE, share.hide_unreadable),

@@ -5,11 +5,15 @@
 //! Nothing here changes anything or depends on a handle, so handles are not tracked.
 
 use super::{
-    names::{self, Principal, UNKNOWN},
     ndr::{Ndr, Ndr::*, Reader, HANDLE_SIZE},
     Caller, Interface, Outputs, Syntax,
 };
-use crate::{sid::Sid, status::Status};
+use crate::{
+    principal::Principal,
+    sid::Sid,
+    site::names::{self, Trustee, UNKNOWN},
+    status::Status,
+};
 
 pub(super) const INTERFACE: Interface = Interface {
     pipe: "lsarpc",
@@ -76,8 +80,9 @@ fn query_policy(caller: &Caller, request: &mut Reader) -> Outputs {
 fn get_user_name(caller: &Caller, request: &mut Reader) -> Outputs {
     request.unique(Reader::string)?;
     request.unique(|name| name.unicode_strings(1))?;
-    let [user, domain] =
-        [&caller.user.name, &caller.user.domain].map(|name| Ndr::unicode(name).pointer());
+    // The Unix name, together with the realm, could be another person's.
+    let name = Principal::parse(&caller.user.principal).map_or(&*caller.user.name, |it| it.user);
+    let [user, domain] = [name, &caller.user.domain].map(|name| Ndr::unicode(name).pointer());
     Some(vec![
         user,
         if request.pointer()? {
@@ -89,23 +94,23 @@ fn get_user_name(caller: &Caller, request: &mut Reader) -> Outputs {
     ])
 }
 
-/// The outputs of every lookup. `entry` is given a principal and the index of its domain.
+/// The outputs of every lookup. `entry` is given a trustee and the index of its domain.
 fn translations(
-    found: &[Option<Principal>],
-    entry: impl Fn(Option<&Principal>, Ndr) -> Vec<Ndr>,
+    found: &[Option<Trustee>],
+    entry: impl Fn(Option<&Trustee>, Ndr) -> Vec<Ndr>,
 ) -> Outputs {
     let mut domains = Vec::<(&str, Sid)>::new();
     let mut entries = Vec::new();
-    for principal in found {
-        let index = principal.as_ref().map_or(NO_INDEX, |principal| {
-            let domain = (principal.domain.as_str(), principal.domain_and_rid().0);
+    for trustee in found {
+        let index = trustee.as_ref().map_or(NO_INDEX, |trustee| {
+            let domain = (trustee.domain.as_str(), trustee.domain_and_rid().0);
             let known = domains.iter().position(|known| *known == domain);
             known.unwrap_or_else(|| {
                 domains.push(domain);
                 domains.len() - 1
             }) as u32
         });
-        entries.push(Struct(entry(principal.as_ref(), Long(index))));
+        entries.push(Struct(entry(trustee.as_ref(), Long(index))));
     }
     let trusts = domains
         .iter()
@@ -122,8 +127,8 @@ fn translations(
     ])
 }
 
-fn kind(principal: Option<&Principal>) -> Ndr {
-    Short(principal.map_or(UNKNOWN, |principal| principal.kind))
+fn kind(trustee: Option<&Trustee>) -> Ndr {
+    Short(trustee.map_or(UNKNOWN, |trustee| trustee.kind))
 }
 
 /// LSAPR_SID_ENUM_BUFFER, which the account manager uses too.
@@ -141,9 +146,9 @@ fn lookup_sids<const VERSION: u8>(caller: &Caller, request: &mut Reader) -> Outp
         .iter()
         .map(|sid| names::by_sid(caller.site, sid))
         .collect();
-    translations(&found, |principal, domain| {
-        let name = Ndr::unicode(principal.map_or("", |principal| &principal.name));
-        [kind(principal), name, domain]
+    translations(&found, |trustee, domain| {
+        let name = Ndr::unicode(trustee.map_or("", |trustee| &trustee.name));
+        [kind(trustee), name, domain]
             .into_iter()
             .chain((VERSION > 1).then_some(Long(0)))
             .collect()
@@ -158,12 +163,12 @@ fn lookup_names<const VERSION: u8>(caller: &Caller, request: &mut Reader) -> Out
         .iter()
         .map(|name| names::by_name(caller.site, name))
         .collect();
-    translations(&found, |principal, domain| {
+    translations(&found, |trustee, domain| {
         let id = match VERSION {
-            3 => principal.map_or(Null, |principal| Ndr::sid(&principal.sid)),
-            _ => Long(principal.map_or(0, |principal| principal.domain_and_rid().1)),
+            3 => trustee.map_or(Null, |trustee| Ndr::sid(&trustee.sid)),
+            _ => Long(trustee.map_or(0, |trustee| trustee.domain_and_rid().1)),
         };
-        [kind(principal), id, domain]
+        [kind(trustee), id, domain]
             .into_iter()
             .chain((VERSION > 1).then_some(Long(0)))
             .collect()

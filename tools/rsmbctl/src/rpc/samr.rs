@@ -6,11 +6,18 @@
 
 use super::{
     lsarpc::{close, handle, sid_array},
-    names::{self, Principal, BUILTIN, UNKNOWN},
     ndr::{Ndr, Ndr::*, Reader},
     Caller, Interface, Outputs, Syntax,
 };
-use crate::{sid::Sid, site::USERS_RID, status::Status, text, unix};
+use crate::{
+    sid::Sid,
+    site::{
+        names::{self, Trustee, BUILTIN, UNKNOWN},
+        USERS_RID,
+    },
+    status::Status,
+    text, unix,
+};
 
 pub(super) const INTERFACE: Interface = Interface {
     pipe: "samr",
@@ -40,8 +47,6 @@ pub(super) const INTERFACE: Interface = Interface {
 const NO_SUCH_USER: u32 = 0xc000_0064;
 const NO_SUCH_DOMAIN: u32 = 0xc000_00df;
 const ACCOUNT_DOMAIN: u32 = 0;
-const BUILTIN_DOMAIN: u32 = 1;
-const BUILTIN_USERS_RID: u32 = 545;
 const USER_ALL_INFORMATION: u16 = 21;
 /// USER_ALL_USERNAME, FULLNAME, USERID, PRIMARYGROUPID and USERACCOUNTCONTROL.
 const USER_FIELDS: u32 = 0x10_000f;
@@ -75,7 +80,7 @@ fn object(request: &mut Reader) -> Option<u32> {
 fn domains<'a>(caller: &'a Caller) -> [(&'a str, Sid); 2] {
     [
         (caller.site.name(), caller.site.accounts.machine_sid.clone()),
-        (BUILTIN, names::builtin()),
+        (BUILTIN, Sid::builtin()),
     ]
 }
 
@@ -148,30 +153,28 @@ fn enumerate_users(caller: &Caller, request: &mut Reader) -> Outputs {
     enumeration(users.map(|account| (account.rid, account.name.as_str())))
 }
 
-/// Every account is in BUILTIN\Users, and in no other alias.
+/// Every account is in BUILTIN\Users, unless that was imported with members of its own.
 fn alias_membership(caller: &Caller, request: &mut Reader) -> Outputs {
-    let (domain, accounts) = (object(request)?, &caller.site.accounts);
+    let ((_, domain), accounts) = (domain(caller, request)?, &caller.site.accounts);
+    let given = sid_array(request)?;
     let is_account = |sid: &Sid| {
         sid.rid_in(&accounts.machine_sid)
             .and_then(|rid| accounts.by_rid(rid))
             .is_some()
     };
-    let is_member = domain == BUILTIN_DOMAIN && sid_array(request)?.iter().any(is_account);
-    Some(vec![
-        Ndr::counted(
-            is_member
-                .then_some(Long(BUILTIN_USERS_RID))
-                .into_iter()
-                .collect(),
-        ),
-        Long(0),
-    ])
+    let users = Some(Sid::builtin_users())
+        .filter(|users| accounts.group(users).is_none() && given.iter().any(is_account));
+    let imported = accounts.groups.iter();
+    let imported = imported.filter(|group| group.members.iter().any(|sid| given.contains(sid)));
+    let aliases = imported.map(|group| &group.sid).chain(&users);
+    let rids = aliases.filter_map(|sid| sid.rid_in(&domain));
+    Some(vec![Ndr::counted(rids.map(Long).collect()), Long(0)])
 }
 
 fn translations(
-    found: &[Option<Principal>],
+    found: &[Option<Trustee>],
     unknown: Ndr,
-    translate: impl Fn(&Principal) -> Ndr,
+    translate: impl Fn(&Trustee) -> Ndr,
 ) -> Outputs {
     let values = found
         .iter()
@@ -194,9 +197,7 @@ fn lookup_names(caller: &Caller, request: &mut Reader) -> Outputs {
     );
     let find = |name: &String| names::by_name(caller.site, &format!("{domain}\\{name}"));
     let found: Vec<_> = request.unicode_strings(count)?.iter().map(find).collect();
-    translations(&found, Long(0), |principal| {
-        Long(principal.domain_and_rid().1)
-    })
+    translations(&found, Long(0), |trustee| Long(trustee.domain_and_rid().1))
 }
 
 fn lookup_ids(caller: &Caller, request: &mut Reader) -> Outputs {
@@ -207,8 +208,8 @@ fn lookup_ids(caller: &Caller, request: &mut Reader) -> Outputs {
     );
     let find = |_| Some(names::by_sid(caller.site, &domain.with(request.long()?)));
     let found: Vec<_> = (0..count).map(find).collect::<Option<_>>()?;
-    translations(&found, Ndr::unicode(""), |principal| {
-        Ndr::unicode(&principal.name)
+    translations(&found, Ndr::unicode(""), |trustee| {
+        Ndr::unicode(&trustee.name)
     })
 }
 

@@ -72,8 +72,11 @@ fn share_info(view: &View, level: u32) -> Result<Vec<Ndr>, u32> {
     })
 }
 
-/// Only those who may connect are told the path.
+/// Only users who may connect are told the path.
 fn share_details(view: &View) -> Result<Vec<Ndr>, u32> {
+    if !view.user.is_authenticated() {
+        return Err(ERROR_ACCESS_DENIED);
+    }
     let path = view.grant().map_err(|_| ERROR_ACCESS_DENIED)?.path;
     let path = path
         .map(|path| format!("C:{}", path.replace('/', "\\")))
@@ -120,8 +123,8 @@ fn share_get_info(caller: &Caller, request: &mut Reader) -> Outputs {
     request.unique(Reader::string)?;
     let (name, level) = (request.string()?, request.long()?);
     let view = caller.site.view(caller.user, caller.peer, &name);
-    let view = view.filter(|view| !view.share.access_based_enum || view.grant().is_ok());
     let info = view
+        .filter(View::is_disclosed)
         .ok_or(NERR_NET_NAME_NOT_FOUND)
         .and_then(|view| share_info(&view, level));
     by_level(

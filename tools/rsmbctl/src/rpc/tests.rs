@@ -18,7 +18,7 @@ fn fragments_go_both_ways() {
         .collect::<Vec<_>>()
         .concat();
     let site = site(&shares);
-    let mut pipe = bound(&site, site.anonymous().unwrap(), &srvsvc::INTERFACE);
+    let mut pipe = bound(&site, site.user("bin").unwrap(), &srvsvc::INTERFACE);
     let stub = Ndr::encode(&[0, 1, 1, 4, 0, 0, u32::MAX, 0].map(Ndr::Long));
     let bytes = [
         request(pdu::FIRST, 15, &stub[..8]),

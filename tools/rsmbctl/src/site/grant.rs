@@ -2,7 +2,7 @@
 
 //! Who may connect to which share, and as whom.
 
-use super::Site;
+use super::{lists::Match, Site};
 use crate::{
     config::{self, hosts, substitute, Names, Share, HOMES, IPC},
     identity::Identity,
@@ -12,10 +12,15 @@ use crate::{
 };
 use std::net::IpAddr;
 
+/// FILE_ALL_ACCESS, and FILE_GENERIC_READ with FILE_GENERIC_EXECUTE.
+const READ_WRITE: u32 = 0x001f_01ff;
+const READ_ONLY: u32 = 0x0012_00a9;
+const READ_OR_WRITE_DATA: u32 = 0x3;
+
 /// A share as one user sees it.
 pub struct View<'a> {
     site: &'a Site,
-    user: &'a Identity,
+    pub user: &'a Identity,
     peer: IpAddr,
     pub name: &'a str,
     pub share: &'a Share,
@@ -29,7 +34,8 @@ pub struct Grant<'a> {
     pub path: Option<String>,
     /// Below `path`.
     pub(super) recycle_bin: Option<String>,
-    pub writable: bool,
+    /// The most that the user may do to any file in the share.
+    pub access: u32,
     pub forced: Option<Identity>,
 }
 
@@ -81,15 +87,18 @@ impl Site {
                 });
         // [homes] is hidden so that its own name does not show; the user's home always does.
         let listed = views.filter(|view| view.share.browseable || view.is_home);
-        listed
-            .filter(|view| !view.share.access_based_enum || view.grant().is_ok())
-            .collect()
+        listed.filter(View::is_disclosed).collect()
     }
 }
 
 impl<'a> View<'a> {
     pub fn is_ipc(&self) -> bool {
         text::same(self.name, IPC)
+    }
+
+    /// Whether the user may learn that the share exists. A guest learns only of those it can use.
+    pub fn is_disclosed(&self) -> bool {
+        self.user.is_authenticated() && !self.share.access_based_enum || self.grant().is_ok()
     }
 
     pub fn expand(&self, text: &str) -> String {
@@ -115,22 +124,36 @@ impl<'a> View<'a> {
             true => site.config.global.restrict_anonymous.0 == 0,
             false => share.guest_ok,
         };
-        let guest = is_guest.then(|| site.guest_as(site.guest_account(share)));
         // Groups are looked up afresh: leaving one takes effect without a new logon.
-        let now = guest
-            .unwrap_or_else(|| site.user(&self.user.name))
-            .ok_or(Status::ACCESS_DENIED)?;
-        let listed = |names| self.lists(names, &now).map_err(|_| Status::ACCESS_DENIED);
+        let person = if self.user.is_authenticated() {
+            Some(site.refreshed(self.user).ok_or(Status::ACCESS_DENIED)?)
+        } else {
+            None
+        };
+        let now = if is_guest {
+            site.guest_as(site.guest_account(share))
+        } else {
+            person.clone()
+        };
+        let now = now.ok_or(Status::ACCESS_DENIED)?;
+        let allows = |names| self.lists(names, &now) == Match::Yes;
+        // `guest only` does not let a user get around an entry against them.
+        let denies = |names| {
+            let mut both = person.iter().filter(|_| is_guest).chain([&now]);
+            both.any(|who| self.lists(names, who) >= Match::Maybe)
+        };
+        let limit = self.rights_by_acl(&now) & self.rights_by_acl(person.as_ref().unwrap_or(&now));
         let admitted = site.admits(self.peer)
             && hosts::admit(&share.hosts_allow, &share.hosts_deny, self.peer)
             && (takes_guests || !is_guest)
-            && !listed(&share.invalid_users)?
-            && (share.valid_users.0.is_empty() || listed(&share.valid_users)?);
+            && limit & READ_OR_WRITE_DATA != 0
+            && !denies(&share.invalid_users)
+            && (share.valid_users.0.is_empty() || allows(&share.valid_users));
         if !admitted {
             return Err(Status::ACCESS_DENIED);
         }
         let writable = self.is_ipc()
-            || !listed(&share.read_list)? && (!share.read_only || listed(&share.write_list)?);
+            || !denies(&share.read_list) && (!share.read_only || allows(&share.write_list));
         let acting = self.acting(now).ok_or(Status::ACCESS_DENIED)?;
         let ids = |who: &Identity| (who.uid, who.gid, sorted(&who.groups));
         let forced = (ids(&acting) != ids(self.user)).then_some(acting);
@@ -143,37 +166,25 @@ impl<'a> View<'a> {
                 .vfs_objects
                 .has("recycle")
                 .then(|| self.expand(&share.recycle_repository)),
-            writable,
+            access: limit & if writable { READ_WRITE } else { READ_ONLY },
             forced,
         })
     }
 
-    fn lists(&self, names: &Names, user: &Identity) -> nix::Result<bool> {
-        for name in &names.0 {
-            let found = match name.strip_prefix(['@', '+']) {
-                Some(group) => {
-                    unix::group(&self.expand(group))?.is_some_and(|gid| user.groups.contains(&gid))
-                }
-                None => self.names(&self.expand(name), user),
-            };
-            if found {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    fn lists(&self, names: &Names, user: &Identity) -> Match {
+        let matches = |name: &String| self.site.matches(&self.expand(name), user);
+        names.0.iter().map(matches).max().unwrap_or(Match::No)
     }
 
-    fn names(&self, name: &str, user: &Identity) -> bool {
-        let domains = [
-            "",
-            self.site.name(),
-            &self.site.config.global.workgroup,
-            &self.user.domain,
-        ];
-        let (domain, bare) = name.split_once('\\').unwrap_or(("", name));
-        text::same(bare, &user.name) && domains.iter().any(|own| text::same(own, domain))
-            || unix::user(name).is_some_and(|named| named.name == user.name)
-            || name.parse().is_ok_and(|sid| user.sids.contains(&sid))
+    fn rights_by_acl(&self, user: &Identity) -> u32 {
+        self.share.share_acl.rights(|entry| {
+            let needed = if entry.allows {
+                Match::Yes
+            } else {
+                Match::Maybe
+            };
+            self.site.has_sid(&entry.sid, user) >= needed
+        })
     }
 
     /// Applies `force user` and `force group`.

@@ -6,10 +6,6 @@ use super::grant::{sorted, Grant};
 use crate::{kernel::settings, netlink::Builder, uapi};
 use md5::{Digest, Md5};
 
-/// FILE_ALL_ACCESS, and FILE_GENERIC_READ with FILE_GENERIC_EXECUTE.
-const READ_WRITE: u32 = 0x001f_01ff;
-const READ_ONLY: u32 = 0x0012_00a9;
-
 impl Grant<'_> {
     fn terms(&self) -> Builder {
         use uapi::share::*;
@@ -19,10 +15,7 @@ impl Grant<'_> {
             })
             .text(NAME, self.name)
             .each(&self.path, |nest, path| nest.text(PATH, path))
-            .u32(
-                MAXIMAL_ACCESS,
-                if self.writable { READ_WRITE } else { READ_ONLY },
-            )
+            .u32(MAXIMAL_ACCESS, self.access)
     }
 
     /// Changes whenever a tree that was connected under this grant has to be connected anew.
@@ -37,14 +30,19 @@ impl Grant<'_> {
     }
 
     pub fn encode(&self) -> Builder {
-        let share = self
+        self.encode_into(uapi::upcall::SHARE, uapi::upcall::IDENTITY)
+    }
+
+    /// The share and the forced identity, as attributes with these numbers.
+    pub fn encode_into(&self, share: u16, identity: u16) -> Builder {
+        let terms = self
             .terms()
             .u32(uapi::share::MAX_CONNECTIONS, self.share.max_connections.0)
             .uint(uapi::share::FINGERPRINT, self.fingerprint());
         Builder::default()
-            .nest(uapi::upcall::SHARE, share)
+            .nest(share, terms)
             .each(&self.forced, |answer, who| {
-                answer.nest(uapi::upcall::IDENTITY, who.encode())
+                answer.nest(identity, who.encode())
             })
     }
 }

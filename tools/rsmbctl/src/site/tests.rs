@@ -2,15 +2,16 @@
 
 use super::*;
 use crate::{
+    accounts::Group,
     status::Status,
-    testing::{site, PEER},
+    testing::{directory, site, PEER},
 };
 
 fn access(site: &Site, user: &Identity, share: &str) -> &'static str {
     match site.view(user, PEER, share).map(|view| view.grant()) {
         None => "unknown",
         Some(Err(Status::ACCESS_DENIED)) => "denied",
-        Some(grant) => ["read", "write"][usize::from(grant.unwrap().writable)],
+        Some(grant) => ["read", "write"][usize::from(grant.unwrap().access & 0x2 != 0)],
     }
 }
 
@@ -48,6 +49,112 @@ fn lists_decide_who_reads_and_writes() {
         let users = [site.user("daemon"), site.user("bin"), site.anonymous()];
         assert_eq!(
             users.map(|user| access(&site, &user.unwrap(), "S")),
+            expected,
+            "{options}"
+        );
+    }
+}
+
+#[test]
+fn a_share_acl_limits_what_the_lists_allow() {
+    for (acl, expected) in [
+        (
+            "S-1-5-21-1-2-3-1000:ALLOWED/CHANGE",
+            ["write", "denied", "denied"],
+        ),
+        (
+            "S-1-22-2-2:DENIED/0x2 S-1-5-11:ALLOWED/0x0/FULL",
+            ["write", "read", "denied"],
+        ),
+        ("S-1-1-0:ALLOWED/READ S-1-1-0:DENIED/FULL", ["read"; 3]),
+        (
+            "S-1-5-32-544:DENIED/FULL S-1-1-0:ALLOWED/FULL",
+            ["write", "denied", "write"],
+        ),
+    ] {
+        let mut site = site(&format!(
+            "[s]\npath = /tmp\npublic = yes\nwritable = yes\nshare acl = {acl}"
+        ));
+        let (domain_group, alias) = (Sid::new(5, &[21, 1, 2, 3, 2000]), Sid::builtin().with(544));
+        for (sid, gid, members) in [
+            (alias, None, vec![domain_group.clone()]),
+            (domain_group, Some(2), vec![]),
+        ] {
+            let (name, is_alias) = (sid.to_string(), gid.is_none());
+            site.accounts.insert_group(Group {
+                name,
+                sid,
+                gid,
+                is_alias,
+                members,
+            });
+        }
+        let users = [site.user("daemon"), site.user("bin"), site.anonymous()];
+        assert_eq!(
+            users.map(|user| access(&site, &user.unwrap(), "s")),
+            expected,
+            "{acl}"
+        );
+    }
+}
+
+/// A server in the domain FIRM, with this user map and these options for its share.
+fn member(map: &str, options: &str) -> Site {
+    let files = directory(&[("map", map)]);
+    let mut site = site(&format!(
+        "workgroup = FIRM\nrealm = FIRM.TEST\nmin domain uid = 1\nusername map = {}/map\n\
+         [s]\npath = /tmp\n{options}",
+        files.path().display()
+    ));
+    site.config.global.kerberos = true;
+    site
+}
+
+#[test]
+fn a_domain_user_is_a_local_one_only_while_mapped() {
+    let (mapped, unmapped) = (member("bin = FIRM\\ann", ""), member("bin = FIRM\\eve", ""));
+    let namesake = mapped.domain_user("bin@FIRM.TEST", "bin");
+    assert_eq!(namesake, Err(Unmapped::Local("bin".into())));
+    assert_eq!(
+        mapped.domain_user("ann@FIRM.OTHER", ""),
+        Err(Unmapped::Unknown)
+    );
+    let ann = mapped.domain_user("ann@FIRM.TEST", "ann").unwrap();
+    assert!(ann.uid == 2 && mapped.still_accepts(&ann) && !unmapped.still_accepts(&ann));
+}
+
+#[test]
+fn lists_keep_local_and_domain_names_apart() {
+    // Local bin, ann who is mapped to bin, and local daemon.
+    for (options, expected) in [
+        ("valid users = FIRM\\daemon daemon@FIRM.TEST", ["denied"; 3]),
+        ("valid users = FIRM\\bin", ["denied"; 3]),
+        ("valid users = FIRM\\ann", ["read", "read", "denied"]),
+        ("valid users = FIRM\\eve", ["read", "denied", "denied"]),
+        ("valid users = bin", ["read", "read", "denied"]),
+        ("valid users = @FIRM\\daemon @Everyone", ["denied"; 3]),
+        ("write list = FIRM\\daemon", ["read"; 3]),
+        (
+            "invalid users = ann@firm.test",
+            ["denied", "denied", "read"],
+        ),
+        ("invalid users = FIRM\\daemon", ["read", "read", "denied"]),
+        ("invalid users = @FIRM\\unknown", ["read", "denied", "read"]),
+        (
+            "invalid users = S-1-5-21-7-8-9-513",
+            ["read", "denied", "read"],
+        ),
+        ("invalid users = @BUILTIN\\Users", ["denied"; 3]),
+        (
+            "public = yes\nguest only = yes\ninvalid users = daemon",
+            ["read", "read", "denied"],
+        ),
+    ] {
+        let site = member("bin = FIRM\\ann FIRM\\eve", options);
+        let ann = site.domain_user("ann@FIRM.TEST", "ann").ok();
+        let users = [site.user("bin"), ann, site.user("daemon")];
+        assert_eq!(
+            users.map(|user| access(&site, &user.unwrap(), "s")),
             expected,
             "{options}"
         );

@@ -2,12 +2,8 @@
 
 //! The names of SIDs, for the Security tab.
 
-use crate::{
-    sid::Sid,
-    site::{Site, GUEST_RID, USERS_RID},
-    status::Status,
-    text, unix,
-};
+use super::{Site, GUEST_RID, USERS_RID};
+use crate::{sid::Sid, status::Status, text, unix};
 
 // SID_NAME_USE (MS-LSAT 2.2.13)
 const USER: u16 = 1;
@@ -19,7 +15,7 @@ pub const UNKNOWN: u16 = 8;
 
 const NT_AUTHORITY: &str = "NT AUTHORITY";
 pub const BUILTIN: &str = "BUILTIN";
-const UNIX_USER: &str = "Unix User";
+pub const UNIX_USER: &str = "Unix User";
 const UNIX_GROUP: &str = "Unix Group";
 
 /// From MS-LSAT 3.1.1.1.1 and MS-DTYP 2.4.2.4.
@@ -38,15 +34,16 @@ const WELL_KNOWN: &[(u64, &[u32], &str, &str)] = &[
     (5, &[32, 546], BUILTIN, "Guests"),
 ];
 
+/// A user, group or domain that an ACL can name.
 #[derive(Clone)]
-pub struct Principal {
+pub struct Trustee {
     pub sid: Sid,
     pub kind: u16,
     pub domain: String,
     pub name: String,
 }
 
-impl Principal {
+impl Trustee {
     fn new(sid: Sid, kind: u16, domain: &str, name: &str) -> Self {
         Self {
             sid,
@@ -63,18 +60,14 @@ impl Principal {
     }
 }
 
-pub fn builtin() -> Sid {
-    Sid::new(5, &[32])
-}
-
 /// All that have a name without being an account or a Unix group.
-fn fixed(site: &Site) -> impl Iterator<Item = Principal> {
+fn fixed(site: &Site) -> impl Iterator<Item = Trustee> + '_ {
     let (machine, own) = (&site.accounts.machine_sid, site.name());
     let local = [
-        Principal::new(machine.clone(), DOMAIN, own, own),
-        Principal::new(builtin(), DOMAIN, BUILTIN, BUILTIN),
-        Principal::new(machine.with(GUEST_RID), USER, own, "Guest"),
-        Principal::new(machine.with(USERS_RID), GROUP, own, "None"),
+        Trustee::new(machine.clone(), DOMAIN, own, own),
+        Trustee::new(Sid::builtin(), DOMAIN, BUILTIN, BUILTIN),
+        Trustee::new(machine.with(GUEST_RID), USER, own, "Guest"),
+        Trustee::new(machine.with(USERS_RID), GROUP, own, "None"),
     ];
     let well_known = WELL_KNOWN.iter().map(|&(authority, parts, domain, name)| {
         let kind = if domain == BUILTIN {
@@ -82,13 +75,19 @@ fn fixed(site: &Site) -> impl Iterator<Item = Principal> {
         } else {
             WELL_KNOWN_GROUP
         };
-        Principal::new(Sid::new(authority, parts), kind, domain, name)
+        Trustee::new(Sid::new(authority, parts), kind, domain, name)
     });
-    local.into_iter().chain(well_known)
+    let imported = site.accounts.groups.iter().map(|group| {
+        let is_builtin = group.sid.rid_in(&Sid::builtin()).is_some();
+        let kind = if group.is_alias { ALIAS } else { GROUP };
+        let domain = if is_builtin { BUILTIN } else { site.name() };
+        Trustee::new(group.sid.clone(), kind, domain, &group.name)
+    });
+    imported.chain(local).chain(well_known)
 }
 
-pub fn by_sid(site: &Site, sid: &Sid) -> Option<Principal> {
-    let found = |kind, domain, name: &str| Principal::new(sid.clone(), kind, domain, name);
+pub fn by_sid(site: &Site, sid: &Sid) -> Option<Trustee> {
+    let found = |kind, domain, name: &str| Trustee::new(sid.clone(), kind, domain, name);
     let (domain, rid) = sid.split()?;
     match site.accounts.by_rid(rid) {
         Some(account) if domain == site.accounts.machine_sid => {
@@ -105,7 +104,7 @@ pub fn by_sid(site: &Site, sid: &Sid) -> Option<Principal> {
 }
 
 /// `name` or `domain\name`.
-pub fn by_name(site: &Site, qualified: &str) -> Option<Principal> {
+pub fn by_name(site: &Site, qualified: &str) -> Option<Trustee> {
     let (domain, name) = qualified.split_once('\\').unwrap_or(("", qualified));
     let within = |own: &str| domain.is_empty() || text::same(domain, own);
     let account = || {
@@ -118,16 +117,22 @@ pub fn by_name(site: &Site, qualified: &str) -> Option<Principal> {
     let known = || fixed(site).find(|known| within(&known.domain) && text::same(&known.name, name));
     let user = || Some(Sid::unix_users().with(unix::user(name)?.uid.as_raw()));
     let group = || Some(Sid::unix_groups().with(unix::group(name).ok()??));
+    // Only NSS can say who a name in another domain is.
+    let in_domain = || match unix::user(qualified) {
+        Some(user) => Some(site.user_sid(&user)),
+        None => Some(Sid::unix_groups().with(unix::group(qualified).ok()??)),
+    };
     let sid = account()
         .filter(|_| within(site.name()))
         .or_else(|| Some(known()?.sid))
         .or_else(|| within(UNIX_USER).then(user)?)
-        .or_else(|| within(UNIX_GROUP).then(group)?)?;
+        .or_else(|| within(UNIX_GROUP).then(group)?)
+        .or_else(|| (!within(site.name())).then(in_domain)?)?;
     by_sid(site, &sid)
 }
 
 /// The result of a call that translates many at once.
-pub fn outcome(found: &[Option<Principal>]) -> u32 {
+pub fn outcome(found: &[Option<Trustee>]) -> u32 {
     match found.iter().flatten().count() {
         mapped if mapped == found.len() => Status::SUCCESS.0,
         0 => Status::NONE_MAPPED.0,

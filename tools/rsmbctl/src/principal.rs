@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kerberos principals, and the two ways to write one: `user@REALM` and `DOMAIN\user`.
+
+use crate::{config::Global, text};
+
+/// A user of a domain.
+#[derive(Clone, Copy)]
+pub struct Principal<'a> {
+    pub user: &'a str,
+    pub realm: &'a str,
+}
+
+impl<'a> Principal<'a> {
+    /// From `user@REALM`, as a ticket has it.
+    pub fn parse(principal: &'a str) -> Option<Self> {
+        let (user, realm) = principal.rsplit_once('@')?;
+        Some(Self { user, realm })
+    }
+
+    /// The user and the domain of a name that an administrator wrote, if it has a domain.
+    pub fn split(name: &str) -> Option<(&str, &str)> {
+        let windows = name.split_once('\\').map(|(domain, user)| (user, domain));
+        windows.or(name.rsplit_once('@'))
+    }
+
+    /// The principal that an administrator means by `name`, if it has a domain.
+    pub fn named(global: &'a Global, name: &'a str) -> Option<Self> {
+        let (user, domain) = Self::split(name)?;
+        let is_workgroup = text::same(domain, &global.workgroup) && !global.realm.is_empty();
+        let realm = if is_workgroup { &global.realm } else { domain };
+        Some(Self { user, realm })
+    }
+
+    /// Whether `domain` is its realm, or the workgroup that stands for that.
+    pub fn is_in(self, global: &Global, domain: &str) -> bool {
+        text::same(domain, self.realm)
+            || text::same(domain, &global.workgroup) && text::same(self.realm, &global.realm)
+    }
+
+    /// Case counts only before an @: to an MIT KDC, Alice and alice are two people.
+    pub fn is_called(self, global: &Global, name: &str) -> bool {
+        Self::split(name).is_some_and(|(user, domain)| {
+            let is_user = user == self.user || name.contains('\\') && text::same(user, self.user);
+            is_user && self.is_in(global, domain)
+        })
+    }
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whom an entry of `valid users` and its like stands for.
+
+use super::{names, Site};
+use crate::{identity::Identity, principal::Principal, sid::Sid, text, unix};
+use nix::unistd::User;
+
+/// Whether an entry stands for a user. A list that admits needs `Yes`; one that denies, `Maybe`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Match {
+    No,
+    Maybe,
+    Yes,
+}
+
+impl Match {
+    fn when(self, condition: bool) -> Self {
+        if condition {
+            self
+        } else {
+            Self::No
+        }
+    }
+}
+
+/// sssd can give a domain's user the name of a local one, so the name alone does not tell.
+fn is_same(named: &User, user: &Identity) -> bool {
+    named.name == user.name && named.uid.as_raw() == user.uid
+}
+
+impl Site {
+    /// `entry` is a user, a SID, or a group with @ or + before it.
+    pub(super) fn matches(&self, entry: &str, user: &Identity) -> Match {
+        let group = entry.strip_prefix(['@', '+']);
+        match (group.unwrap_or(entry).parse(), group) {
+            (Ok(sid), None) => self.has_sid(&sid, user),
+            (Ok(sid), Some(_)) => self.has_sid(&sid, user).min(Match::Maybe),
+            (Err(_), Some(group)) => self.is_member(group, user),
+            (Err(_), None) => self.is_user(entry, user),
+        }
+    }
+
+    pub(super) fn has_sid(&self, sid: &Sid, user: &Identity) -> Match {
+        if user.sids.contains(sid) {
+            return Match::Yes;
+        }
+        // The PAC of a ticket is not read, so a domain's user may have any SID of a domain.
+        let is_foreign = sid.is_in_a_domain() && sid.rid_in(&self.accounts.machine_sid).is_none();
+        Match::Maybe.when(is_foreign && !user.principal.is_empty())
+    }
+
+    fn is_member(&self, group: &str, user: &Identity) -> Match {
+        match unix::group(group) {
+            Ok(Some(gid)) => Match::Yes.when(user.groups.contains(&gid)),
+            Ok(None) => {
+                let is_domain_user = !user.principal.is_empty();
+                let unknown =
+                    Match::Maybe.when(is_domain_user && Principal::split(group).is_some());
+                self.has_windows_name(group, user).unwrap_or(unknown)
+            }
+            Err(_) => Match::Maybe,
+        }
+    }
+
+    /// For the names that only the Security tab knows, such as Everyone or a group from Samba.
+    fn has_windows_name(&self, name: &str, user: &Identity) -> Option<Match> {
+        let sid = names::by_name(self, name)?.sid;
+        let is_imported = self.accounts.group(&sid).is_some();
+        let certainty = if is_imported {
+            Match::Yes
+        } else {
+            Match::Maybe
+        };
+        Some(certainty.when(user.sids.contains(&sid)))
+    }
+
+    fn is_user(&self, name: &str, user: &Identity) -> Match {
+        let global = &self.config.global;
+        let principal = Principal::parse(&user.principal);
+        let mapped = Principal::named(global, name).and_then(|named| self.mapped(named));
+        let is_named = match principal {
+            Some(principal) => principal.is_called(global, name),
+            None => user.is_authenticated() && mapped == Some(&user.name),
+        };
+        if is_named {
+            return Match::Yes;
+        }
+        match (unix::find_user(name), Principal::split(name)) {
+            (Ok(Some(named)), _) => Match::Yes.when(is_same(&named, user)),
+            (Err(_), _) => Match::Maybe,
+            _ if text::same(name, &user.name) => Match::Yes,
+            _ if mapped.is_some() && principal.is_none() => Match::No,
+            (_, Some((bare, domain))) => self.is_user_of(domain, bare, user),
+            (_, None) => self.has_windows_name(name, user).unwrap_or(Match::No),
+        }
+    }
+
+    /// For a name with a domain that NSS does not know in that form.
+    fn is_user_of(&self, domain: &str, name: &str, user: &Identity) -> Match {
+        let global = &self.config.global;
+        let principal = Principal::parse(&user.principal);
+        let is_from_domain = principal.is_some_and(|it| self.mapped(it).is_none());
+        let is_own_domain = principal.is_some_and(|it| it.is_in(global, domain));
+        let has_name = match unix::user(name) {
+            Some(named) => is_same(&named, user),
+            None => text::same(name, &user.name),
+        };
+        let is_server = text::same(domain, self.name());
+        let is_in_domain = if is_from_domain {
+            is_own_domain
+        } else {
+            is_server
+        };
+        if has_name && is_in_domain {
+            return Match::Yes;
+        }
+        // It names nobody for certain, so whoever it may have been written for stays out.
+        let is_near = is_server
+            || is_own_domain
+            || text::same(domain, &global.workgroup)
+            || text::same(domain, names::UNIX_USER);
+        let has_name = has_name || principal.is_some_and(|it| text::same(it.user, name));
+        Match::Maybe.when(is_near && has_name)
+    }
+}
