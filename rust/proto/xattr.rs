@@ -3,6 +3,7 @@
 //! The xattrs in which Samba and ksmbd keep what Unix files lack. See Documentation/on-disk.rst.
 
 mod dos;
+pub mod large;
 mod stream;
 
 pub use dos::DosInfo;

@@ -84,6 +84,8 @@ pub(crate) struct Files {
     security: security::State,
     #[pin]
     notify: notify::Watches,
+    #[pin]
+    sweeps: stream::Sweeps,
     recalls: Arc<Recalls>,
     leased_directories: Group<lease::DirectoryListener>,
 }
@@ -102,6 +104,7 @@ impl Files {
             tunnel <- short_name::Tunnel::new(),
             security <- security::State::new(),
             notify <- notify::Watches::new(),
+            sweeps <- stream::Sweeps::new(),
             recalls: Arc::pin_init(Recalls::new(), GFP_KERNEL)?,
             leased_directories: Group::new()?,
         })

@@ -110,6 +110,9 @@ impl Instance {
         let server = &this.server;
         server.requests.spawn(connection::reap(server.clone()))?;
         server.requests.spawn(file::serve_recalls(server.clone()))?;
+        server
+            .bulk
+            .spawn(file::stream::serve_sweeps(server.clone()))?;
         Network::start(server)?;
         this.tcp = Some(tcp::Listeners::open(server, config.tcp_port)?);
         Ok(this)

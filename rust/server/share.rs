@@ -2,6 +2,7 @@
 
 //! A share as one tree connect sees it, and the tally of each share's use.
 
+pub(crate) mod directory;
 mod fruit;
 mod recycle;
 
@@ -27,6 +28,7 @@ use proto::{
     netlink::{self, Attributes},
     uapi::{share, share_option_value as option},
     wire::to_usize,
+    xattr::large,
     Status,
 };
 
@@ -100,7 +102,7 @@ impl core::ops::Deref for Share {
 
 impl Share {
     pub(crate) fn is_vetoed(&self, name: &[u8]) -> bool {
-        self.veto.matches(name) || self.hides_sidecar(name)
+        self.veto.matches(name) || self.hides_sidecar(name) || large::may_name_store(name)
     }
 
     /// Whether `name` is that of an AppleDouble file, which only the server is to touch.

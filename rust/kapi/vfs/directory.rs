@@ -142,13 +142,18 @@ impl Path {
         Ok(directory.change_since(before))
     }
 
-    /// Removes this entry, which may be an empty directory. Returns where it was.
+    /// Removes this entry, which may be an empty directory. Returns where it was. It fails with
+    /// `ENOENT` if the entry is gone, and with `EAGAIN` if it is being moved.
     pub fn remove(&self) -> Result<(Self, Change)> {
         let _writable = self.want_write()?;
         let parent = self.parent_on_mount()?;
         // SAFETY: Both are referenced. It fails if the entry was moved or removed meanwhile.
         let dentry = unsafe { bindings::start_removing_dentry(parent.dentry(), self.dentry()) };
-        let child = Locked(from_err_ptr(dentry).map_err(|_| ENOENT)?);
+        let child = match from_err_ptr(dentry) {
+            Ok(dentry) => Locked(dentry),
+            Err(_) if self.is_unlinked() => return Err(ENOENT),
+            Err(_) => return Err(EAGAIN),
+        };
         let (before, none) = (parent.stamp(), ptr::null_mut());
         // SAFETY: `child` is an entry of `parent`, which is locked and writable. It has a second
         // reference in `self`, and so stays positive.

@@ -8,7 +8,9 @@ use super::{
     node::{Locked, State},
     notify,
     open::DEFAULT_STREAM,
-    recycle, resolve,
+    recycle,
+    rename::failure,
+    resolve,
     setback::{persevere, Attempt, Patience, Setback},
     stream, Open,
 };
@@ -22,7 +24,10 @@ use kernel::{
     prelude::*,
     sync::{atomic::Release, Arc},
 };
-use proto::{access::Access, file::caching::Contention, fscc::Attributes, smb2::Guid, Status};
+use proto::{
+    access::Access, file::caching::Contention, fscc::Attributes, smb2::Guid,
+    xattr::large::STORE_NAME, Status,
+};
 
 /// An entry that was removed.
 pub(super) struct Removed {
@@ -47,8 +52,8 @@ pub(crate) fn require_empty(open: &Open) -> Result {
     let mut is_empty = true;
     open.privileged(|| {
         File::open(&open.path, Mode::Read)?.read_directory(|entry| {
-            is_empty =
-                matches!(entry.name, b"." | b"..") || open.tree.share.hides_sidecar(entry.name);
+            is_empty = matches!(entry.name, b"." | b".." | STORE_NAME)
+                || open.tree.share.hides_sidecar(entry.name);
             is_empty
         })
     })?;
@@ -67,54 +72,71 @@ pub(super) fn unlink(server: &Server, tree: &Tree, entry: &Path) -> kernel::erro
     Ok(actual_parent)
 }
 
-/// Like [`unlink`], with the resource forks that go with it.
-pub(super) fn remove_entry(
-    server: &Server,
-    tree: &Tree,
-    entry: &Path,
-) -> kernel::error::Result<Path> {
+/// Like [`unlink`], with the streams and resource forks that go with the entry of `doomed`.
+fn remove_entry(doomed: &Open) -> Attempt {
+    let (server, tree, entry) = (&doomed.server, &doomed.tree, doomed.entry());
     let host = stream::Host {
-        server,
-        tree,
         path: entry,
+        ..doomed.host()
     };
-    let sidecar = host.sidecar();
-    host.remove_orphaned_sidecars();
-    let remove_links = || resolve::remove_unlisted_links(server, tree, entry).map_err(|_| EIO);
-    let directory = match unlink(server, tree, entry) {
-        Err(ENOTEMPTY) if remove_links()? => unlink(server, tree, entry)?,
-        directory => directory?,
-    };
-    if let Some(sidecar) = sidecar {
-        // The file is gone, whatever becomes of this.
-        let _ = unlink(server, tree, &sidecar);
+    let (sidecar, keys) = (host.find_sidecar()?, host.keys_of_last_link());
+    match unlink(server, tree, entry) {
+        Err(ENOTEMPTY) => {
+            require_empty(doomed)?;
+            host.remove_hidden_entries()?;
+            resolve::remove_unlisted_links(server, tree, entry)?;
+            unlink(server, tree, entry)?;
+        }
+        Ok(_) | Err(ENOENT) => {}
+        Err(error) => return Err(error.into()),
     }
-    Ok(directory)
+    host.release(&keys);
+    match sidecar.map(|sidecar| unlink(server, tree, &sidecar)) {
+        // Another attempt would not find the fork, since its file is gone.
+        Some(Err(error)) if error != ENOENT => Err(Setback::Failed(error.into())),
+        _ => Ok(()),
+    }
 }
 
-/// What a client's deletion does.
-fn dispose(doomed: &Open) -> kernel::error::Result<Path> {
-    let (server, tree, entry) = (&doomed.server, &doomed.tree, doomed.entry());
-    recycle::keep(server, tree, entry)?.map_or_else(|| remove_entry(server, tree, entry), Ok)
+/// What a client's deletion does. Returns the directory that had the entry, unless it was gone.
+fn dispose(doomed: &Open) -> Attempt<Option<Path>> {
+    let (tree, entry) = (&doomed.tree, doomed.entry());
+    if entry.is_unlinked() {
+        return Ok(None);
+    }
+    let directory = entry.parent()?;
+    tree.cred.apply(|| {
+        if !recycle::keep(&doomed.server, tree, entry)? {
+            remove_entry(doomed)?;
+        }
+        Ok(Some(directory))
+    })
 }
 
 /// Finishes a deletion that has to wait for an NFS client or a local lease. The link stays
-/// delete-pending meanwhile, so nobody opens a file that is about to go.
-async fn remove_later(doomed: Arc<Open>) {
+/// delete-pending meanwhile, so nobody opens a file that is about to go. `closer` is the id of the
+/// open whose CLOSE waits for the result.
+async fn remove_later(doomed: Arc<Open>, closer: u64) {
     let (server, mut patience) = (&doomed.server, Patience::default());
     loop {
         race(sleep(patience.next_delay()), server.stopping.wait()).await;
         let mut node = doomed.lock_node();
-        let outcome = dispose(&doomed);
-        if matches!(outcome, Err(EAGAIN)) && !patience.is_exhausted() && !server.stopping.is_set() {
-            continue;
-        }
+        let outcome = match dispose(&doomed) {
+            Err(Setback::Recall) if !patience.is_exhausted() && !server.stopping.is_set() => {
+                continue
+            }
+            outcome => outcome.map_err(failure),
+        };
         node.doomed.retain(|other| other.id != doomed.id);
+        node.failed_removal = outcome.as_ref().err().map(|&error| (closer, error));
         node.announce_progress();
         drop(node);
-        return outcome
-            .iter()
-            .for_each(|directory| server.files.directory_changed(directory, None));
+        match outcome {
+            Ok(Some(directory)) => server.files.directory_changed(&directory, None),
+            Ok(None) => {}
+            Err(error) => doomed.log_failure("delete", error),
+        }
+        return;
     }
 }
 
@@ -166,8 +188,12 @@ impl Locked<'_> {
         .map(drop)
     }
 
-    /// Fails until what `closed` doomed is gone, or someone keeps it open.
+    /// Has to wait until what `closed` doomed is gone, or someone keeps it open. It fails if the
+    /// postponed deletion did.
     pub(super) fn await_removal(&mut self, closed: &Open) -> Attempt {
+        if let Some((_, error)) = self.failed_removal.take_if(|(id, _)| *id == closed.id) {
+            return Err(error.into());
+        }
         self.evict_from_link(closed)?;
         match self.abandoned(closed) {
             Some(_) => Err(Setback::Break(self.ticket())),
@@ -206,14 +232,16 @@ impl Locked<'_> {
                 continue;
             }
             match dispose(&doomed) {
-                Ok(directory) => outcome = Ok(Some(Removed { directory, exempt })),
-                Err(ENOENT) => {}
-                Err(EAGAIN) => postponed = Some(doomed),
-                Err(error) => outcome = Err(error.into()),
+                Ok(Some(directory)) => outcome = Ok(Some(Removed { directory, exempt })),
+                Ok(None) => {}
+                Err(Setback::Recall) => postponed = Some(doomed),
+                Err(setback) => outcome = Err(failure(setback)),
             }
         }
         if let Some(doomed) = postponed {
-            closed.server.requests.spawn(remove_later(doomed.clone()))?;
+            self.doomed.reserve(1, GFP_KERNEL)?;
+            let task = remove_later(doomed.clone(), closed.id);
+            closed.server.requests.spawn(task)?;
             self.doomed.push(doomed, GFP_KERNEL)?;
         }
         outcome
@@ -233,6 +261,23 @@ pub(super) fn require_deletable(
     }
 }
 
+/// Fails if deleting `entry` is bound to, for its resource fork or for want of a recycle bin. Few
+/// programs look at the result of CLOSE. Call it once the user is known to have the right.
+pub(super) fn prepare(server: &Arc<Server>, tree: &Tree, entry: &Path) -> Result {
+    if entry.is_unlinked() {
+        return Ok(());
+    }
+    let host = stream::Host {
+        server,
+        tree,
+        path: entry,
+    };
+    if let Some(sidecar) = host.find_sidecar()? {
+        tree.cred.apply(|| sidecar.permit_removal())?;
+    }
+    recycle::prepare(server, tree, entry)
+}
+
 /// FileDispositionInformation.
 pub(crate) async fn set_disposition(
     request: &mut TreeRequest<'_>,
@@ -249,6 +294,7 @@ pub(crate) async fn set_disposition(
     // The attributes of a link's target do not protect the link.
     let is_link = entry.is_some() && open.link.is_some();
     require_deletable(&open.tree, entry, attributes.when(!is_link))?;
+    entry.map_or(Ok(()), |entry| prepare(&open.server, &open.tree, entry))?;
     persevere(request, || {
         let mut node = open.lock_node();
         node.handle(open)?;

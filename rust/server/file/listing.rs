@@ -218,7 +218,7 @@ impl Lister<'_> {
             stat,
             parent: Some(&self.open.path),
         };
-        let (finder_info, fork_size) = stream::Host { server, tree, path }.for_finder();
+        let (finder_info, fork_size) = stream::Host { server, tree, path }.for_finder()?;
         let access = if_permitted(security::maximal_access(&server.files, tree, &object))?;
         Ok(apple::Listed {
             access: access.unwrap_or_default(),

@@ -62,6 +62,8 @@ pub(super) struct State {
     pub(super) locks: Locks,
     /// The opens that made a link or a stream delete-pending, even if they are closed since.
     pub(super) doomed: KVec<Arc<Open>>,
+    /// Why a postponed deletion failed, and the id of the open whose CLOSE waits for it.
+    pub(super) failed_removal: Option<(u64, crate::error::Error)>,
     pub(super) local: Local,
 }
 

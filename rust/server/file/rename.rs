@@ -2,6 +2,11 @@
 
 //! Renaming and linking (MS-FSA 2.1.5.15.7, 2.1.5.15.12).
 
+mod moves;
+mod spelling;
+
+pub(super) use moves::{failure, move_entry, Moves};
+
 use super::{
     create::Name,
     delete,
@@ -15,8 +20,7 @@ use super::{
     setback::{persevere, Attempt, Setback},
     stream, Node, Open,
 };
-use crate::{bytes::Bytes, error::Result, exchange::TreeRequest};
-use core::fmt::Write;
+use crate::{error::Result, exchange::TreeRequest};
 use kapi::vfs::{Path, Permission};
 use kernel::{
     prelude::*,
@@ -26,7 +30,7 @@ use proto::{
     access::Access,
     file::{caching::Contention, ShareAccess, Sharing},
     fscc::Attributes,
-    names::{self, path::Implied},
+    names::path::Implied,
     wire::Utf16,
     Status,
 };
@@ -155,58 +159,38 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// Runs `take` with the name free, for when the VFS would not replace the occupant in one step.
-    /// The occupant waits under another name, and comes back if `take` fails.
-    fn displacing<T>(&mut self, open: &Open, take: impl FnOnce(&Self) -> Attempt<T>) -> Attempt<T> {
-        let Some(occupant) = self.occupant.take() else {
-            return take(self);
-        };
-        let (server, tree, name) = (&open.server, &open.tree, resolve::name_of(&occupant)?);
-        let host = stream::Host {
-            path: &occupant,
-            ..open.host()
-        };
-        let (sidecar, mut spare) = (host.sidecar(), Bytes::new());
-        write!(spare, ".rsmbd-replaced-{:x}", server.files.new_id()).map_err(|_| ENOMEM)?;
-        let move_to = |name: &[u8]| -> Attempt {
-            let (here, mut index) = (&self.directory, Directory::lock(server, &self.directory));
-            let [_, change] = match tree.cred.apply(|| occupant.rename(here, here, name, None)) {
-                Err(EEXIST) => return Err(Setback::Raced),
-                changes => changes?,
-            };
-            index.record(change, Some(name), true);
-            Ok(())
-        };
-        move_to(&spare)?;
-        let outcome = take(self);
-        // If either fails, the occupant keeps its other name, and nothing is lost.
-        if outcome.is_err() {
-            let _ = move_to(&name);
-        } else if delete::unlink(server, tree, &occupant).is_ok() {
-            let _ = sidecar.map(|sidecar| delete::unlink(server, tree, &sidecar));
-        }
-        outcome
+    fn place(&self) -> (&Path, &[u8]) {
+        (&self.directory, self.name)
     }
 
-    /// Moves the entry of `open` to `name` here.
-    fn receive(&self, open: &Open, name: &[u8], replaced: Option<&Path>) -> Attempt<Path> {
-        let (entry, source) = (open.entry(), open.entry().parent()?);
-        let mut directory = self.lock(open)?;
-        let [left, joined] = match open
-            .tree
-            .cred
-            .apply(|| entry.rename(&source, &self.directory, name, replaced))
-        {
-            Err(EEXIST) => return Err(Setback::Raced),
-            changes => changes?,
+    /// Moves the entry of `open` here, over the occupant if there is one.
+    fn receive(&self, open: &Open) -> Attempt {
+        let to = (&self.directory, self.lock(open)?);
+        let replaced = self.occupant.as_ref();
+        move_entry(
+            (&open.server, &open.tree),
+            open.entry(),
+            to,
+            self.name,
+            replaced,
+        )
+    }
+
+    /// Whether the VFS replaces the occupant by the entry of `open`, and leaves the name as it is
+    /// asked for, in one step.
+    fn is_replaceable(&self, open: &Open) -> Result<bool> {
+        let (tree, entry) = (&open.tree, open.entry());
+        let Some(occupant) = self.occupant.as_ref() else {
+            return Ok(true);
         };
-        let is_same_directory = source.inode_key() == self.directory.inode_key();
-        directory.record(joined, Some(name), is_same_directory);
-        drop(directory);
-        if !is_same_directory {
-            Directory::lock(&open.server, &source).record(left, None, true);
+        if tree.is_posix {
+            return Ok(occupant.is_directory()
+                || entry.is_directory()
+                || *resolve::name_of(occupant)? == *self.name);
         }
-        Ok(source)
+        Ok(!entry.is_directory()
+            && occupant.inode_key() != entry.inode_key()
+            && *spelling::listed(tree, occupant)? == *self.name)
     }
 }
 
@@ -232,13 +216,15 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     release_source(open)?;
     let entry = open.entry();
     let mut destination = Destination::find(open, path)?;
-    let is_respelling = destination
-        .occupant
+    let occupant = destination.occupant.clone();
+    let is_respelling = occupant
         .as_ref()
-        .is_some_and(|other| other.is_same_entry(entry));
-    if is_respelling && entry.with_name(|name| name == destination.name) {
+        .map(|it| spelling::is_same_link(it, entry));
+    let is_respelling = is_respelling.transpose()? == Some(true);
+    if is_respelling && *spelling::listed(&open.tree, entry)? == *destination.name {
         return Ok(());
     }
+    let occupant = occupant.as_ref().filter(|_| !is_respelling);
     if !is_respelling {
         destination.check_occupant(open, replace)?;
     }
@@ -250,33 +236,31 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     if entry.is_directory() {
         clear_beneath(open)?;
     }
-    let is_irreplaceable =
-        |other: &Path| entry.is_directory() || other.inode_key() == entry.inode_key();
-    let occupant = destination.occupant.as_ref();
     // In POSIX, two links to one file both stay.
     if open.tree.is_posix && occupant.is_some_and(|other| other.inode_key() == entry.inode_key()) {
         return Ok(());
     }
-    let occupant = occupant.filter(|_| !is_respelling);
-    let host = stream::Host {
-        path: entry,
+    let host = |path| stream::Host {
+        path,
         ..open.host()
     };
-    let sidecar = host.sidecar();
-    let source = if !open.tree.is_posix && occupant.is_some_and(is_irreplaceable) {
-        destination.displacing(open, |free| free.receive(open, free.name, None))?
-    } else {
-        // An occupant that is spelled otherwise is replaced at once, and the name is respelled then.
-        let first_name = occupant.map(resolve::name_of).transpose()?;
-        let first_name = first_name.as_deref().unwrap_or(destination.name);
-        let source = destination.receive(open, first_name, occupant.or(Some(entry)))?;
-        if first_name != destination.name && names::equal(first_name, destination.name) {
-            // The file has the name that was asked for, if not its spelling.
-            let _ = destination.receive(open, destination.name, None);
+    let keys = occupant.map(|it| host(it).keys_of_last_link());
+    let (source, mut moves) = (entry.parent()?, Moves::new(&open.server, &open.tree));
+    host(entry).carry_large_streams(&destination.directory)?;
+    host(entry).send_sidecar(&mut moves, destination.place(), occupant)?;
+    match occupant {
+        Some(occupant) if !destination.is_replaceable(open)? => {
+            moves.set_aside(occupant)?;
+            destination.occupant = None;
+            moves.track(entry, || destination.receive(open))?;
+            moves.remove_last_aside()?;
         }
-        source
-    };
-    host.bring_sidecar(sidecar);
+        _ => destination.receive(open)?,
+    }
+    moves.finish();
+    if let Some((occupant, keys)) = occupant.zip(keys) {
+        host(occupant).release(&keys);
+    }
     let files = &open.server.files;
     notify::renamed(open);
     files.directory_changed(&source, open.parent_key);
@@ -352,14 +336,33 @@ fn link_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     if occupant.is_some_and(Path::is_directory) {
         return Err(Status::ACCESS_DENIED.into());
     }
-    destination.displacing(open, |free| {
-        let (mut directory, cred) = (free.lock(open)?, &open.tree.cred);
-        match cred.apply(|| open.path.link(&free.directory, free.name)) {
-            Err(EEXIST) => return Err(Setback::Raced),
-            change => directory.record(change?, Some(free.name), false),
+    let occupant = destination.occupant.take();
+    let host = |path| stream::Host {
+        path,
+        ..open.host()
+    };
+    let keys = occupant.as_ref().map(|it| host(it).keys_of_last_link());
+    let (server, tree) = (&open.server, &open.tree);
+    let mut moves = Moves::new(server, tree);
+    host(&open.path).carry_large_streams(&destination.directory)?;
+    host(&open.path).vacate_sidecars(&mut moves, destination.place(), occupant.as_ref())?;
+    if let Some(occupant) = &occupant {
+        moves.set_aside(occupant)?;
+    }
+    let ((directory, name), mut index) = (destination.place(), destination.lock(open)?);
+    match tree.cred.apply(|| open.path.link(directory, name)) {
+        Err(EEXIST) => return Err(Setback::Raced),
+        change => index.record(change?, Some(name), false),
+    }
+    drop(index);
+    if let Some((occupant, keys)) = occupant.as_ref().zip(keys) {
+        if let Err(setback) = moves.remove_last_aside() {
+            delete::unlink(server, tree, &tree.cred.apply(|| directory.child(name))?)?;
+            return Err(setback);
         }
-        Ok(())
-    })?;
+        host(occupant).release(&keys);
+    }
+    moves.finish();
     open.server
         .files
         .directory_changed(&destination.directory, open.parent_key);

@@ -1,20 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Named streams. They are written as the user, so Unix permissions and quotas apply.
+//! Named streams. A small one is an xattr of its file, and a large one has a backing file.
 //!
 //! A change holds the node's `xattrs` lock.
 
 mod adopt;
+mod entries;
 mod finder;
 mod fork;
+mod large;
 mod name;
+mod overwrite;
+mod rename;
 mod sidecar;
+mod store;
+mod sweep;
 mod xattr;
 
 pub(crate) use name::Name;
+pub(super) use overwrite::overwriting;
+pub(super) use rename::rename;
+pub(crate) use sweep::{serve_sweeps, Sweeps};
 
 use super::{
     metadata::{self, Change},
+    setback::Attempt,
+    undo::Undo,
     Open,
 };
 use crate::{
@@ -23,10 +34,7 @@ use crate::{
     tree::Tree,
     Server,
 };
-use kapi::{
-    buffer::Buffer,
-    vfs::{File, Mode, Path, Writing},
-};
+use kapi::{buffer::Buffer, vfs::Path};
 use name::Store;
 use proto::{
     apple::{
@@ -75,10 +83,10 @@ impl Host<'_> {
         if name.is_fork && self.path.is_directory() {
             return Err(Status::OBJECT_NAME_NOT_FOUND.into());
         }
-        self.adopt_sidecar();
+        self.adopt_sidecar()?;
         let mut name = name.try_clone()?;
-        if name.store == Store::Xattr && self.xattr_size(&name)?.is_none() {
-            let xattrs = self.path.xattr_names()?;
+        if name.store == Store::Xattr && self.stored_len(&name)?.is_none() {
+            let xattrs = self.xattr_names()?;
             for stored in xattrs
                 .iter()
                 .filter_map(|xattr| Name::stored_as(self.tree, xattr).transpose())
@@ -117,8 +125,8 @@ impl Host<'_> {
         if !are_supported(self.tree, self.path) {
             return Ok(());
         }
-        self.adopt_sidecar();
-        let xattrs = self.path.xattr_names()?;
+        self.adopt_sidecar()?;
+        let xattrs = self.xattr_names()?;
         let plain = xattrs.iter().map(|xattr| Name::stored_as(self.tree, xattr));
         let apple = [INFO_STREAM, FORK_STREAM].into_iter().map(|text| {
             Ok(Some(Name::new(self.tree, text.as_bytes())?)
@@ -135,16 +143,24 @@ impl Host<'_> {
         Ok(())
     }
 
-    /// The Finder info and the size of the resource fork, as far as they can be read.
-    pub(super) fn for_finder(self) -> (FinderInfo, u64) {
-        self.adopt_sidecar();
-        let fork = Name::new(self.tree, FORK_STREAM.as_bytes()).and_then(|name| self.size(&name));
-        (self.finder_info().unwrap_or_default(), fork.unwrap_or(0))
+    /// The Finder info and the size of the resource fork. A user who may not read them sees none.
+    pub(super) fn for_finder(self) -> Result<(FinderInfo, u64)> {
+        let query = || -> Result<_> {
+            self.adopt_sidecar()?;
+            let fork = Name::new(self.tree, FORK_STREAM.as_bytes())?;
+            Ok((self.finder_info()?, self.size(&fork)?))
+        };
+        query().or_else(|error| match error.status() {
+            Status::ACCESS_DENIED | Status::FILE_DELETED | Status::SHARING_VIOLATION => {
+                Ok(Default::default())
+            }
+            _ => Err(error),
+        })
     }
 
     fn read(self, name: &Name, offset: u64, len: usize) -> Result<Buffer> {
         match name.store {
-            Store::Xattr => slice(&self.load(name)?, offset, len),
+            Store::Xattr => self.read_xattr(name, offset, len),
             Store::Sidecar => self.read_fork(offset, len),
             // macOS reads it from its start at any offset up to its end.
             Store::FinderInfo if offset <= to_u64(STREAM_LEN) => {
@@ -174,16 +190,10 @@ impl Host<'_> {
         }
     }
 
-    /// For a file that is overwritten.
-    pub(super) fn remove_all(self) -> Result {
-        if are_supported(self.tree, self.path) {
-            self.remove_xattrs()?;
-            if self.tree.share.fruit.is_some() {
-                self.set_finder_info(FinderInfo::default())?;
-                self.remove_sidecar()?;
-            }
-        }
-        Ok(())
+    /// Empties a directory that has only what the server keeps there, and clients cannot see.
+    pub(super) fn remove_hidden_entries(self) -> Attempt {
+        self.remove_orphaned_sidecars()?;
+        Ok(store::remove(self.tree, self.path)?)
     }
 }
 
@@ -200,10 +210,10 @@ pub(crate) fn list(open: &Open, mut accept: impl FnMut(&str, u64, u64) -> Result
 /// Creates a stream, and empties one that exists if the open `truncates`.
 pub(super) fn create(open: &Open, name: &Name, truncates: bool) -> Result {
     let (host, _locked) = (open.host(), open.node.meta.xattrs.lock());
-    match truncates || (name.store == Store::Xattr && host.xattr_size(name)?.is_none()) {
-        true => host.clear(name),
-        false => Ok(()),
+    if truncates || (name.store == Store::Xattr && host.stored_len(name)?.is_none()) {
+        host.clear(name)?;
     }
+    Ok(())
 }
 
 /// As on macOS, a resource fork goes only by being emptied.
@@ -211,7 +221,7 @@ pub(super) fn remove(open: &Open, name: &Name) -> Result {
     let _locked = open.node.meta.xattrs.lock();
     match name.store {
         _ if name.is_fork => Ok(()),
-        Store::Xattr => open.host().remove_xattr(name),
+        Store::Xattr => open.host().remove_stream(name),
         _ => open.host().clear(name),
     }
 }
@@ -221,16 +231,29 @@ pub(super) fn read(open: &Open, name: &Name, offset: u64, len: usize) -> Result<
     open.host().read(name, offset, len)
 }
 
+/// Lets `open` change the draft of another open, so that two writers do not copy it in turns.
+fn share_draft(open: &Open, name: &Name) -> Result {
+    if let Some(key) = open.host().key(name)?.filter(|&key| !name.has_draft(key)) {
+        let state = open.node.state.lock();
+        let mut others = state.opens().filter_map(|other| other.stream());
+        if others.any(|other| *other == *name && other.has_draft(key)) {
+            name.set_draft(key);
+        }
+    }
+    Ok(())
+}
+
 fn modify(open: &Open, name: &Name, edit: impl FnOnce(Host<'_>) -> Result) -> Result {
-    let (host, change) = (open.host(), Change::begin(open));
+    share_draft(open, name)?;
+    let (host, change) = (open.host(), Change::begin(open).ready()?);
     let locked = open.node.meta.xattrs.lock();
     let old_size = host.size(name)?;
     edit(host)?;
-    let resized = host.size(name)? != old_size;
+    let resized = host.size(name) != Ok(old_size);
     drop(locked);
     change.touch();
     open.modified(Filter::STREAM_WRITE | Filter::STREAM_SIZE.when(resized));
-    Ok(())
+    change.finish()
 }
 
 pub(super) fn write(open: &Open, name: &Name, offset: u64, bytes: &[u8]) -> Result {
@@ -250,74 +273,43 @@ pub(super) fn resize(open: &Open, name: &Name, size: u64) -> Result {
 pub(super) fn sync(open: &Open, name: &Name) -> Result {
     match name.store {
         Store::Sidecar => open.host().sync_fork(),
-        _ => Ok(()),
+        Store::Xattr | Store::FinderInfo => open.host().sync_xattr(name),
     }
 }
 
-/// Gives the file of `target` the streams of that of `source`.
+/// Keeps the resource fork as closed as its file, whose permissions have changed.
+pub(super) fn follow_permissions(open: &Open) -> Result {
+    let (host, _locked) = (open.host(), open.node.meta.xattrs.lock());
+    if open.path.is_unlinked() {
+        return Ok(());
+    }
+    let sidecar = host.find_sidecar()?;
+    sidecar.map_or(Ok(()), |sidecar| host.copy_permissions(&sidecar))
+}
+
+/// Gives the file of `target` the streams of that of `source`. If it fails, it adds none.
 pub(super) fn copy_all(source: &Open, target: &Open) -> Result {
     const STEP: usize = 1 << 20;
-    let (from, to) = (source.host(), target.host());
+    let (from, to, mut undo) = (source.host(), target.host(), Undo::new(target));
     from.each(|name, size| {
-        let (copy, _) = to.find(&Name::new(to.tree, name.text().as_bytes())?)?;
+        let (copy, exists) = to.find(&Name::new(to.tree, name.text().as_bytes())?)?;
         let _locked = target.node.meta.xattrs.lock();
+        if copy.store == Store::Xattr && !exists {
+            undo.save(copy.xattr())?;
+        }
+        if (name.store, copy.store) == (Store::Xattr, Store::Xattr) {
+            return to.store_copy(&copy, from, name).map(|()| true);
+        }
         to.clear(&copy)?;
-        for offset in (0..size).step_by(STEP) {
+        let copied = (0..size).step_by(STEP).try_for_each(|offset| {
             if target.closed.is_set() {
                 return Err(Status::FILE_CLOSED.into());
             }
-            to.write(&copy, offset, &from.read(name, offset, STEP)?)?;
-        }
-        Ok(true)
-    })
-}
-
-/// The size of what a rename would replace, and how it is spelled. The default stream exists.
-fn find_target(host: Host<'_>, to: Option<&Name>) -> Result<Option<(u64, Option<Name>)>> {
-    match to.map(|to| host.find(to)).transpose()? {
-        None if host.path.is_directory() => Err(Status::INVALID_PARAMETER.into()),
-        None => Ok(Some((host.path.stat()?.size, None))),
-        Some((name, true)) => Ok(Some((host.size(&name)?, Some(name)))),
-        Some((_, false)) => Ok(None),
-    }
-}
-
-/// Moves the data of one stream of a file to another (MS-FSA 2.1.5.15.12.1). `None` stands for the
-/// default stream. The source goes last, so that a failure loses nothing.
-pub(super) fn rename(open: &Open, from: Option<&Name>, to: Option<&Name>, replace: bool) -> Result {
-    if [from, to]
-        .into_iter()
-        .flatten()
-        .any(|name| name.store != Store::Xattr)
-    {
-        return Err(Status::INVALID_PARAMETER.into());
-    }
-    let (host, cred, change) = (open.host(), &open.tree.cred, Change::begin(open));
-    let locked = open.node.meta.xattrs.lock();
-    match find_target(host, to)? {
-        Some((_, target)) if target.as_ref() == from => return Ok(()),
-        Some(_) if !replace => return Err(Status::OBJECT_NAME_COLLISION.into()),
-        Some((1.., _)) => return Err(Status::INVALID_PARAMETER.into()),
-        Some((0, Some(target))) => host.remove_xattr(&target)?,
-        Some((0, None)) | None => {}
-    }
-    let open_file = || cred.apply(|| File::open(host.path, Mode::ReadWrite));
-    match (from, to) {
-        (Some(from), Some(to)) => host.store(to, &host.load(from)?)?,
-        (Some(from), None) => {
-            let (file, data) = (open_file()?, host.load(from)?);
-            cred.apply(|| file.write(0, &data, Writing::default()))?;
-        }
-        (None, Some(to)) => {
-            let (file, mut data) = (open_file()?, Buffer::new());
-            file.read_into(&mut data, 0, xattr::checked_size(file.size())?)?;
-            host.store(to, &data)?;
-            cred.apply(|| file.truncate(0))?;
-        }
-        (None, None) => {}
-    }
-    from.map_or(Ok(()), |from| host.remove_xattr(from))?;
-    drop(locked);
-    change.touch();
+            to.write(&copy, offset, &from.read(name, offset, STEP)?)
+        });
+        // It fails for the first reason, whether or not the part that was copied can be dropped.
+        copied.inspect_err(|_| _ = to.clear(&copy)).map(|()| true)
+    })?;
+    undo.commit();
     Ok(())
 }

@@ -3,7 +3,10 @@
 //! The size limit of a Time Machine share. A Mac thins its backups by the space that it is told of.
 
 use super::Open;
-use crate::{bytes::to_vec, error::Result};
+use crate::{
+    bytes::to_vec,
+    error::{Error, Result},
+};
 use kapi::{
     buffer::Buffer,
     vfs::{File, Mode, Path},
@@ -38,12 +41,19 @@ fn used(root: &Path) -> Result<u64> {
         !is_bundle || bundles.push_within_capacity(to_vec(entry.name)).is_ok()
     })?;
     bundles.into_iter().try_fold(0u64, |sum, name| {
-        // One that is being made or removed lacks parts.
-        let size = root
-            .child(&name?)
-            .ok()
-            .and_then(|bundle| bundle_size(&bundle).ok());
-        Ok(sum.saturating_add(size.unwrap_or(0)))
+        let bundle = root.child(&name?).map_err(Error::from);
+        let size = match bundle.and_then(|bundle| bundle_size(&bundle)) {
+            // One that is being made or removed lacks parts, and NFS may hide another user's.
+            Err(error)
+                if [ENOENT, ENOTDIR, EISDIR, EACCES]
+                    .map(Error::from)
+                    .contains(&error) =>
+            {
+                0
+            }
+            size => size?,
+        };
+        Ok(sum.saturating_add(size))
     })
 }
 

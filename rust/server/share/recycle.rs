@@ -25,7 +25,7 @@ pub(crate) struct Recycle {
     /// Names below the share's root, joined by slashes.
     pub(crate) repository: KVec<u8>,
     pub(crate) options: RecycleOptions,
-    pub(crate) directory_mode: u16,
+    /// Of the directories inside a user's bin.
     pub(crate) subdirectory_mode: u16,
     pub(crate) sizes: RangeInclusive<u64>,
     pub(crate) exclude: Patterns,
@@ -41,7 +41,6 @@ impl Recycle {
         Ok(Self {
             repository: to_vec(attributes.text(recycle::REPOSITORY)?.as_bytes())?,
             options: RecycleOptions(attributes.u32(recycle::OPTIONS)?),
-            directory_mode: narrow(attributes.u32(recycle::DIRECTORY_MODE)?)?,
             subdirectory_mode: narrow(attributes.u32(recycle::SUBDIRECTORY_MODE)?)?,
             sizes: size(recycle::MIN_SIZE)?.unwrap_or(0)..=max_size.unwrap_or(u64::MAX),
             exclude: Patterns::parse(attributes, recycle::EXCLUDE)?,

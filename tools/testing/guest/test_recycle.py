@@ -3,11 +3,25 @@
 
 import pytest
 
+import descriptors
+import scratch
+from descriptors import ALLOW, DENY, EVERYONE, Ace
+from harness import OTHER_USER, USER
+from users import listing, open_directory, read, try_open, write
+from winclient import Access, Status
+from windows_site import refused
+
+OLD_EXAMPLE = """recycle:repository = .recycle/%U
+    recycle:directory_mode = 0777
+    recycle:keeptree = yes
+    recycle:versions = yes"""
+each_setting = pytest.mark.parametrize("options", ["", OLD_EXAMPLE], ids=["default", "mode 0777"])
+
 
 def serve(server, options=""):
     server.configure(
         shares=f"[share]\npath = /srv/share\nread only = no\n"
-        f"vfs objects = recycle fruit streams_xattr\n{options}"
+        f"vfs objects = recycle fruit streams_xattr acl_xattr\n{options}"
     )
 
 
@@ -29,13 +43,122 @@ def files(server):
 
 def test_a_file_goes_to_the_bin_and_from_there_for_good(server):
     serve(server)
-    for text in ("old", "new"):
-        create(server, **{"dir/file": text})
-        delete(server, "dir/file")
-        assert files(server) == {".recycle/file": text}
-    assert server.guest.run("stat -c '%a %U' /srv/share/.recycle") == "700 alice\n"
-    delete(server, ".RECYCLE/file")
+    create(server, **{"dir/file": "text"})
+    delete(server, "dir/file")
+    assert files(server) == {".recycle/alice/file": "text"}
+    assert server.guest.run("stat -c '%a %U' /srv/share/.recycle/alice") == "700 alice\n"
+    delete(server, ".RECYCLE/alice/file")
     assert files(server) == {}
+
+
+@each_setting
+def test_every_version_of_every_user_is_kept(server, tree_of, options):
+    serve(server, options)
+    trees, expected = {user: tree_of(user) for user in (USER, OTHER_USER)}, {}
+    for version in range(7):
+        for user, tree in trees.items():
+            write(tree, "file", f"{user}{version}".encode())
+            scratch.delete(tree, "file")
+            name = f"Copy #{version} of file" if version else "file"
+            expected[f".recycle/{user}/{name}"] = f"{user}{version}"
+    assert files(server) == expected
+
+
+def test_without_versions_the_newer_file_replaces_the_older(server):
+    serve(server, "recycle:versions = no")
+    for text in ("old", "new"):
+        create(server, file=text)
+        delete(server, "file")
+    assert files(server) == {".recycle/alice/file": "new"}
+
+
+@each_setting
+def test_nobody_gains_access_through_the_bin(server, tree_of, local, options):
+    serve(server, options)
+    create(server, **{"closed/secret": "a"})
+    local("chmod 700 closed; install -dm 777 -o alice .recycle .recycle/alice")
+    alice, bob = tree_of(USER), tree_of(OTHER_USER)
+    scratch.delete(alice, r"closed\secret")
+    (kept,) = files(server)
+    assert try_open(bob, kept.replace("/", "\\")) == Status.ACCESS_DENIED
+    with refused(Status.ACCESS_DENIED):
+        listing(bob, r".recycle\alice")
+    assert local(f"runuser -u {OTHER_USER} -- find . -name secret 2>/dev/null || true") == ""
+    # To delete a file is not to be allowed to read it.
+    write(alice, "denied")
+    denial = Ace(DENY, f"S-1-22-1-{local(f'id -u {OTHER_USER}')}", Access.READ_DATA)
+    descriptors.put(alice, "denied", [denial, Ace(ALLOW, EVERYONE, Access.ALL)])
+    scratch.delete(bob, "denied")
+    assert try_open(bob, r".recycle\bob\denied") == Status.ACCESS_DENIED
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "install -dm 700 -o bob .recycle",
+        "install -dm 777 -o bob .recycle .recycle/alice",
+        "mkdir -pm 777 /srv/outside; ln -s ../outside .recycle",
+    ],
+    ids=["private repository", "another's directory", "link"],
+)
+def test_a_user_who_has_no_place_in_the_repository_gets_one_beside_it(server, local, obstacle):
+    serve(server)
+    create(server, file="a")
+    local(obstacle)
+    delete(server, "file")
+    assert files(server) == {f".recycle-{local('id -u alice')}/file": "a"}
+
+
+@each_setting
+def test_a_file_that_cannot_be_kept_is_not_deleted(server, tree_of, options):
+    serve(server, options)
+    create(server, **{"dir/file": "a"})
+    tree = tree_of(USER)
+    with scratch.immutable(server, "."):
+        assert "NT_STATUS_ACCESS_DENIED" in server.smbclient("del dir/file").stdout
+        with scratch.open_to_delete(tree, r"dir\file") as file, refused(Status.ACCESS_DENIED):
+            scratch.doom(file)
+    file = scratch.open_to_delete(tree, r"dir\file")
+    scratch.doom(file)
+    shelf = ".recycle/alice/dir" if options else ".recycle/alice"
+    with scratch.immutable(server, shelf), refused(Status.ACCESS_DENIED):
+        file.close()
+    assert files(server) == {"dir/file": "a"}
+
+
+@pytest.mark.parametrize(
+    ("mkfs", "options"), [("mkfs.ext4 -qF", "defaults"), ("mkfs.exfat", "umask=0")]
+)
+def test_a_nested_mount_has_its_own_bin(server, local, mkfs, options):
+    serve(server)
+    with scratch.mounted(server, mkfs, options, "/srv/share/nested"):
+        local("printf a >nested/file; chmod 666 nested/file")
+        delete(server, "nested/file")
+        assert files(server) == {"nested/.recycle/alice/file": "a"}
+
+
+def test_on_nfs_with_root_squash(server, tree_of):
+    with scratch.exported(server):
+        serve(server)
+        for user in (USER, OTHER_USER):
+            tree = tree_of(user)
+            write(tree, "file", user.encode())
+            scratch.delete(tree, "file")
+            assert read(tree, rf".recycle\{user}\file") == user.encode()
+        assert try_open(tree, rf".recycle\{USER}\file") == Status.ACCESS_DENIED
+
+
+def test_a_directory_can_follow_a_deleted_file_of_its_name(server, tree_of):
+    serve(server, "recycle:keeptree = yes")
+    tree = tree_of(USER)
+    write(tree, "name")
+    scratch.delete(tree, "name")
+    open_directory(tree, "name").close()
+    for name in "ab":
+        write(tree, rf"name\{name}")
+        scratch.delete(tree, rf"name\{name}")
+    assert listing(tree, r".recycle\alice") == {"name", "Copy #1 of name"}
+    assert listing(tree, r".recycle\alice\Copy #1 of name") == {"a", "b"}
 
 
 def test_trees_versions_and_modes(server):
@@ -58,7 +181,7 @@ def test_trees_versions_and_modes(server):
         "bin/alice/a/x.log": "3",
     }
     modes = server.guest.run("cd /srv/share; stat -c %a bin bin/alice bin/alice/a")
-    assert modes.split() == ["777", "777", "750"]
+    assert modes.split() == ["755", "700", "750"]
 
 
 def test_what_is_excluded_is_deleted(server):
@@ -72,7 +195,7 @@ def test_what_is_excluded_is_deleted(server):
     names = {"a.TMP": "abc", "~$a": "abc", "x/cache/a": "abc", "small": "a", "large": "abcde"}
     create(server, kept="abcd", **names)
     delete(server, "kept", *names)
-    assert files(server) == {".recycle/kept": "abcd"}
+    assert files(server) == {".recycle/alice/kept": "abcd"}
 
 
 @pytest.mark.parametrize(("option", "old"), [("touch", "Y"), ("touch_mtime", "")])
@@ -81,16 +204,8 @@ def test_touching(server, option, old):
     create(server, file="a")
     server.guest.run("touch -d @1000 /srv/share/file")
     delete(server, "file")
-    times = server.guest.run("stat -c 'X%X Y%Y' /srv/share/.recycle/file").split()
+    times = server.guest.run("stat -c 'X%X Y%Y' /srv/share/.recycle/alice/file").split()
     assert "".join(time[0] for time in times if time[1:] == "1000") == old
-
-
-def test_the_bin_is_not_reached_through_a_link(server):
-    serve(server)
-    create(server, file="a")
-    server.guest.run("mkdir -pm 777 /srv/outside; ln -s ../outside /srv/share/.recycle")
-    delete(server, "file")
-    assert files(server) == {} and server.guest.run("ls /srv/outside") == ""
 
 
 def test_a_resource_fork_goes_along(server):
@@ -99,7 +214,7 @@ def test_a_resource_fork_goes_along(server):
         fork.write(b"fork")
     delete(server, "file")
     with server.client() as client:
-        assert client.tree("share").open(r".recycle\file:AFP_Resource").read(9) == b"fork"
+        assert client.tree("share").open(r".recycle\alice\file:AFP_Resource").read(9) == b"fork"
     assert server.guest.run("ls -A /srv/share") == ".recycle\n"
 
 

@@ -6,8 +6,11 @@ use super::{place::Found, Intent};
 use crate::{
     error::Result,
     file::{
-        delete::require_deletable, io::WRITING, metadata, open::DEFAULT_STREAM, resolve, security,
-        stream,
+        delete::{self, require_deletable},
+        io::WRITING,
+        metadata,
+        open::DEFAULT_STREAM,
+        resolve, security, stream,
     },
 };
 use kapi::vfs::{Kind, Path};
@@ -114,6 +117,9 @@ impl Intent<'_> {
         if self.has(CreateOptions::DELETE_ON_CLOSE) {
             let of_entry = attributes.when(self.link_in_place(found).is_none());
             require_deletable(self.tree, is_file.then(|| found.entry()), of_entry)?;
+            if is_file {
+                delete::prepare(self.server, self.tree, found.entry())?;
+            }
         }
         let implied = metadata::implied_by_name(&self.tree.share, found.entry());
         let dropped = attributes.without(self.parameters.attributes | implied)

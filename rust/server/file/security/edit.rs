@@ -14,7 +14,7 @@ use crate::{
     bytes::Bytes,
     error::Result,
     exchange::TreeRequest,
-    file::{notify, setback::persevere, Open},
+    file::{notify, setback::persevere, stream, Open},
     Server,
 };
 use kapi::task::boxed;
@@ -75,7 +75,10 @@ pub(crate) async fn set(
         .then(|| mode::interpret(open, descriptor));
     let wish = wish.transpose()?.flatten();
     let descriptor = match &wish {
-        Some(Wish::Mode(mode)) => return mode::change(open, *mode),
+        Some(Wish::Mode(mode)) => {
+            mode::change(open, *mode)?;
+            return stream::follow_permissions(open);
+        }
         Some(Wish::Descriptor(rest)) => rest,
         None => descriptor,
     };
@@ -85,7 +88,7 @@ pub(crate) async fn set(
         let whole = boxed(|| snapshot.describe(mapper(server, open)))?.await?;
         if boxed(|| snapshot.replace(server, open, &whole, parts, descriptor))?.await? {
             notify::modified(&server.files, open, Filter::SECURITY);
-            return Ok(());
+            return stream::follow_permissions(open);
         }
     }
     Err(Status::RETRY.into())

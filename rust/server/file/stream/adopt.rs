@@ -6,25 +6,40 @@
 //! is, and the header changes last, so a failure loses nothing and the next look starts over.
 
 use super::{fork::Fork, Host, Name, Store};
-use crate::{error::Result, share::FruitOptions};
+use crate::{
+    error::{Error, Result},
+    file::security,
+    share::FruitOptions,
+};
 use kapi::{
     buffer::Buffer,
     vfs::{Mode, Path},
 };
-use proto::{access::Access, apple::double, wire::to_usize};
+use proto::{access::Access, apple::double, wire::to_usize, Status};
 
 /// Of all that comes before the fork. Files with more are left as they are.
 const MAX_METADATA: usize = 256 << 10;
 
 impl Host<'_> {
-    pub(super) fn adopt_sidecar(self) {
+    /// A file stays as it is if the user may not change it, or if it is malformed.
+    pub(super) fn adopt_sidecar(self) -> Result {
         let tree = self.tree;
         let may = tree.share.has_fruit(FruitOptions::CONVERT)
             && !tree.is_snapshot
+            && !self.path.is_unlinked()
             && tree.maximal_access.contains(Access::WRITE_DATA);
-        if let Some(path) = may.then(|| self.sidecar()).flatten() {
-            let _ = tree.cred.apply(|| self.adopt(&path));
-        }
+        let Some(path) = may.then(|| self.find_sidecar()).transpose()?.flatten() else {
+            return Ok(());
+        };
+        let outcome = tree.cred.apply(|| self.adopt(&path));
+        outcome.or_else(|error| match error.status() {
+            Status::ACCESS_DENIED
+            | Status::MEDIA_WRITE_PROTECTED
+            | Status::SHARING_VIOLATION
+            | Status::INVALID_PARAMETER
+            | Status::OBJECT_NAME_INVALID => Ok(()),
+            _ => Err(error),
+        })
     }
 
     fn adopt(self, path: &Path) -> Result {
@@ -37,15 +52,21 @@ impl Host<'_> {
         let Some(mut fork) = Fork::open(path, Mode::ReadWrite)?.filter(is_due) else {
             return Ok(());
         };
+        let object = security::Object {
+            path: self.path,
+            stat: &self.path.stat()?,
+            parent: None,
+        };
+        security::grant(&self.server.files, self.tree, &object, Access::WRITE_DATA)?;
         let mut metadata = Buffer::new();
         fork.file
             .read_into(&mut metadata, 0, to_usize(fork.layout.fork_offset))?;
         double::attributes(&metadata, |name, value| {
             let name = Name::new(self.tree, name)?;
-            match name.store == Store::Xattr && self.xattr_size(&name)?.is_none() {
-                true => self.store(&name, value),
-                false => Ok(()),
+            if name.store == Store::Xattr && self.stored_len(&name)?.is_none() {
+                self.store(&name, value)?;
             }
+            Ok::<(), Error>(())
         })?;
         if self.finder_info()?.is_blank() {
             self.set_finder_info(double::finder_info(&metadata))?;
@@ -58,6 +79,7 @@ impl Host<'_> {
             return self.remove_sidecar();
         }
         fork.layout.is_foreign = false;
-        fork.set_len(len)
+        fork.set_len(len)?;
+        Ok(fork.file.flush()?)
     }
 }

@@ -4,14 +4,17 @@
 
 use super::{Host, Name};
 use crate::{bytes::Bytes, error::Result, share::FruitOptions};
-use proto::apple::{
-    finder::{FinderInfo, NETATALK_XATTR},
-    INFO_STREAM,
+use proto::{
+    apple::{
+        finder::{FinderInfo, NETATALK_XATTR, STREAM_LEN},
+        INFO_STREAM,
+    },
+    Status,
 };
 
 impl Host<'_> {
     /// `None` where the share has it in Netatalk's xattr.
-    fn info_stream(self) -> Result<Option<Name>> {
+    pub(super) fn info_stream(self) -> Result<Option<Name>> {
         let is_stream = self.tree.share.has_fruit(FruitOptions::METADATA_STREAM);
         is_stream
             .then(|| Name::new(self.tree, INFO_STREAM.as_bytes()))
@@ -20,11 +23,12 @@ impl Host<'_> {
 
     pub(super) fn finder_info(self) -> Result<FinderInfo> {
         let info = match self.info_stream()? {
-            Some(name) => self
-                .path
-                .xattr(name.xattr())?
-                .and_then(|value| FinderInfo::from_stream(self.format().data(&value)?)),
-            None => self.path.xattr(NETATALK_XATTR)?.and_then(|value| {
+            Some(name) if self.xattr_size(&name)?.is_none() => None,
+            Some(name) => match self.read_xattr(&name, 0, STREAM_LEN.saturating_add(1)) {
+                Err(error) if error.status() == Status::FILE_CORRUPT_ERROR => None,
+                data => FinderInfo::from_stream(&data?),
+            },
+            None => self.xattr(NETATALK_XATTR)?.and_then(|value| {
                 value
                     .get(FinderInfo::in_netatalk(&value)?)
                     .map(FinderInfo::from_prefix)
@@ -35,7 +39,7 @@ impl Host<'_> {
 
     pub(super) fn set_finder_info(self, info: FinderInfo) -> Result {
         match self.info_stream()? {
-            Some(name) if info.is_blank() => self.remove_xattr(&name),
+            Some(name) if info.is_blank() => self.remove_stream(&name),
             Some(name) => self.store(&name, &info.to_stream()),
             None => self.set_in_netatalk(info),
         }
@@ -43,13 +47,8 @@ impl Host<'_> {
 
     /// Keeps what else Netatalk has stored there.
     fn set_in_netatalk(self, info: FinderInfo) -> Result {
-        let set = |value: &[u8]| {
-            Ok(self
-                .tree
-                .cred
-                .apply(|| self.path.set_xattr(NETATALK_XATTR, value))?)
-        };
-        let mut old = self.path.xattr(NETATALK_XATTR)?.unwrap_or_default();
+        let set = |value: &[u8]| Ok(self.set_xattr(NETATALK_XATTR, value)?);
+        let mut old = self.xattr(NETATALK_XATTR)?.unwrap_or_default();
         if let Some(field) = FinderInfo::in_netatalk(&old).and_then(|range| old.get_mut(range)) {
             field.copy_from_slice(&info.0);
             return set(&old);

@@ -2,7 +2,7 @@
 
 //! A resource fork in its AppleDouble file. The length in the header is written last.
 
-use super::Host;
+use super::{sidecar::have_same_mode_and_owners, Host};
 use crate::{error::Result, file::metadata::report_damage};
 use kapi::{
     buffer::Buffer,
@@ -89,8 +89,18 @@ impl Host<'_> {
                 report_damage(&path, "AppleDouble header");
                 return Err(Status::FILE_CORRUPT_ERROR.into());
             };
-            fork.set_len(fork.layout.fork_len)?;
-            change(&mut fork)
+            // A local program may have changed the file's.
+            if !have_same_mode_and_owners(&self.path.stat()?, &path.stat()?) {
+                self.copy_permissions(&path)?;
+            }
+            let old_len = fork.layout.fork_len;
+            fork.set_len(old_len)?;
+            let outcome = change(&mut fork).and_then(|()| Ok(fork.file.flush()?));
+            if outcome.is_err() && fork.file.size() >= fork.position(old_len.into()) {
+                // The request fails for the first reason, whether or not this works.
+                let _ = fork.set_len(old_len);
+            }
+            outcome
         })
     }
 
@@ -117,7 +127,7 @@ impl Host<'_> {
 
     pub(super) fn resize_fork(self, size: u64) -> Result {
         let len = checked_len(size)?;
-        if len == 0 && self.reading_fork(|fork| Ok(fork.layout.is_foreign)) != Ok(true) {
+        if len == 0 && !self.reading_fork(|fork| Ok(fork.layout.is_foreign))? {
             return self.remove_sidecar();
         }
         self.changing_fork(|fork| fork.set_len(len))

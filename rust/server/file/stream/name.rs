@@ -9,11 +9,14 @@ use crate::{
     share::FruitOptions,
     tree::Tree,
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 use proto::{
     apple::{FORK_STREAM, INFO_STREAM},
     wire::Sink,
-    xattr::{stream_name, STREAM_PREFIX, STREAM_SUFFIX},
+    xattr::{large::Key, stream_name, STREAM_PREFIX, STREAM_SUFFIX},
     Status,
 };
 
@@ -27,7 +30,7 @@ pub(super) enum Store {
     Sidecar,
 }
 
-#[derive(PartialEq, Eq)]
+/// A stream of some file. Each open of a stream has its own.
 pub(crate) struct Name {
     /// UTF-8, as clients spell it.
     text: KVec<u8>,
@@ -35,6 +38,19 @@ pub(crate) struct Name {
     pub(super) store: Store,
     /// Whether it is the resource fork on a share for Macs.
     pub(super) is_fork: bool,
+    /// Half of the key of the draft: the file of a large stream that this open changes in place.
+    draft: Atomic<u64>,
+}
+
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text && self.xattr == other.xattr && self.store == other.store
+    }
+}
+
+/// It is never zero, which stands for no draft.
+fn draft_of(key: Key) -> u64 {
+    u64::from_ne_bytes(key.0.first_chunk().copied().unwrap_or_default()) | 1
 }
 
 /// `text` with each `from` as `to`.
@@ -90,6 +106,7 @@ impl Name {
             text,
             store,
             is_fork: is(FORK_STREAM),
+            draft: Atomic::new(0),
         })
     }
 
@@ -113,12 +130,21 @@ impl Name {
         Ok(Self {
             text: to_vec(&self.text)?,
             xattr,
+            draft: Atomic::new(0),
             ..*self
         })
     }
 
     pub(crate) fn text(&self) -> &str {
         core::str::from_utf8(&self.text).unwrap_or_default()
+    }
+
+    pub(super) fn has_draft(&self, key: Key) -> bool {
+        self.draft.load(Relaxed) == draft_of(key)
+    }
+
+    pub(super) fn set_draft(&self, key: Key) {
+        self.draft.store(draft_of(key), Relaxed);
     }
 
     pub(super) fn xattr(&self) -> &CStr {

@@ -2,22 +2,33 @@
 
 //! The entry `._NAME`, which holds a file's resource fork and follows the file.
 
-use super::Host;
+use super::{entries::Entries, fork::Fork, Host};
 use crate::{
-    bytes::{to_vec, Bytes},
+    bytes::Bytes,
     error::Result,
-    file::{create::provide, delete::unlink, index::Directory},
-    share::FruitOptions,
+    file::{create::provide, delete::unlink, rename::Moves, setback::Attempt},
+    share::{directory::set_mode, FruitOptions},
 };
 use kapi::{
+    acl,
     errno::ENAMETOOLONG,
-    vfs::{File, Kind, Mode, Path},
+    vfs::{Changes, Kind, Mode, Path, Stat},
 };
 use kernel::prelude::*;
-use proto::{apple::double::PREFIX, wire::Sink, Status};
+use proto::{apple::double::PREFIX, security::ntacl, wire::Sink, Status};
 
-/// How many names of orphans are fetched at once.
-const BATCH: usize = 64;
+const OWNER_ONLY: u16 = 0o600;
+
+fn sidecar_name(name: &[u8]) -> Result<Bytes> {
+    let mut prefixed = Bytes::new();
+    prefixed.put(PREFIX)?;
+    prefixed.put(name)?;
+    Ok(prefixed)
+}
+
+pub(super) fn have_same_mode_and_owners(first: &Stat, second: &Stat) -> bool {
+    (first.uid, first.gid, first.mode & 0o777) == (second.uid, second.gid, second.mode & 0o777)
+}
 
 impl Host<'_> {
     fn has_sidecars(self) -> bool {
@@ -30,96 +41,139 @@ impl Host<'_> {
         if self.path.is_unlinked() || *self.path == self.tree.share.root {
             return Err(Status::FILE_DELETED.into());
         }
-        let mut name = Bytes::new();
-        name.put(PREFIX)?;
-        self.path.with_name(|own| name.put(own))?;
-        Ok((self.path.parent()?, name))
+        Ok((self.path.parent()?, self.path.with_name(sidecar_name)?))
     }
 
-    pub(super) fn find_sidecar(self) -> Result<Option<Path>> {
-        if !self.has_sidecars() || *self.path == self.tree.share.root {
-            return Ok(None);
-        }
-        let (directory, name) = self.sidecar_place()?;
-        match self.tree.cred.apply(|| directory.child(&name)) {
+    fn sidecar_at(self, directory: &Path, name: &[u8]) -> Result<Option<Path>> {
+        match self.tree.cred.apply(|| directory.child(name)) {
             Err(ENOENT | ENAMETOOLONG) => Ok(None),
             entry => Ok(Some(entry?).filter(|entry| entry.kind() == Kind::File)),
         }
     }
 
-    pub(in crate::file) fn sidecar(self) -> Option<Path> {
-        self.find_sidecar().ok().flatten()
+    pub(in crate::file) fn find_sidecar(self) -> Result<Option<Path>> {
+        if !self.has_sidecars() || *self.path == self.tree.share.root {
+            return Ok(None);
+        }
+        let (directory, name) = self.sidecar_place()?;
+        self.sidecar_at(&directory, &name)
     }
 
     /// A new one is open to those to whom the file is.
     pub(super) fn provide_sidecar(self) -> Result<Path> {
-        let ((directory, name), mode) = (self.sidecar_place()?, self.path.stat()?.mode & 0o666);
-        provide(self.server, self.tree, &directory, &name, false, mode)?;
-        self.find_sidecar()?
-            .ok_or(Status::OBJECT_NAME_COLLISION.into())
+        let (directory, name) = self.sidecar_place()?;
+        provide(self.server, self.tree, &directory, &name, false, OWNER_ONLY)?;
+        let sidecar = self.find_sidecar()?.ok_or(Status::OBJECT_NAME_COLLISION)?;
+        self.copy_permissions(&sidecar)?;
+        Ok(sidecar)
+    }
+
+    /// Gives `sidecar` the owner, mode and ACLs of its file. Anyone who may rename can make another
+    /// file the sidecar, so one that the user could not open anyway is only closed to others.
+    pub(super) fn copy_permissions(self, sidecar: &Path) -> Result {
+        let (tree, wanted, old) = (self.tree, self.path.stat()?, sidecar.stat()?);
+        let is_own = old.uid == tree.identity.uid && old.links == 1;
+        if !is_own {
+            match tree.cred.apply(|| Fork::open(sidecar, Mode::ReadWrite)) {
+                Ok(Some(_)) if old.links == 1 => {}
+                Err(error) if error.status() != Status::ACCESS_DENIED => return Err(error),
+                _ => return Ok(set_mode(sidecar, old.mode & 0o700)?),
+            }
+        }
+        set_mode(sidecar, OWNER_ONLY)?;
+        tree.privileged(|| {
+            match self.path.xattr(ntacl::NAME)? {
+                Some(value) => sidecar.set_xattr(ntacl::NAME, &value)?,
+                None => sidecar.remove_xattr(ntacl::NAME)?,
+            }
+            for (uid, gid) in [(None, Some(wanted.gid)), (Some(wanted.uid), None)] {
+                let changes = Changes {
+                    uid,
+                    gid,
+                    ..Changes::default()
+                };
+                match sidecar.set_attributes(&changes) {
+                    // NFS lets no user give a file away.
+                    Ok(()) | Err(EPERM | EACCES) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            let mut entries = acl::get(self.path, acl::Kind::Access, |tag, bits| (tag, bits))?;
+            let mut mode = wanted.mode & 0o777;
+            if sidecar.stat()?.gid != wanted.gid {
+                // Another group gets only what the file gives to all.
+                let common = if entries.is_empty() {
+                    mode & (mode >> 3) & 0o7
+                } else {
+                    0
+                };
+                mode = (mode & 0o700) | (common << 3) | common;
+                entries.clear();
+            }
+            let inherited = acl::get(sidecar, acl::Kind::Access, |_, _| ())?;
+            if !entries.is_empty() || !inherited.is_empty() {
+                acl::set(sidecar, acl::Kind::Access, &entries, |&entry| entry)?;
+            }
+            Ok(set_mode(sidecar, mode)?)
+        })
     }
 
     pub(super) fn remove_sidecar(self) -> Result {
-        let sidecar = self.find_sidecar()?;
-        Ok(sidecar.map_or(Ok(()), |sidecar| {
-            unlink(self.server, self.tree, &sidecar).map(drop)
-        })?)
+        if let Some(sidecar) = self.find_sidecar()? {
+            unlink(self.server, self.tree, &sidecar)?;
+        }
+        Ok(())
     }
 
-    /// After a rename, replaces the sidecar at the new name by the one that the file had.
-    pub(in crate::file) fn bring_sidecar(self, own: Option<Path>) {
-        let moved = || -> Result {
-            let stale = self.find_sidecar()?;
-            let Some(own) = own else {
-                return self.remove_sidecar();
-            };
-            let ((to, name), from) = (self.sidecar_place()?, own.parent()?);
-            let mut index = Directory::lock(self.server, &to);
-            let [_, joined] = self
-                .tree
-                .cred
-                .apply(|| own.rename(&from, &to, &name, stale.as_ref()))?;
-            index.record(joined, Some(&name), from == to);
-            Ok(())
+    /// Before this entry gets `name` in `directory`, sets aside the sidecar that is there, and that
+    /// of the `occupant`.
+    pub(in crate::file) fn vacate_sidecars(
+        self,
+        moves: &mut Moves<'_>,
+        (directory, name): (&Path, &[u8]),
+        occupant: Option<&Path>,
+    ) -> Attempt {
+        if !self.has_sidecars() {
+            return Ok(());
+        }
+        let own = self.find_sidecar()?;
+        let of_occupant = occupant.map(|it| it.with_name(sidecar_name));
+        let is_kept = |entry: &Path| {
+            entry.is_same_entry(self.path) || own.as_ref().is_some_and(|it| it.is_same_entry(entry))
         };
-        if let Some(error) = moved().err().filter(|_| kapi::system::may_log()) {
-            pr_warn!(
-                "a resource fork stays under its old name: status {:#x}\n",
-                error.status().0
-            );
+        let names = [of_occupant.transpose()?, Some(sidecar_name(name)?)];
+        for name in names.iter().flatten() {
+            let stale = self.sidecar_at(directory, name)?.filter(|it| !is_kept(it));
+            stale.map_or(Ok(()), |stale| moves.set_aside(&stale))?;
+        }
+        Ok(())
+    }
+
+    /// Moves the sidecar ahead of its file, which is to be renamed to `name` in `directory`.
+    pub(in crate::file) fn send_sidecar(
+        self,
+        moves: &mut Moves<'_>,
+        (directory, name): (&Path, &[u8]),
+        occupant: Option<&Path>,
+    ) -> Attempt {
+        self.vacate_sidecars(moves, (directory, name), occupant)?;
+        match self.find_sidecar()? {
+            Some(own) => moves.shift(&own, directory, &sidecar_name(name)?),
+            None => Ok(()),
         }
     }
 
-    /// Empties a directory that has nothing else, since clients cannot see what keeps it.
-    pub(in crate::file) fn remove_orphaned_sidecars(self) {
-        if self.path.is_directory() && self.tree.share.has_fruit(FruitOptions::VETO_APPLEDOUBLE) {
-            // If it fails, so does the removal of the directory.
-            while !self.server.stopping.is_set() && self.remove_some_orphans() == Ok(true) {}
+    /// Removes the sidecars in this directory, which has no other files.
+    pub(super) fn remove_orphaned_sidecars(self) -> Attempt {
+        let mut entries = Entries::new(self.path)?;
+        while let Some(entry) = entries.next()? {
+            if self.server.stopping.is_set() {
+                return Err(Status::CANCELLED.into());
+            }
+            if entry.with_name(|name| self.tree.share.hides_sidecar(name)) {
+                unlink(self.server, self.tree, &entry)?;
+            }
         }
-    }
-
-    fn remove_some_orphans(self) -> Result<bool> {
-        let (mut names, mut is_empty) = (KVec::with_capacity(BATCH, GFP_KERNEL)?, true);
-        self.tree.cred.apply(|| {
-            File::open(self.path, Mode::Read)?.read_directory(|entry| {
-                match entry.name {
-                    b"." | b".." => {}
-                    name if !name.starts_with(PREFIX) => is_empty = false,
-                    name if names.len() < BATCH => drop(names.push_within_capacity(to_vec(name))),
-                    _ => {}
-                }
-                is_empty
-            })
-        })?;
-        let has_more = is_empty && names.len() == BATCH;
-        for name in names.into_iter().filter(|_| is_empty) {
-            let name = name?;
-            unlink(
-                self.server,
-                self.tree,
-                &self.tree.cred.apply(|| self.path.child(&name))?,
-            )?;
-        }
-        Ok(has_more)
+        Ok(())
     }
 }

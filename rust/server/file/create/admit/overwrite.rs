@@ -32,7 +32,7 @@ impl Intent<'_> {
 
     fn overwrite_file(&self, open: &Open) -> Result {
         let reserved = open.node.meta.reserved.load(Relaxed);
-        if let Err(error) = self.empty(open).and_then(|()| open.host().remove_all()) {
+        if let Err(error) = stream::overwriting(open, || self.empty(open)) {
             open.node.meta.reserved.store(reserved, Relaxed);
             // A change of nothing makes the node read the attributes that were put back.
             let _ = metadata::set_attribute(open, Attributes::NONE, false);

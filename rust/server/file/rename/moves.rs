@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Requests that take several renames, and must leave all names as they were if one fails.
+
+use super::spelling;
+use crate::{
+    bytes::Bytes,
+    error::Error,
+    file::{
+        delete,
+        index::Directory,
+        resolve,
+        setback::{Attempt, Setback},
+    },
+    tree::Tree,
+    Server,
+};
+use core::fmt::Write;
+use kapi::vfs::Path;
+use kernel::prelude::*;
+use proto::{apple::double::PREFIX, wire::Sink, Status};
+
+/// Where an entry was before it was moved.
+struct Origin {
+    entry: Path,
+    directory: Path,
+    name: KVec<u8>,
+}
+
+/// The renames of one request so far. Dropping it before it is finished takes them back.
+pub(in crate::file) struct Moves<'a> {
+    server: &'a Server,
+    tree: &'a Tree,
+    done: KVec<Origin>,
+    /// Entries that wait under spare names, and go when the request succeeds.
+    aside: KVec<Path>,
+}
+
+/// The error for a client whose request cannot wait and start over.
+pub(in crate::file) fn failure(setback: Setback) -> Error {
+    match setback {
+        Setback::Failed(error) => error,
+        _ => Status::SHARING_VIOLATION.into(),
+    }
+}
+
+/// A name under which `entry` can wait. That of a resource fork stays out of sight.
+pub(super) fn spare_name(server: &Server, entry: &Path, role: &str) -> Result<Bytes> {
+    let mut name = Bytes::new();
+    if entry.with_name(|own| own.starts_with(PREFIX)) {
+        name.put(PREFIX).map_err(|_| ENOMEM)?;
+    }
+    write!(name, ".rsmbd-{role}-{:x}", server.files.new_id()).map_err(|_| ENOMEM)?;
+    Ok(name)
+}
+
+/// Moves `entry` to `name` in `to`, over nothing or over `replaced` alone. `index` is that of `to`.
+pub(in crate::file) fn move_entry(
+    (server, tree): (&Server, &Tree),
+    entry: &Path,
+    (to, mut index): (&Path, Directory<'_>),
+    name: &[u8],
+    replaced: Option<&Path>,
+) -> Attempt {
+    let from = entry.parent()?;
+    let is_same_directory = from.inode_key() == to.inode_key();
+    if is_same_directory && spelling::is_alias(tree, entry, to, name)? {
+        return spelling::respell(server, tree, entry, index, name);
+    }
+    let [left, joined] = match tree.cred.apply(|| entry.rename(&from, to, name, replaced)) {
+        Err(EEXIST) => return Err(Setback::Raced),
+        changes => changes?,
+    };
+    index.record(joined, Some(name), is_same_directory);
+    drop(index);
+    if !is_same_directory {
+        Directory::lock(server, &from).record(left, None, true);
+    }
+    Ok(())
+}
+
+impl<'a> Moves<'a> {
+    pub(in crate::file) fn new(server: &'a Server, tree: &'a Tree) -> Self {
+        Self {
+            server,
+            tree,
+            done: KVec::new(),
+            aside: KVec::new(),
+        }
+    }
+
+    /// Runs `step`, which moves `entry` to a free name.
+    pub(super) fn track(&mut self, entry: &Path, step: impl FnOnce() -> Attempt) -> Attempt {
+        let origin = Origin {
+            entry: entry.clone(),
+            directory: entry.parent()?,
+            name: resolve::name_of(entry)?,
+        };
+        self.done.push(origin, GFP_KERNEL)?;
+        step().inspect_err(|_| drop(self.done.pop()))
+    }
+
+    /// Moves `entry` to the free `name` in `to`.
+    pub(in crate::file) fn shift(&mut self, entry: &Path, to: &Path, name: &[u8]) -> Attempt {
+        let (server, tree) = (self.server, self.tree);
+        self.track(entry, || {
+            let index = Directory::lock(server, to);
+            move_entry((server, tree), entry, (to, index), name, None)
+        })
+    }
+
+    /// Frees the name of `entry`, which is removed if the request succeeds.
+    pub(in crate::file) fn set_aside(&mut self, entry: &Path) -> Attempt {
+        let spare = spare_name(self.server, entry, "replaced")?;
+        self.shift(entry, &entry.parent()?, &spare)?;
+        Ok(self.aside.push(entry.clone(), GFP_KERNEL)?)
+    }
+
+    /// Removes what was last set aside. Once that works, the request cannot be taken back.
+    pub(super) fn remove_last_aside(&mut self) -> Attempt {
+        if let Some(entry) = self.aside.pop() {
+            delete::unlink(self.server, self.tree, &entry)?;
+            self.done.clear();
+        }
+        Ok(())
+    }
+
+    /// Keeps the renames, once the request has taken effect.
+    pub(in crate::file) fn finish(mut self) {
+        self.done.clear();
+        while !self.aside.is_empty() {
+            if self.remove_last_aside().is_err() && kapi::system::may_log() {
+                pr_warn!("a replaced resource fork stays behind as ._.rsmbd-replaced-*\n");
+            }
+        }
+    }
+}
+
+impl Drop for Moves<'_> {
+    fn drop(&mut self) {
+        let actor = (self.server, self.tree);
+        while let Some(origin) = self.done.pop() {
+            let to = (
+                &origin.directory,
+                Directory::lock(self.server, &origin.directory),
+            );
+            let outcome = move_entry(actor, &origin.entry, to, &origin.name, None);
+            if outcome.is_err() && kapi::system::may_log() {
+                pr_warn!("a file did not get its name back after a request failed\n");
+            }
+        }
+    }
+}

@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sweeps, which remove the backing files to which no stream points.
+//!
+//! A sweep takes the doubtful files of one store, and walks the tree beside that store for pointers
+//! to them. A file is doubtful once the server has dropped a pointer to it. Local programs drop
+//! pointers unseen, so once a day all old files are doubtful too.
+
+use super::{
+    entries::Entries,
+    large::{digest, keys_of, RELEASED},
+    store,
+};
+use crate::{share::directory::owner_of, tree::Tree, Server};
+use kapi::{
+    cred::Cred,
+    errno::{ECANCELED, ELOOP, ESTALE},
+    system::wall_clock,
+    task::{race, sleep, yield_now, Latch, WaitQueue},
+    vfs::{Kind, Path, Permission, PATH_MAX},
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{Arc, Mutex},
+    time::{Delta, Instant, Monotonic},
+};
+use proto::xattr::large::{Digest, STORE_NAME, SWEPT_XATTR};
+
+const DAY: i64 = 24 * 60 * 60;
+/// A restore may bring a store long before the files that point to it.
+const ORPHAN_AGE: i64 = 7 * DAY;
+/// After a sweep, the server rests this many times as long.
+const REST: i64 = 9;
+const REST_STEP_MS: i64 = 2000;
+const MAX_REQUESTS: usize = 1024;
+/// Of one round of walks.
+const MAX_DOUBTFUL: usize = 1 << 17;
+/// A file that is moved during a walk can be missed, so walks go on until two find the directories
+/// unchanged. A busy tree may never hold still, and then this many must all miss a pointer.
+const MAX_WALKS: usize = 4;
+const MAX_DEPTH: usize = PATH_MAX / 2;
+
+type Doubtful = RBTree<Digest, ()>;
+
+/// A store that is to be swept.
+struct Request {
+    store: Path,
+    /// That of the tree connect that asked.
+    ended: Arc<Latch>,
+}
+
+/// The server's queue of sweeps. No other lock is taken under its own.
+#[pin_data]
+pub(crate) struct Sweeps {
+    #[pin]
+    requests: Mutex<KVec<Request>>,
+    #[pin]
+    arrivals: WaitQueue,
+}
+
+impl Sweeps {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            requests <- new_mutex!(KVec::new()),
+            arrivals <- WaitQueue::new(),
+        })
+    }
+
+    /// A request that is dropped leaves its work to the next one for that store.
+    pub(super) fn request(&self, tree: &Tree, store: Path) {
+        let (mut requests, ended) = (self.requests.lock(), tree.ended.clone());
+        if let Some(known) = requests.iter_mut().find(|it| it.store == store) {
+            known.ended = ended;
+        } else if requests.len() < MAX_REQUESTS {
+            let _ = requests.push(Request { store, ended }, GFP_KERNEL);
+        }
+        drop(requests);
+        self.arrivals.wake_all();
+    }
+
+    fn take(&self) -> Option<Path> {
+        let first = self.requests.lock().remove(0);
+        first.ok().map(|request| request.store)
+    }
+}
+
+/// Whether the last search of `store` for orphans was more than a day ago.
+pub(super) fn is_search_due(store: &Path) -> bool {
+    let stored = store
+        .stat()
+        .and_then(|stat| owner_of(&stat)?.apply(|| store.xattr(SWEPT_XATTR)));
+    let last = stored.ok().flatten();
+    let last = last.and_then(|bytes| bytes.first_chunk().copied().map(i64::from_le_bytes));
+    last.is_none_or(|last| !(0..DAY).contains(&wall_clock().0.saturating_sub(last)))
+}
+
+/// Clears the files that `path` points to of doubt.
+fn clear(doubtful: &mut Doubtful, path: &Path, cred: &Cred) -> Result {
+    let keys = match cred.apply(|| keys_of(path)) {
+        Err(EACCES) => owner_of(&path.stat()?)?.apply(|| keys_of(path)),
+        keys => keys,
+    };
+    for key in keys? {
+        doubtful.remove(&digest(key));
+    }
+    Ok(())
+}
+
+/// Whether a directory can have pointers to a store on `device`. A snapshot has its own store.
+fn may_have_pointers(directory: &Path, device: u32, cred: &Cred) -> Result<bool> {
+    if !directory.supports_user_xattrs() || directory.with_name(|name| name == STORE_NAME) {
+        return Ok(false);
+    }
+    Ok(directory.stat()?.device == device
+        || cred.apply(|| directory.permit(Permission::Write)) != Err(EROFS))
+}
+
+/// One walk through a tree.
+struct Walk {
+    /// The directories that it is in.
+    open: KVec<Entries>,
+    device: u32,
+    /// Of the change times of the directories that it has left.
+    checksum: u64,
+}
+
+impl Walk {
+    fn enter(&mut self, directory: &Path) -> Result {
+        if self.open.len() == MAX_DEPTH {
+            return Err(ELOOP);
+        }
+        match Entries::new(directory) {
+            // What NFS closes to root's own group, like lost+found, it closes to all.
+            Err(EACCES) if directory.stat()?.uid == 0 && !self.open.is_empty() => Ok(()),
+            entries => Ok(self.open.push(entries?, GFP_KERNEL)?),
+        }
+    }
+
+    fn step(&mut self, doubtful: &mut Doubtful) -> Result {
+        let entries = self.open.last_mut().ok_or(EINVAL)?;
+        let Some(entry) = entries.next()? else {
+            let left = self.open.pop().ok_or(EINVAL)?;
+            let (seconds, nanos) = left.directory().stat()?.changed;
+            let time = (seconds.unsigned_abs() << 32) | u64::from(nanos);
+            self.checksum = self.checksum.wrapping_add(time);
+            return clear(doubtful, left.directory(), &left.owner);
+        };
+        let visited = match entry.kind() {
+            Kind::File => clear(doubtful, &entry, &entries.owner),
+            Kind::Directory if may_have_pointers(&entry, self.device, &entries.owner)? => {
+                self.enter(&entry)
+            }
+            _ => Ok(()),
+        };
+        match visited {
+            Err(ENOENT | ESTALE) => Ok(()),
+            visited => visited,
+        }
+    }
+}
+
+async fn pause(server: &Server) -> Result {
+    yield_now().await;
+    if server.stopping.is_set() {
+        return Err(ECANCELED);
+    }
+    Ok(())
+}
+
+/// Returns its checksum.
+async fn walk(server: &Server, top: &Path, doubtful: &mut Doubtful) -> Result<u64> {
+    let mut walk = Walk {
+        open: KVec::new(),
+        device: top.stat()?.device,
+        checksum: 0,
+    };
+    walk.enter(top)?;
+    while !walk.open.is_empty() && !doubtful.is_empty() {
+        walk.step(doubtful)?;
+        pause(server).await?;
+    }
+    Ok(walk.checksum)
+}
+
+/// A file that has lost its name keeps its streams for as long as it is open.
+fn clear_nameless(server: &Server, doubtful: &mut Doubtful) -> Result {
+    let cleared = server.files.for_each_node(|node| {
+        let state = node.state.lock();
+        let open = state.opens().find(|it| it.path.is_unlinked()).cloned();
+        drop(state);
+        match open.map(|open| clear(doubtful, &open.path, &open.tree.cred)) {
+            None | Some(Ok(()) | Err(ENOENT | ESTALE)) => Ok(()),
+            Some(Err(error)) => Err(error.into()),
+        }
+    });
+    cleared.map_err(|_| EIO)
+}
+
+async fn remove_unused(server: &Server, files: &Entries, mut doubtful: Doubtful) -> Result {
+    let (store, mut previous) = (files.directory(), None);
+    let top = store.parent()?;
+    for _ in 0..MAX_WALKS {
+        let checksum = Some(walk(server, &top, &mut doubtful).await?);
+        if core::mem::replace(&mut previous, checksum) == checksum {
+            break;
+        }
+    }
+    clear_nameless(server, &mut doubtful)?;
+    for digest in doubtful.keys() {
+        match files.owner.apply(|| store.child(&digest.file_name())) {
+            Err(ENOENT) => {}
+            file => store::unlink(&file?)?,
+        }
+        pause(server).await?;
+    }
+    Ok(())
+}
+
+async fn sweep(server: &Server, store: &Path) -> Result {
+    let (now, searches) = (wall_clock().0, is_search_due(store));
+    let mut files = Entries::new(store)?;
+    let (mut doubtful, mut count) = (Doubtful::new(), 0usize);
+    while let Some(file) = files.next()? {
+        let stat = file.stat()?;
+        let is_doubtful = stat.mode & RELEASED != 0
+            || (searches && now.saturating_sub(stat.changed.0) > ORPHAN_AGE);
+        let digest = file.with_name(Digest::from_file_name);
+        if let Some(digest) = digest.filter(|_| is_doubtful && stat.kind == Kind::File) {
+            doubtful.try_create_and_insert(digest, (), GFP_KERNEL)?;
+            count = count.saturating_add(1);
+        }
+        // NFS would only rename a file that is removed while it is held.
+        drop(file);
+        if count == MAX_DOUBTFUL {
+            count = 0;
+            remove_unused(server, &files, core::mem::take(&mut doubtful)).await?;
+        }
+        pause(server).await?;
+    }
+    if count != 0 {
+        remove_unused(server, &files, doubtful).await?;
+    }
+    if searches {
+        let stamp = || store.set_xattr(SWEPT_XATTR, &now.to_le_bytes());
+        files.owner.apply(stamp)?;
+    }
+    Ok(())
+}
+
+/// Meanwhile it lets go of the stores of clients that have left, so that those can be unmounted.
+async fn rest(server: &Server, mut millis: i64) {
+    while millis > 0 && !server.stopping.is_set() {
+        let step = millis.min(REST_STEP_MS);
+        race(sleep(Delta::from_millis(step)), server.stopping.wait()).await;
+        millis = millis.saturating_sub(step);
+        if millis > 0 {
+            let mut requests = server.files.sweeps.requests.lock();
+            requests.retain(|request| !request.ended.is_set());
+        }
+    }
+}
+
+/// Runs the sweeps, one at a time, until the server stops.
+pub(crate) async fn serve_sweeps(server: Arc<Server>) {
+    let sweeps = &server.files.sweeps;
+    while !server.stopping.is_set() {
+        let is_due = || (!sweeps.requests.lock().is_empty()).then_some(());
+        race(sweeps.arrivals.until(is_due), server.stopping.wait()).await;
+        let start = Instant::<Monotonic>::now();
+        if let Some(store) = sweeps.take() {
+            match sweep(&server, &store).await {
+                Err(error) if error != ECANCELED && kapi::system::may_log() => {
+                    pr_warn!("the space of deleted streams is not freed yet: {error:?}\n");
+                }
+                _ => {}
+            }
+        }
+        rest(&server, start.elapsed().as_millis().saturating_mul(REST)).await;
+    }
+}
