@@ -71,7 +71,9 @@ pub(super) async fn without_file<T>(
     let connection = request.connection;
     match ioctl.code {
         ioctl::VALIDATE_NEGOTIATE_INFO => validate_negotiate(request, ioctl, reply)?,
-        ioctl::QUERY_NETWORK_INTERFACE_INFO if connection.config.multichannel => {
+        ioctl::QUERY_NETWORK_INTERFACE_INFO
+            if connection.config.multichannel && request.session.is_authenticated() =>
+        {
             let with_rdma = request.server.network.list_interfaces(
                 reply,
                 ioctl.max_output,
