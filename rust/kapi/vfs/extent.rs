@@ -18,6 +18,11 @@ impl Path {
         )
     }
 
+    /// Whether the file system is an NFS mount.
+    pub fn is_on_nfs(&self) -> bool {
+        self.file_system_magic() == bindings::NFS_SUPER_MAGIC
+    }
+
     /// The UUID of the file system, if it has one.
     pub fn file_system_uuid(&self) -> Option<[u8; 16]> {
         // SAFETY: The inode holds its superblock, whose UUID is set when it is mounted.

@@ -22,7 +22,7 @@ use crate::{
 use kapi::{
     filelock,
     task::{race, sleep},
-    vfs::{File, Mode},
+    vfs::{File, Mode, Path},
 };
 use kernel::{
     prelude::*,
@@ -105,8 +105,26 @@ impl Locks {
                 Level::Shared => filelock::Level::Read,
                 Level::Exclusive => filelock::Level::Write,
             };
-            mirror.file().lock_range(first, last, level)
+            match mirror.file().lock_range(first, last, level) {
+                // The user may not write the file on NFS. A read lock still keeps writers out.
+                Err(EBADF) if level == filelock::Level::Write => {
+                    mirror.file().lock_range(first, last, filelock::Level::Read)
+                }
+                result => result,
+            }
         })
+    }
+}
+
+/// Opens the file that owns the POSIX locks. Only NFS wants it open for writing to take a write
+/// lock; elsewhere that would keep programs from running and clients from caching.
+fn open_mirror(path: &Path) -> kernel::error::Result<File> {
+    if !path.is_on_nfs() {
+        return File::open(path, Mode::Read);
+    }
+    match File::open(path, Mode::ReadWrite) {
+        Err(EACCES | EPERM | EROFS | ETXTBSY) => File::open(path, Mode::Read),
+        result => result,
     }
 }
 
@@ -179,7 +197,7 @@ impl Locked<'_> {
         let is_mirrored =
             stream == DEFAULT_STREAM && !open.tree.share.options.contains(ShareOptions::SMB_ONLY);
         if is_mirrored && self.locks.mirror.is_none() {
-            let file = open.privileged(|| File::open(&open.path, Mode::Read))?;
+            let file = open.privileged(|| open_mirror(&open.path))?;
             self.locks.mirror = Some(OwnFile::new(file, self));
         }
         self.locks.held.reserve(1, GFP_KERNEL)?;
