@@ -22,7 +22,7 @@ fn overlaps_itself(source: &Open, target: &Open, transfer: &Transfer) -> bool {
 /// Copies inside the kernel, which shares blocks where the file system can.
 fn copy_range(source: &Open, target: &Open, transfer: &Transfer) -> Result {
     let (input, output) = (source.file()?, target.file()?);
-    let _change = Change::begin(target);
+    let change = Change::begin(target).ready()?;
     let mut rest = transfer.clone();
     while rest.length != 0 {
         let len = narrow(rest.length)?;
@@ -32,7 +32,7 @@ fn copy_range(source: &Open, target: &Open, transfer: &Transfer) -> Result {
             count => rest.advance(narrow(count)?),
         };
     }
-    Ok(())
+    change.finish()
 }
 
 /// Copies one chunk (MS-SMB2 3.3.5.15.6).
@@ -77,10 +77,10 @@ pub(crate) async fn duplicate(source: &Open, target: &Open, mut transfer: Transf
         .length
         .min(output.size().saturating_sub(transfer.target));
     let _writing = target.before_write()?;
-    let change = Change::begin(target);
+    let change = Change::begin(target).ready()?;
     let share = || output.share_from(transfer.target, input, transfer.source, transfer.length);
     let shared = target.tree.cred.apply(share);
-    drop(change);
+    change.finish()?;
     match shared {
         Err(EOPNOTSUPP) => copy_in_steps(source, target, transfer).await?,
         Err(EXDEV) => return Err(Status::INVALID_PARAMETER.into()),

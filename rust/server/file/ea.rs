@@ -67,8 +67,8 @@ pub(super) fn store(open: &Open, list: List<'_>, undo: &mut Undo<'_>) -> Result 
     if list.attributes().any(|new| is_reserved_ea(new.name)) {
         return Err(Status::ACCESS_DENIED.into());
     }
-    let _change = Change::begin_xattrs(open);
-    let _locked = open.node.meta.xattrs.lock();
+    let change = Change::begin_xattrs(open).ready()?;
+    let locked = open.node.meta.xattrs.lock();
     let is_kept = |name: &[u8]| {
         !list
             .attributes()
@@ -83,7 +83,9 @@ pub(super) fn store(open: &Open, list: List<'_>, undo: &mut Undo<'_>) -> Result 
     open.privileged(|| {
         list.attributes()
             .try_for_each(|new| set_one(path, new, undo))
-    })
+    })?;
+    drop(locked);
+    change.finish()
 }
 
 fn set_one(path: &Path, Attribute { name, value }: Attribute<'_>, undo: &mut Undo<'_>) -> Result {

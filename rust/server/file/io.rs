@@ -145,12 +145,13 @@ impl Open {
                 through.then(|| self.sync()).transpose()?;
             }
             None => {
-                let (file, _change) = (self.file()?, Change::begin(self));
+                let (file, change) = (self.file()?, Change::begin(self).ready()?);
                 let how = Writing {
                     through,
                     transient: self.drops_behind(),
                 };
                 self.tree.cred.apply(|| file.write(offset, data, how))?;
+                change.finish()?;
                 self.pace_write(file, offset..end)?;
                 self.confirm_write(through)?;
             }

@@ -39,7 +39,7 @@ pub(crate) fn set_end_of_file(open: &Open, size: u64) -> Result {
 
 fn truncate(open: &Open, size: u64) -> Result {
     let file = open.file()?;
-    let _change = Change::begin(open);
+    let change = Change::begin(open).ready()?;
     let shrinks = size < file.size();
     match open.tree.cred.apply(|| file.truncate(size)) {
         Err(EFBIG) => return Err(Status::INVALID_PARAMETER.into()),
@@ -48,7 +48,7 @@ fn truncate(open: &Open, size: u64) -> Result {
     if shrinks {
         open.node.meta.reserved.store(0, Relaxed);
     }
-    Ok(())
+    change.finish()
 }
 
 /// Empties a file, provided that `allocation` can be reserved for it afterwards.
@@ -93,9 +93,9 @@ pub(super) fn allocate(open: &Open, file: &File, range: Range<u64>) -> Result {
     if volume.blocks != 0 && needed > volume.available_blocks.saturating_mul(volume.block_size) {
         return Err(Status::DISK_FULL.into());
     }
-    let _change = Change::begin_allocation(open);
+    let change = Change::begin_allocation(open).ready()?;
     match open.tree.cred.apply(|| file.allocate(range)) {
-        Ok(()) | Err(EOPNOTSUPP) => Ok(()),
+        Ok(()) | Err(EOPNOTSUPP) => change.finish(),
         Err(error) => {
             if let Err(error) = give_back(open, file, allocated) {
                 open.log_failure("free the space reserved for", error);

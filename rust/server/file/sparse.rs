@@ -77,8 +77,9 @@ fn erase(
     }
     open.check_range(range.start, range.end.saturating_sub(range.start), true)?;
     let _writing = open.before_write()?;
-    let _change = Change::begin(open);
+    let change = Change::begin(open).ready()?;
     open.tree.cred.apply(|| clear(file, range))?;
+    change.finish()?;
     open.sync_if_write_through()
 }
 

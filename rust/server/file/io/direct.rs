@@ -170,7 +170,7 @@ impl Open {
 
         gate.is_used.store(true, Relaxed);
         let permit = gate.enter(1).await;
-        let (_writing, _change) = (self.before_write()?, Change::begin(self));
+        let (_writing, change) = (self.before_write()?, Change::begin(self).ready()?);
         let begin = || file.start_direct_write(aligned, blocks.clone(), at(blocks.start), through);
         let cred = &self.tree.cred;
         let (aligned, count) = cred.apply(begin)?.finish(cred).await;
@@ -191,6 +191,7 @@ impl Open {
                 cred.apply(|| file.write(offset, data, how))?;
             }
         }
+        change.finish()?;
         self.confirm_write(through)?;
         self.meta.set_position(at(end));
         Ok(count)
