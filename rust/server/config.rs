@@ -57,6 +57,37 @@ impl Encryption {
     }
 }
 
+/// Whether to sign when the client does not ask for it.
+#[derive(Clone, Copy)]
+pub(crate) enum Signing {
+    Optional,
+    /// Only 3.1.1 makes a client prove that it has the session's key, in its TREE_CONNECT. On an
+    /// older dialect, whoever relays a logon could use an unsigned session.
+    BelowSmb311,
+    Required,
+}
+
+impl Signing {
+    fn parse(attributes: Attributes<'_>) -> Self {
+        if attributes.has(config::REQUIRE_SIGNING) {
+            Self::Required
+        } else if attributes.has(config::OPTIONAL_SIGNING) {
+            Self::Optional
+        } else {
+            Self::BelowSmb311
+        }
+    }
+
+    pub(crate) fn is_required(self, dialect: Dialect) -> bool {
+        match self {
+            Self::Optional => false,
+            // A client would hold on to the demand when the wildcard turns into 3.1.1.
+            Self::BelowSmb311 => dialect < Dialect::SMB311 && dialect != Dialect::WILDCARD,
+            Self::Required => true,
+        }
+    }
+}
+
 /// The administrator's word on one interface. `None` leaves a fact to detection.
 pub(crate) struct Interface {
     pub(crate) name: KVec<u8>,
@@ -93,7 +124,7 @@ pub(crate) struct Config {
     pub(crate) tcp_port: u16,
     pub(crate) min_dialect: Dialect,
     pub(crate) max_dialect: Dialect,
-    pub(crate) require_signing: bool,
+    pub(crate) signing: Signing,
     pub(crate) encryption: Encryption,
     /// It has no cipher if encryption is disabled.
     pub(crate) algorithms: Allowed,
@@ -155,6 +186,7 @@ impl Config {
         };
         let algorithms = Allowed {
             compression: attributes.has(config::COMPRESSION),
+            multichannel: attributes.has(config::MULTICHANNEL),
             signing: mask(config::SIGNING_ALGORITHMS)?,
             ciphers: match encryption {
                 Encryption::Disabled => 0,
@@ -169,7 +201,7 @@ impl Config {
                 .unwrap_or(445),
             min_dialect: dialect(config::MIN_DIALECT, Dialect::SMB202)?,
             max_dialect: dialect(config::MAX_DIALECT, Dialect::SMB311)?,
-            require_signing: attributes.has(config::REQUIRE_SIGNING),
+            signing: Signing::parse(attributes),
             encryption,
             algorithms,
             max_read: size(config::MAX_READ)?,

@@ -32,6 +32,8 @@ pub(super) fn handle(request: &Request<'_>, reply: &mut Reply) -> Result {
     let allowed = Allowed {
         // It would cost RDMA the placement that it is used for.
         compression: config.algorithms.compression && !connection.transport.is_rdma(),
+        multichannel: config.multichannel
+            && Capabilities(body.capabilities.get()).contains(Capabilities::MULTI_CHANNEL),
         ..config.algorithms
     };
     let contexts =
@@ -91,7 +93,13 @@ fn settle(
     // 3.1.1 has a context for encryption, and Windows takes the old bit there as a no.
     let has_encryption_bit =
         dialect < Dialect::SMB311 && config.algorithms.cipher(Cipher::Aes128Ccm);
-    let on_request = Capabilities::MULTI_CHANNEL.when(config.multichannel)
+    let signing = contexts.signing.unwrap_or(if dialect.is_smb3() {
+        SigningAlgorithm::AesCmac
+    } else {
+        SigningAlgorithm::HmacSha256
+    });
+    let on_request = Capabilities::MULTI_CHANNEL
+        .when(config.multichannel && signing.allows_binding())
         | Capabilities::DIRECTORY_LEASING.when(config.leases)
         | Capabilities::ENCRYPTION.when(has_encryption_bit);
     let capabilities = (Capabilities::LARGE_MTU | Capabilities::LEASING.when(config.leases))
@@ -101,10 +109,6 @@ fn settle(
     let old_cipher = capabilities
         .contains(Capabilities::ENCRYPTION)
         .then_some(Cipher::Aes128Ccm);
-    let old_signing = match dialect.is_smb3() {
-        true => SigningAlgorithm::AesCmac,
-        false => SigningAlgorithm::HmacSha256,
-    };
     let max_size = if modern { usize::MAX } else { CREDIT_SIZE };
     let max_io = connection
         .transport
@@ -119,8 +123,8 @@ fn settle(
         client_security_mode: SecurityMode(offer.security_mode.get()),
         capabilities,
         security_mode: SecurityMode::SIGNING_ENABLED
-            | SecurityMode::SIGNING_REQUIRED.when(config.require_signing),
-        signing: contexts.signing.unwrap_or(old_signing),
+            | SecurityMode::SIGNING_REQUIRED.when(config.signing.is_required(dialect)),
+        signing,
         cipher: contexts.cipher.unwrap_or(old_cipher),
         rdma_transforms: contexts.rdma_transforms.unwrap_or_default(),
         compression: contexts.compression.unwrap_or_default(),

@@ -15,7 +15,7 @@ use kapi::task::{race, Either};
 use kernel::sync::Arc;
 use proto::{
     smb2::{
-        negotiate::{SecurityMode, SigningAlgorithm},
+        negotiate::SecurityMode,
         session::{SessionFlags, SetupRequest, SetupResponse},
     },
     uapi::rdma_step_value as step,
@@ -141,11 +141,7 @@ fn begin(
 
 fn check_binding(request: &Request<'_>, channel: &Channel) -> Result {
     let (session, terms) = (&channel.session, request.connection.terms()?);
-    let gmac = SigningAlgorithm::AesGmac;
-    // The statuses for a mismatch of GMAC are not in MS-SMB2; they are what Windows answers.
-    let refusal = if session.signing == gmac && terms.signing != gmac {
-        Status::REQUEST_OUT_OF_SEQUENCE
-    } else if session.signing != gmac && terms.signing == gmac {
+    let refusal = if !session.signing.allows_binding() || !terms.signing.allows_binding() {
         Status::NOT_SUPPORTED
     } else if !terms.dialect.is_smb3() || !request.connection.config.multichannel {
         Status::REQUEST_NOT_ACCEPTED
@@ -190,6 +186,10 @@ fn finish(
     }
 
     let key = answer.full_session_key();
+    // Anybody could sign for a session without a key.
+    if user.is_authenticated() && key.is_empty() {
+        return Err(Status::LOGON_FAILURE.into());
+    }
     let signer = Signer::new(terms, key, &logon.preauth)?;
     if kind == Kind::Binding {
         session.add_connection(connection)?;

@@ -53,9 +53,16 @@ impl Channel {
         self.signer.populate(signer);
     }
 
-    /// Its own key, or while it is being bound the session's.
+    /// Its own key, or while it is being bound the session's. A GMAC key never leaves its
+    /// connection, so not even the refusal of a binding is signed with it.
     pub(crate) fn signer(&self) -> Option<&Signer> {
-        let session_signer = || self.session.security.as_ref().map(|it| &it.signer);
+        let session_signer = || {
+            let security = self.session.security.as_ref()?;
+            self.session
+                .signing
+                .allows_binding()
+                .then_some(&security.signer)
+        };
         self.signer.as_ref().or_else(session_signer).map(|it| &**it)
     }
 }

@@ -7,6 +7,7 @@ use core::ops::Range;
 use kapi::{
     buffer::Buffer,
     crypto::{self, Aead, AesCmac, HmacSha256, Mode, Secret, Tag},
+    system::random,
 };
 use kernel::{
     prelude::*,
@@ -44,19 +45,26 @@ fn prefix(key: &[u8], len: usize) -> &[u8] {
     key.get(..len).unwrap_or(key)
 }
 
-/// Nonces that never repeat under one key.
-struct Nonces(Atomic<u64>);
+/// Nonces that never repeat under one key. They start at random, because below 3.1.1 the keys
+/// depend on the logon's key alone, and two logons can have the same.
+struct Nonces {
+    count: Atomic<u64>,
+    salt: u16,
+}
 
 impl Nonces {
     fn new() -> Self {
-        Self(Atomic::new(0))
+        Self {
+            count: Atomic::new(u64::from_ne_bytes(random())),
+            salt: u16::from_ne_bytes(random()),
+        }
     }
 
     /// Any prefix of 11 bytes or more is unique. Its ninth byte sets it apart from the nonces of
     /// signed headers.
     fn next(&self) -> [u8; 16] {
-        let count = u128::from(self.0.fetch_add(1, Relaxed));
-        (0x81 << 64 | count).to_le_bytes()
+        let count = u128::from(self.count.fetch_add(1, Relaxed));
+        (u128::from(self.salt) << 72 | 0x81 << 64 | count).to_le_bytes()
     }
 }
 

@@ -151,7 +151,7 @@ def test_concurrent_binds_a_failed_one_spoils_neither_session_nor_channels(site)
         file, session = client.tree("share").open("failed-bind"), client.tcp.session
         good = Logon(client.connect_tcp(), USER, bind_to=session)
         good.send()
-        wrong_key = Session(session.id, 0, Signer(Signing.GMAC, bytes(16)), None)
+        wrong_key = Session(session.id, 0, Signer(Signing.CMAC, bytes(16)), None)
         for credentials, bind_to, *statuses in [
             (OTHER_USER, session, Status.NOT_SUPPORTED, Status.ACCESS_DENIED),
             (Credentials(USER.user, "wrong"), session, Status.LOGON_FAILURE),
@@ -262,7 +262,7 @@ def test_no_transform_a_mib_travels_as_small_sends(site, protection):
 
 @pytest.mark.parametrize(
     ("offered", "chosen"),
-    [(Offer().signing, Signing.GMAC), ([9], Signing.CMAC), ([], Signing.CMAC)]
+    [(Offer().signing, Signing.CMAC), ([9], Signing.CMAC), ([], Signing.CMAC)]
     + [([9, algorithm], algorithm) for algorithm in Signing],
 )
 def test_signing_algorithm(site, offered, chosen):

@@ -65,6 +65,12 @@ impl SigningAlgorithm {
     pub fn id(self) -> u16 {
         self as u16
     }
+
+    /// Whether one key may sign on several connections, as it does while a channel is bound
+    /// (MS-SMB2 3.2.4.1.1). GMAC's nonce is the message id, which each connection counts from 0.
+    pub fn allows_binding(self) -> bool {
+        self != Self::AesGmac
+    }
 }
 
 /// What the administrator permits. Bit N stands for the id N.
@@ -73,6 +79,8 @@ pub struct Allowed {
     pub signing: u32,
     pub ciphers: u32,
     pub compression: bool,
+    /// Whether the client may bind further channels to its sessions.
+    pub multichannel: bool,
 }
 
 impl Allowed {
@@ -120,7 +128,7 @@ fn ids(data: &[u8], offset: usize) -> Result<impl Iterator<Item = u16> + '_> {
 }
 
 impl Contexts {
-    /// Takes the client's first choice of each kind.
+    /// Takes the client's first choice of each kind, but GMAC last where channels may be bound.
     pub fn choose(request: &Request, message: &[u8], allowed: Allowed) -> Result<Self> {
         let (mut chosen, mut seen) = (Self::default(), 0u16);
         let mut offset = wire::to_usize(request.context_offset);
@@ -158,9 +166,10 @@ impl Contexts {
             }
             SIGNING => {
                 let known = |id| SigningAlgorithm::ALL.into_iter().find(|it| it.id() == id);
-                let mut offered = ids(data, 2)?.filter_map(known);
-                let common = offered.find(|&it| allowed.signing(it));
-                self.signing = Some(common.unwrap_or(SigningAlgorithm::AesCmac));
+                let offered = ids(data, 2)?.filter_map(known);
+                let common = offered.filter(|&it| allowed.signing(it));
+                let best = common.min_by_key(|it| allowed.multichannel && !it.allows_binding());
+                self.signing = Some(best.unwrap_or(SigningAlgorithm::AesCmac));
             }
             COMPRESSION if allowed.compression => {
                 let offers = |wanted| Ok::<_, Status>(ids(data, 8)?.any(|id| id == wanted));
@@ -245,6 +254,7 @@ mod tests {
         signing: u32::MAX,
         ciphers: !0b10,
         compression: true,
+        multichannel: false,
     };
     const PREAUTH: (u16, &[u16]) = (PREAUTH_INTEGRITY, &[1, 0, SHA_512]);
 
@@ -291,6 +301,22 @@ mod tests {
         let mut reply = Vec::new();
         let count = expected.encode(&[7; 32], &mut reply).unwrap();
         assert_eq!((count, parse(count, &reply)), (5, Ok(expected)));
+    }
+
+    #[test]
+    fn gmac_comes_last_where_channels_may_be_bound() {
+        let allowed = Allowed {
+            multichannel: true,
+            ..ALL_BUT_AES_128_CCM
+        };
+        let chosen = |words: &[u16]| {
+            let mut contexts = Contexts::default();
+            contexts.take(SIGNING, words.as_bytes(), allowed).unwrap();
+            contexts.signing.unwrap()
+        };
+        assert_eq!(chosen(&[3, 2, 1, 0]), SigningAlgorithm::AesCmac);
+        assert_eq!(chosen(&[2, 2, 0]), SigningAlgorithm::HmacSha256);
+        assert_eq!(chosen(&[1, 2]), SigningAlgorithm::AesGmac);
     }
 
     #[test]

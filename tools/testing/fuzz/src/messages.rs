@@ -51,6 +51,7 @@ fn request(command: Command, size: u16, message: &[u8], dialect: Dialect) -> Res
                 dialect,
             ));
             let allowed = negotiate::Allowed {
+                multichannel: true,
                 signing: !0,
                 ciphers: !0,
                 compression: true,
