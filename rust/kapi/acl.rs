@@ -53,14 +53,29 @@ unsafe fn release_on_drop(acl: *mut bindings::posix_acl) -> ScopeGuard<(), impl 
     ScopeGuard::new_with_data((), move |()| unsafe { bindings::posix_acl_release(acl) })
 }
 
+/// Whether the inode can have an ACL.
+pub fn is_supported(path: &Path) -> Result<bool> {
+    match fetch(path, Kind::Access, |_, _| ()) {
+        Err(EOPNOTSUPP) => Ok(false),
+        result => result.map(|_| true),
+    }
+}
+
 /// The entries with their `rwx` bits, each passed through `convert`. There are none if the inode
 /// or its file system has no such ACL.
 pub fn get<T>(path: &Path, kind: Kind, convert: impl Fn(Tag, u16) -> T) -> Result<KVec<T>> {
+    match fetch(path, kind, convert) {
+        Err(EOPNOTSUPP) => Ok(KVec::new()),
+        result => result,
+    }
+}
+
+fn fetch<T>(path: &Path, kind: Kind, convert: impl Fn(Tag, u16) -> T) -> Result<KVec<T>> {
     let (idmap, inode) = (path.idmap(), path.inode());
     // SAFETY: The path is referenced, and the name is a C string.
     let acl = unsafe { bindings::vfs_get_acl(idmap, path.dentry(), kind.name()) };
     let acl = match from_err_ptr(acl) {
-        Err(error) if error == ENODATA || error == EOPNOTSUPP => return Ok(KVec::new()),
+        Err(ENODATA) => return Ok(KVec::new()),
         acl => acl?,
     };
     // SAFETY: `vfs_get_acl` returned a reference.

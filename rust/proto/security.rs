@@ -4,7 +4,9 @@
 
 mod ace;
 mod check;
+mod describe;
 mod descriptor;
+pub mod exact;
 mod inherit;
 pub mod ntacl;
 pub mod posix;
@@ -12,7 +14,8 @@ pub mod posix;
 mod tests;
 
 pub use ace::{Ace, AceFlags, Acl, Effect, MAX_ACES};
-pub use check::{allowed, Desired};
+pub use check::{allowed, Desired, Verdict};
+pub use describe::Outdated;
 pub use descriptor::{Control, Descriptor, Information};
 pub use inherit::Child;
 

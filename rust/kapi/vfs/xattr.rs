@@ -69,6 +69,14 @@ impl Path {
         unsafe { bindings::xattr_supports_user_prefix(self.inode()) == 0 }
     }
 
+    /// Whether the file system could hold an xattr of this name.
+    pub fn supports_xattr(&self, name: &CStr) -> Result<bool> {
+        match self.fill_xattr(name, &mut []) {
+            Err(EOPNOTSUPP) => Ok(false),
+            result => optional(result).map(|_| true),
+        }
+    }
+
     fn fill_xattr(&self, name: &CStr, buffer: &mut [u8]) -> Result<usize> {
         let (name, (value, size)) = (name.as_char_ptr(), raw_parts(buffer));
         // SAFETY: The path is referenced, `name` is a C string, and `value` has room for `size`.

@@ -132,6 +132,11 @@ impl<'a> Ace<'a> {
         }
     }
 
+    /// Whether it allows or denies with no condition or object type.
+    pub fn is_plain(&self) -> bool {
+        matches!(self.kind, ACCESS_ALLOWED | ACCESS_DENIED)
+    }
+
     /// Whether it applies to the object that has it.
     pub fn is_effective(&self) -> bool {
         !self.flags.contains(AceFlags::INHERIT_ONLY)
@@ -165,6 +170,13 @@ impl<'a> Acl<'a> {
         revision: 2,
         count: 0,
         entries: &[],
+    };
+
+    /// It allows everyone everything, as the lack of a list does.
+    pub const OPEN: Self = Self {
+        count: 1,
+        entries: b"\0\0\x14\0\xff\x01\x1f\0\x01\x01\0\0\0\0\0\x01\0\0\0\0",
+        ..Self::EMPTY
     };
 
     /// Decodes the list at the start of `bytes`.

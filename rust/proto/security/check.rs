@@ -5,35 +5,53 @@
 use super::{Acl, Effect, OWNER_RIGHTS};
 use crate::{access::Access, sid::Sid, Result, Status};
 
-/// The rights that a sequence of entries gives: for each, the first entry that names it decides.
-pub(super) fn evaluate(entries: impl Iterator<Item = (Effect, Access)>) -> Access {
-    let (mut granted, mut denied) = (Access::NONE, Access::NONE);
-    for (effect, mask) in entries {
-        match effect {
-            Effect::Allow => granted |= mask.map_generic().without(denied),
-            Effect::Deny => denied |= mask.map_generic(),
+/// What a list says about one user. For each right, the first entry that names it decides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub allowed: Access,
+    /// By an entry, and not for the lack of one.
+    pub denied: Access,
+    /// What the entries that allow would give if none denied.
+    pub offered: Access,
+}
+
+impl Verdict {
+    pub(super) fn new(entries: impl Iterator<Item = (Effect, Access)>) -> Self {
+        let mut this = Self::default();
+        for (effect, mask) in entries {
+            let mask = mask.map_generic() & Access::FILE_ALL;
+            match effect {
+                Effect::Allow => {
+                    this.allowed |= mask.without(this.denied);
+                    this.offered |= mask;
+                }
+                Effect::Deny => this.denied |= mask.without(this.allowed),
+            }
         }
+        this
     }
-    granted & Access::FILE_ALL
+
+    /// For a user for whom `has` says which SIDs are in the token.
+    pub fn of(dacl: Option<Acl<'_>>, is_owner: bool, has: impl Fn(&Sid) -> bool) -> Self {
+        let mut implicit = (Access::READ_CONTROL | Access::WRITE_DAC).when(is_owner);
+        let entries = dacl.unwrap_or(Acl::OPEN).entries();
+        let mut this = Self::new(entries.filter(|ace| ace.is_effective()).filter_map(|ace| {
+            let applies = if ace.sid == OWNER_RIGHTS {
+                implicit = Access::NONE;
+                is_owner
+            } else {
+                has(&ace.sid)
+            };
+            Some((ace.effect().filter(|_| applies)?, ace.mask))
+        }));
+        this.allowed |= implicit;
+        this
+    }
 }
 
 /// All that `dacl` allows a user for whom `has` says which SIDs are in the token.
 pub fn allowed(dacl: Option<Acl<'_>>, is_owner: bool, has: impl Fn(&Sid) -> bool) -> Access {
-    let Some(dacl) = dacl else {
-        return Access::FILE_ALL;
-    };
-    let mut implicit = (Access::READ_CONTROL | Access::WRITE_DAC).when(is_owner);
-    let effective = dacl.entries().filter(|ace| ace.is_effective());
-    let explicit = evaluate(effective.filter_map(|ace| {
-        let applies = if ace.sid == OWNER_RIGHTS {
-            implicit = Access::NONE;
-            is_owner
-        } else {
-            has(&ace.sid)
-        };
-        Some((ace.effect().filter(|_| applies)?, ace.mask))
-    }));
-    implicit | explicit
+    Verdict::of(dacl, is_owner, has).allowed
 }
 
 /// The DesiredAccess of an open (MS-FSA 2.1.5.1.2.1).

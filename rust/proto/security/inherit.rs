@@ -2,7 +2,7 @@
 
 //! The descriptor of a new file or directory (MS-DTYP 2.5.3.4).
 
-use super::{Ace, AceFlags, Acl, Control, Descriptor, CREATOR_GROUP, CREATOR_OWNER};
+use super::{Ace, AceFlags, Acl, Control, Descriptor, Effect, CREATOR_GROUP, CREATOR_OWNER};
 use crate::{sid::Sid, wire::Sink, Result};
 
 /// The object that is being created.
@@ -17,6 +17,14 @@ impl Child {
     pub fn inherits(is_directory: bool, parent: &Descriptor<'_>) -> bool {
         let mut entries = parent.dacl.unwrap_or(Acl::EMPTY).entries();
         entries.any(|ace| inherited_flags(ace.flags, is_directory).is_some())
+    }
+
+    /// Whether one of those entries allows.
+    pub fn inherits_access(is_directory: bool, parent: &Descriptor<'_>) -> bool {
+        let entries = parent.dacl.unwrap_or(Acl::EMPTY).entries();
+        entries
+            .filter(|ace| ace.effect() == Some(Effect::Allow))
+            .any(|ace| inherited_flags(ace.flags, is_directory).is_some())
     }
 
     /// Combines what `parent` passes on with what `creator` asks for. The DACL is built in
@@ -92,9 +100,10 @@ impl Child {
 
 /// The flags of the child's copy of an entry, if it gets one (the table in MS-DTYP 2.5.3.4.4).
 fn inherited_flags(flags: AceFlags, is_directory: bool) -> Option<AceFlags> {
-    let applies = flags.contains(match is_directory {
-        true => AceFlags::CONTAINER_INHERIT,
-        false => AceFlags::OBJECT_INHERIT,
+    let applies = flags.contains(if is_directory {
+        AceFlags::CONTAINER_INHERIT
+    } else {
+        AceFlags::OBJECT_INHERIT
     });
     let propagates = is_directory && !flags.contains(AceFlags::NO_PROPAGATE_INHERIT);
     let onward = (flags & AceFlags::INHERIT).when(propagates);

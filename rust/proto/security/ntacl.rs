@@ -20,6 +20,9 @@ pub type Fingerprint = [u8; 32];
 const HASH_FIELD: usize = 64;
 const HASH_SHA256: u16 = 1;
 const DESCRIPTION: &[u8] = b"posix_acl\0";
+/// Starts the hash that only Samba uses, in a descriptor that counts in full on every share.
+const MARK: [u8; 8] = *b"rsmbd\0\0\x01";
+const HASH_OFFSET: usize = size_of::<Header>() + size_of::<HashHeader>();
 /// NDR numbers the pointers that are not null.
 const FIRST_POINTER: u32 = 0x2_0000;
 const SECOND_POINTER: u32 = 0x2_0004;
@@ -41,6 +44,8 @@ pub struct Stored<'a> {
     pub descriptor: Descriptor<'a>,
     /// Of the Unix permissions that it was stored with. Only version 4 has it.
     pub fingerprint: Option<&'a Fingerprint>,
+    /// Whether [`mark`] was applied to it.
+    pub is_marked: bool,
 }
 
 pub fn parse(value: &[u8]) -> Result<Stored<'_>> {
@@ -48,6 +53,10 @@ pub fn parse(value: &[u8]) -> Result<Stored<'_>> {
     Ok(Stored {
         descriptor: Descriptor::parse_at(value, start)?,
         fingerprint,
+        is_marked: fingerprint.is_some()
+            && value
+                .get(HASH_OFFSET..)
+                .is_some_and(|hash| hash.starts_with(&MARK)),
     })
 }
 
@@ -62,7 +71,7 @@ fn parse_prefix(value: &[u8]) -> Option<(usize, Option<&Fingerprint>)> {
         2 => Some((28, None)),
         3 => Some((80, None)),
         4 => {
-            const START: usize = size_of::<Header>() + size_of::<HashHeader>() + HASH_FIELD;
+            const START: usize = HASH_OFFSET + HASH_FIELD;
             let description = CStr::from_bytes_until_nul(value.get(START..)?).ok()?;
             let end = START.checked_add(description.to_bytes_with_nul().len())?;
             let hash = end
@@ -93,6 +102,11 @@ pub fn encode(descriptor: &Descriptor<'_>, unix: &Fingerprint, sink: &mut impl S
     sink.put(unix)?;
     sink.put_zeros(const { HASH_FIELD - size_of::<Fingerprint>() })?;
     descriptor.encode_from(0, sink)
+}
+
+/// Marks what [`encode`] wrote as an ACL that a client set under today's rules.
+pub fn mark(sink: &mut impl Sink) -> Result {
+    sink.patch(HASH_OFFSET, &MARK)
 }
 
 /// The two servers describe an ACL that a file does not have in different ways.

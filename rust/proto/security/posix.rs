@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Unix permissions: the rights that they stand for, and conversions from and to a DACL.
+//! Unix permissions: the rights that they stand for, and the mirror of a DACL.
 
 use super::{
-    check::evaluate, covers_all_users, Ace, AceFlags, Acl, Effect, CREATOR_GROUP, CREATOR_OWNER,
-    EVERYONE, OWNER_RIGHTS,
+    check::Verdict, covers_all_users, AceFlags, Effect, CREATOR_GROUP, CREATOR_OWNER, OWNER_RIGHTS,
 };
-use crate::{access::Access, posix::NfsSid, sid::Sid, wire::Sink, Result};
+use crate::{access::Access, posix::NfsSid, sid::Sid, Result};
 
 const S_IFMT: u32 = 0o170_000;
 pub const S_IFDIR: u32 = 0o040_000;
@@ -52,7 +51,7 @@ flags! {
 
 impl Permissions {
     /// The rights that need no permission, as `stat` needs none.
-    const FREE: Access = Access::READ_CONTROL
+    pub(super) const FREE: Access = Access::READ_CONTROL
         .with(Access::READ_ATTRIBUTES)
         .with(Access::SYNCHRONIZE);
 
@@ -73,14 +72,19 @@ impl Permissions {
     pub fn deciding(rights: Access) -> Self {
         let rights = rights.without(Self::FREE);
         let of = |permission: Self| permission.when(permission.rights(false).intersects(rights));
-        match rights.intersects(ADMINISTER | Access::EXECUTE) {
-            true => Self::ALL,
-            false => of(Self::READ) | of(Self::WRITE),
-        }
+        of(Self::READ)
+            | of(Self::WRITE)
+            | Self::ALL.when(rights.intersects(ADMINISTER | Access::EXECUTE))
+    }
+
+    /// What a mirror gives the owner whatever the DACL says. The owner could take these by chmod,
+    /// and its open handles must go on working.
+    pub fn kept_by_owner(is_directory: bool) -> Self {
+        Self::READ | Self::WRITE | Self::EXECUTE.when(is_directory)
     }
 
     /// What a local user needs in order to use `rights`.
-    fn needed_for(rights: Access, is_directory: bool) -> Self {
+    pub fn needed_for(rights: Access, is_directory: bool) -> Self {
         let write = Access::WRITE_DATA | Access::APPEND_DATA;
         let write = write | Access::DELETE_CHILD.when(is_directory);
         let data = Self::READ.when(rights.contains(Access::READ_DATA))
@@ -100,6 +104,20 @@ pub enum Tag {
     Group(u32),
     Mask,
     Other,
+}
+
+impl Tag {
+    /// Whom it is about, in an ACL with this owner and owning group.
+    pub(super) fn trustee(self, [owner, group]: [Trustee; 2]) -> Option<Trustee> {
+        match self {
+            Self::Owner => Some(owner),
+            Self::User(uid) => Some(Trustee::Id(Id::User(uid))),
+            Self::OwningGroup => Some(group),
+            Self::Group(gid) => Some(Trustee::Id(Id::Group(gid))),
+            Self::Mask => None,
+            Self::Other => Some(Trustee::Everyone),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,62 +173,9 @@ impl Inode<'_> {
         entries.map(|entry| entry.tag)
     }
 
-    /// Appends a DACL that describes these permissions.
-    pub fn describe(&self, sid_of: impl Fn(Id) -> Sid, sink: &mut impl Sink) -> Result {
-        let plain = mode_entries(self.mode);
-        let access = Some(self.access).filter(|acl| !acl.is_empty());
-        // Something must be inheritable, or the first inheritable entry that a client adds would
-        // be all that new files get.
-        let cautious = mode_entries(self.mode & 0o755 | 0o700);
-        let default = match self.default {
-            [] if self.is_directory() => &cautious,
-            default => default,
-        };
-        let owners = [Id::User(self.uid), Id::Group(self.gid)].map(&sid_of);
-        let inherit_only = AceFlags::INHERIT | AceFlags::INHERIT_ONLY;
-        Acl::EMPTY.build(sink, |add| {
-            describe(
-                access.unwrap_or(&plain),
-                &owners,
-                &sid_of,
-                AceFlags::NONE,
-                add,
-            )?;
-            let creators = [CREATOR_OWNER, CREATOR_GROUP];
-            describe(default, &creators, &sid_of, inherit_only, add)
-        })
+    pub(super) fn owners(&self) -> [Trustee; 2] {
+        [Id::User(self.uid), Id::Group(self.gid)].map(Trustee::Id)
     }
-}
-
-fn describe(
-    acl: &[Entry],
-    [owner, group]: &[Sid; 2],
-    sid_of: impl Fn(Id) -> Sid,
-    flags: AceFlags,
-    add: &mut dyn FnMut(Ace<'static>) -> Result,
-) -> Result {
-    let mask = acl.iter().find(|entry| entry.tag == Tag::Mask);
-    let mask = mask.map_or(Permissions::ALL, |entry| entry.permissions);
-    for &Entry { tag, permissions } in acl {
-        let (sid, permissions) = match tag {
-            Tag::Owner => (*owner, permissions),
-            Tag::User(uid) => (sid_of(Id::User(uid)), permissions & mask),
-            Tag::OwningGroup => (*group, permissions & mask),
-            Tag::Group(gid) => (sid_of(Id::Group(gid)), permissions & mask),
-            Tag::Other => (EVERYONE, permissions),
-            Tag::Mask => continue,
-        };
-        let is_owner = tag == Tag::Owner;
-        if is_owner || (!permissions.is_empty() && sid != *owner) {
-            add(Ace::new(
-                Effect::Allow,
-                flags,
-                permissions.rights(is_owner),
-                sid,
-            ))?;
-        }
-    }
-    Ok(())
 }
 
 /// Whom an entry of a DACL is about, in Unix terms.
@@ -221,9 +186,14 @@ pub enum Trustee {
     CreatorGroup,
     OwnerRights,
     Id(Id),
+    /// A SID that has no Unix id.
+    Unmapped,
 }
 
 impl Trustee {
+    /// The owner and owning group of a default ACL.
+    pub(super) const CREATORS: [Self; 2] = [Self::CreatorOwner, Self::CreatorGroup];
+
     /// The meaning of `sid`, if it is the same on every machine.
     pub fn well_known(sid: &Sid) -> Option<Self> {
         match *sid {
@@ -236,7 +206,7 @@ impl Trustee {
     }
 }
 
-/// An entry of a DACL whose SID means something to Unix.
+/// An entry of a DACL in Unix terms.
 #[derive(Clone, Copy, Debug)]
 pub struct Rule {
     pub effect: Effect,
@@ -245,36 +215,45 @@ pub struct Rule {
     pub trustee: Trustee,
 }
 
+impl Rule {
+    /// Whether it applies to the object that has it.
+    pub fn is_effective(&self) -> bool {
+        !self.flags.contains(AceFlags::INHERIT_ONLY)
+    }
+
+    pub fn is_inheritable(&self) -> bool {
+        self.flags.intersects(AceFlags::INHERIT)
+    }
+
+    pub(super) fn allows(&self, trustee: Trustee) -> bool {
+        self.effect == Effect::Allow && self.trustee == trustee
+    }
+}
+
 /// Emits the access ACL that comes nearest to `rules`, in order.
 pub fn mirror_access(
     rules: &[Rule],
     inode: &Inode<'_>,
     emit: impl FnMut(Entry) -> Result,
 ) -> Result {
-    let effective = |rule: &&Rule| !rule.flags.contains(AceFlags::INHERIT_ONLY);
-    let owners = [Id::User(inode.uid), Id::Group(inode.gid)].map(Trustee::Id);
-    mirror(
-        rules.iter().filter(effective),
-        owners,
-        inode.is_directory(),
-        emit,
-    )
+    let effective = rules.iter().filter(|rule| rule.is_effective());
+    mirror(effective, inode.owners(), inode.is_directory(), emit)
 }
 
 /// Emits a directory's default ACL, if it needs one. That passes to all descendants alike, so
 /// only entries that do the same may allow anything in it.
 pub fn mirror_default(rules: &[Rule], emit: impl FnMut(Entry) -> Result) -> Result {
     let inherited = rules.iter().filter(|rule| match rule.effect {
+        _ if rule.trustee == Trustee::Unmapped => false,
         Effect::Allow => {
             rule.flags & (AceFlags::INHERIT | AceFlags::NO_PROPAGATE_INHERIT) == AceFlags::INHERIT
         }
-        Effect::Deny => rule.flags.intersects(AceFlags::INHERIT),
+        Effect::Deny => rule.is_inheritable(),
     });
     if !inherited.clone().any(|rule| rule.effect == Effect::Allow) {
         return Ok(());
     }
-    let creators = [Trustee::CreatorOwner, Trustee::CreatorGroup];
-    mirror(inherited, creators, true, emit)
+    mirror(inherited, Trustee::CREATORS, true, emit)
 }
 
 fn mirror<'a>(
@@ -287,7 +266,7 @@ fn mirror<'a>(
         let applies = |trustee| trustee == Trustee::Everyone || trustees.contains(&trustee);
         let own = rules.clone().filter(|rule| applies(rule.trustee));
         Permissions::needed_for(
-            evaluate(own.map(|rule| (rule.effect, rule.mask))),
+            Verdict::new(own.map(|rule| (rule.effect, rule.mask))).allowed,
             is_directory,
         )
     };
@@ -299,8 +278,7 @@ fn mirror<'a>(
     });
     let group_class = named.clone().chain([(Tag::OwningGroup, group)]);
 
-    // The owner could take these by chmod, and its open handles must go on working.
-    let kept = Permissions::READ | Permissions::WRITE | Permissions::EXECUTE.when(is_directory);
+    let kept = Permissions::kept_by_owner(is_directory);
     let mut put = |tag, permissions| emit(Entry { tag, permissions });
     put(
         Tag::Owner,

@@ -266,17 +266,21 @@ impl<'a> Intent<'a> {
             };
         let is_directory = self.check_new(&parent, &name)?;
         let lease = self.usable_lease(None)?;
-        let descriptor = self.contexts.descriptor;
-        let inheritance =
-            security::prepare(self.server, self.tree, &parent, is_directory, descriptor).await?;
-        let mode = self
+        let asked = self
             .contexts
             .posix
             .and_then(|posix| posix.mode)
             .filter(|_| self.tree.is_posix);
-        let permissions = match (mode, &inheritance) {
-            (None, Some(inheritance)) => Permissions::Inherited(inheritance),
-            _ => Permissions::Mode(place::mode(&self.tree.share, is_directory, mode)),
+        let creation = security::Creation {
+            is_directory,
+            descriptor: self.contexts.descriptor,
+            mode: place::mode(&self.tree.share, is_directory, asked),
+            is_mode_asked: asked.is_some(),
+        };
+        let inheritance = security::prepare(self.server, self.tree, &parent, creation).await?;
+        let permissions = match &inheritance {
+            Some(inheritance) => Permissions::Inherited(inheritance),
+            None => Permissions::Mode(creation.mode),
         };
         let found = place::create(
             self.server,

@@ -10,7 +10,7 @@ use super::{
     open::DEFAULT_STREAM,
     recycle,
     rename::failure,
-    resolve,
+    resolve, security,
     setback::{persevere, Attempt, Patience, Setback},
     stream, Open,
 };
@@ -67,7 +67,8 @@ pub(crate) fn require_empty(open: &Open) -> Result {
 pub(super) fn unlink(server: &Server, tree: &Tree, entry: &Path) -> kernel::error::Result<Path> {
     let parent = entry.parent()?;
     let mut directory = Directory::lock(server, &parent);
-    let (actual_parent, change) = tree.cred.apply(|| entry.remove())?;
+    let (actual_parent, change) =
+        security::acting(tree, &[(&parent, security::MODIFY)], || entry.remove())?;
     directory.record(change, None, true);
     Ok(actual_parent)
 }

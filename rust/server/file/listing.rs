@@ -188,8 +188,8 @@ impl Lister<'_> {
     fn is_visible(&self, listed: &Listed, stat: &Stat) -> Result<bool> {
         let (files, tree) = (&self.open.server.files, &self.open.tree);
         match &listed.target {
-            Some(target) => Ok(security::is_visible(files, tree, target, &target.stat()?)),
-            None => Ok(security::is_visible(files, tree, &listed.path, stat)),
+            Some(target) => security::is_visible(files, tree, target, &target.stat()?),
+            None => security::is_visible(files, tree, &listed.path, stat),
         }
     }
 

@@ -148,11 +148,10 @@ impl<'a> Destination<'a> {
         let mut directory = Directory::lock(&open.server, &self.directory);
         match self.occupant.is_none()
             && !open.tree.is_posix
-            && open
-                .tree
-                .cred
-                .apply(|| directory.find(self.name))?
-                .is_some()
+            && security::acting(&open.tree, &[(&self.directory, security::SEARCH)], || {
+                directory.find(self.name)
+            })?
+            .is_some()
         {
             true => Err(Setback::Raced),
             false => Ok(directory),
@@ -350,7 +349,9 @@ fn link_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
         moves.set_aside(occupant)?;
     }
     let ((directory, name), mut index) = (destination.place(), destination.lock(open)?);
-    match tree.cred.apply(|| open.path.link(directory, name)) {
+    match security::acting(tree, &[(directory, security::MODIFY)], || {
+        open.path.link(directory, name)
+    }) {
         Err(EEXIST) => return Err(Setback::Raced),
         change => index.record(change?, Some(name), false),
     }

@@ -13,7 +13,7 @@ pub(super) use unlisted::{holds_only_unlisted_links, remove_unlisted_links};
 
 use super::{
     index::{exact_child, Directory},
-    reparse, short_name,
+    reparse, security, short_name,
 };
 use crate::{
     bytes::to_vec,
@@ -66,17 +66,21 @@ pub(super) fn any_case(
     directory: &Path,
     name: &[u8],
 ) -> Result<Option<Path>> {
-    match exact_child(directory, name)? {
-        Some(entry) => Ok(Some(entry)),
-        None if tree.is_posix && !names::has_substitutes(name) => Ok(None),
-        None if tree.is_posix => {
-            let is_twin = |other: &[u8]| names::look_alike(other, name);
-            Ok(Directory::lock(server, directory)
-                .find(name)?
-                .filter(|it| it.with_name(is_twin)))
-        }
-        None => Directory::lock(server, directory).find(name),
-    }
+    security::acting(
+        tree,
+        &[(directory, security::SEARCH)],
+        || match exact_child(directory, name)? {
+            Some(entry) => Ok(Some(entry)),
+            None if tree.is_posix && !names::has_substitutes(name) => Ok(None),
+            None if tree.is_posix => {
+                let is_twin = |other: &[u8]| names::look_alike(other, name);
+                Ok(Directory::lock(server, directory)
+                    .find(name)?
+                    .filter(|it| it.with_name(is_twin)))
+            }
+            None => Directory::lock(server, directory).find(name),
+        },
+    )
 }
 
 /// Finds `name` in any case, or as a short name. A symbolic link is not followed.
@@ -95,7 +99,9 @@ pub(super) fn lookup(
     let Some(long) = short_name::expand(&server.files, tree, directory, name)? else {
         return Ok(Lookup::Missing(None));
     };
-    match exact_child(directory, &long)? {
+    match security::acting(tree, &[(directory, security::SEARCH)], || {
+        exact_child(directory, &long)
+    })? {
         Some(entry) => enter(&tree.share, entry, &long).map(Lookup::Found),
         None => Ok(Lookup::Missing(Some(long))),
     }
@@ -171,7 +177,9 @@ impl From<Path> for Listed {
 /// `None` if `name` is gone from `directory`, or could not be opened. A link to a directory shows
 /// as a link, so that a recursive delete stops at it. A link to a file shows as the file.
 pub(super) fn listed(tree: &Tree, directory: &Path, name: &[u8]) -> Result<Option<Listed>> {
-    let entry = exact_child(directory, name)?;
+    let entry = security::acting(tree, &[(directory, security::SEARCH)], || {
+        exact_child(directory, name)
+    })?;
     let Some(entry) = entry.and_then(|entry| admit(&tree.share, entry, name).ok()) else {
         return Ok(None);
     };

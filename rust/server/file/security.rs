@@ -2,18 +2,22 @@
 
 //! Who may do what to a file: what its NT ACL allows, within what Unix permits.
 //!
-//! Call all of this outside the user's credentials; it applies them where they count.
+//! It applies the user's credentials itself.
 
 mod edit;
 mod ids;
 mod inherit;
 mod mode;
+mod permit;
 mod record;
+mod snapshot;
 mod token;
 mod unix;
 
 pub(crate) use edit::{query, set};
-pub(crate) use inherit::{prepare, Inheritance};
+pub(crate) use inherit::{prepare, Creation, Inheritance};
+pub(crate) use permit::acting;
+pub(crate) use record::can_store;
 
 use super::Files;
 use crate::{
@@ -21,7 +25,7 @@ use crate::{
     tree::Tree,
     Server,
 };
-use kapi::vfs::{Path, Permission, Stat};
+use kapi::vfs::{Kind, Mode, Path, Permission, Stat};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -35,9 +39,14 @@ use proto::{
     },
     Status,
 };
-use record::Record;
+use record::{Record, Standing};
 
 const LOCKS: usize = 16;
+
+/// For [`acting`]: what it takes to look up a name in a directory, to list its names, and to change one.
+pub(crate) const SEARCH: Permissions = Permissions::EXECUTE;
+pub(crate) const LIST: Permissions = SEARCH.with(Permissions::READ);
+pub(crate) const MODIFY: Permissions = SEARCH.with(Permissions::WRITE);
 
 #[pin_data]
 pub(crate) struct State {
@@ -61,6 +70,25 @@ impl State {
         let bucket = path.inode_key().bucket(LOCKS);
         self.changing.get(bucket).map(Mutex::lock)
     }
+}
+
+/// For [`acting`]: what it takes to open a file in this mode.
+pub(crate) fn to_open(mode: Mode) -> Permissions {
+    Permissions::READ.when(mode != Mode::Write) | Permissions::WRITE.when(mode != Mode::Read)
+}
+
+/// For [`acting`]: what it takes to move `entry` between two directories.
+pub(crate) fn to_move<'a>(
+    entry: &'a Path,
+    from: &'a Path,
+    to: &'a Path,
+) -> [(&'a Path, Permissions); 3] {
+    let changes_parent = entry.is_directory() && from != to;
+    [
+        (from, MODIFY),
+        (to, MODIFY),
+        (entry, Permissions::WRITE.when(changes_parent)),
+    ]
 }
 
 /// Decodes a descriptor that a client sent.
@@ -110,7 +138,7 @@ pub(crate) fn maximal_access(files: &Files, tree: &Tree, object: &Object<'_>) ->
 
 /// Fails unless the user may make a name in `parent`.
 pub(crate) fn check_add(files: &Files, tree: &Tree, parent: &Path, is_directory: bool) -> Result {
-    open_for_adding(files, tree, parent, &parent.stat()?, is_directory).map(drop)
+    open_for_adding(files, tree, parent, &stat_of(tree, parent)?, is_directory).map(drop)
 }
 
 fn open_for_adding(
@@ -120,9 +148,10 @@ fn open_for_adding(
     stat: &Stat,
     is_directory: bool,
 ) -> Result<Option<Record>> {
-    let right = match is_directory {
-        true => Access::ADD_SUBDIRECTORY,
-        false => Access::ADD_FILE,
+    let right = if is_directory {
+        Access::ADD_SUBDIRECTORY
+    } else {
+        Access::ADD_FILE
     };
     let (rights, record) = own_rights(files, tree, parent, stat, right)?;
     Desired::new(right)
@@ -132,38 +161,62 @@ fn open_for_adding(
 }
 
 /// Whether access-based enumeration lists the entry.
-pub(crate) fn is_visible(files: &Files, tree: &Tree, path: &Path, stat: &Stat) -> bool {
+pub(crate) fn is_visible(files: &Files, tree: &Tree, path: &Path, stat: &Stat) -> Result<bool> {
     let read = Access::READ_DATA | Access::READ_EA | Access::READ_ATTRIBUTES;
-    own_rights(files, tree, path, stat, read).is_ok_and(|(rights, _)| rights.contains(read))
+    Ok(own_rights(files, tree, path, stat, read)?.0.contains(read))
 }
 
 /// Whether the user may learn the names in `directory`.
 pub(crate) fn may_list(files: &Files, tree: &Tree, directory: &Path) -> Result<bool> {
     let right = Access::LIST_DIRECTORY;
-    let (rights, _) = own_rights(files, tree, directory, &directory.stat()?, right)?;
+    let (rights, _) = own_rights(files, tree, directory, &stat_of(tree, directory)?, right)?;
     Ok(rights.contains(right))
 }
 
 /// Those of `wanted` that the user has, by the object's permissions or its parent's.
 fn allowed(files: &Files, tree: &Tree, object: &Object<'_>, wanted: Access) -> Result<Access> {
     let wanted = wanted & (tree.maximal_access | Access::SYSTEM_SECURITY);
-    let (mut rights, _) = own_rights(files, tree, object.path, object.stat, wanted)?;
+    let (mut rights, record) = own_rights(files, tree, object.path, object.stat, wanted)?;
     let Some(parent) = object.parent else {
         return Ok(rights);
     };
+    // A symbolic link has no permissions of its own, so its directory's stand in.
+    let is_link = object.stat.kind == Kind::Symlink;
+    rights = rights.without(Access::DELETE.when(is_link));
     let missing = wanted.without(rights);
-    let needed = Access::DELETE_CHILD.when(missing.contains(Access::DELETE))
+    let needed = (Access::DELETE_CHILD | Access::DELETE.when(is_link))
+        .when(missing.contains(Access::DELETE))
         | Access::LIST_DIRECTORY.when(missing.contains(Access::READ_ATTRIBUTES));
     if !needed.is_empty() {
-        let (above, _) = own_rights(files, tree, parent, &parent.stat()?, needed)?;
-        rights |= Access::DELETE.when(above.contains(Access::DELETE_CHILD))
+        let stat = stat_of(tree, parent)?;
+        let (above, parents_record) = own_rights(files, tree, parent, &stat, needed)?;
+        let verdict = |record: Option<Record>, stat: &Stat| {
+            let is_owner = stat.uid == tree.identity.uid;
+            record
+                .map(|it| it.verdict(&tree.identity, is_owner))
+                .unwrap_or_default()
+        };
+        // Only an entry of the parent's overrides a denial, not Unix's permission to write there.
+        let is_kept = verdict(record, object.stat).denied.contains(Access::DELETE)
+            && !verdict(parents_record, &stat)
+                .allowed
+                .contains(Access::DELETE_CHILD);
+        rights |= Access::DELETE
+            .when(above.intersects(Access::DELETE_CHILD | Access::DELETE) && !is_kept)
             | Access::READ_ATTRIBUTES.when(above.contains(Access::LIST_DIRECTORY));
     }
     // Nothing removes a mount point, but clients open directories with all rights out of habit.
-    let is_stuck = rights.contains(Access::DELETE)
-        && !object.path.is_mount_root()
-        && tree.cred.apply(|| object.path.permit_removal()).is_err();
-    Ok(rights.without(Access::DELETE.when(is_stuck)))
+    if rights.contains(Access::DELETE) && !object.path.is_mount_root() {
+        let needs = [(&object.path.parent()?, MODIFY)];
+        let is_removable =
+            permit::is_permitted(acting(tree, &needs, || object.path.permit_removal()))?;
+        rights = rights.without(Access::DELETE.when(!is_removable));
+    }
+    Ok(rights)
+}
+
+fn stat_of(tree: &Tree, path: &Path) -> Result<Stat> {
+    Ok(tree.cred.apply(|| path.stat())?)
 }
 
 /// Those of `wanted` that the inode itself gives the user, and its NT ACL.
@@ -174,30 +227,29 @@ fn own_rights(
     stat: &Stat,
     wanted: Access,
 ) -> Result<(Access, Option<Record>)> {
-    let is_owner = stat.uid == tree.identity.uid;
+    let (identity, asked) = (&tree.identity, Permissions::deciding(wanted));
+    let is_owner = stat.uid == identity.uid;
     // A change writes the NT ACL first, so in this order new permissions never meet an old one.
-    let permissions = permitted(tree, path, Permissions::deciding(wanted));
+    let held = permit::by_kernel(tree, path, asked)?;
     let record = Record::load(files, tree, path, stat)?;
     // Unix's "everything" opens with all rights. `set` refuses what a non-owner cannot do.
-    let unix = permissions.rights(is_owner) | ADMINISTER.when(permissions == Permissions::ALL);
-    let rights = record.as_ref().map_or(unix, |record| {
-        let limit = unix | Access::DELETE | record.delegable();
-        record.allowed(&tree.identity, is_owner) & limit
-    });
-    Ok((
-        (rights | token::privileges(&tree.identity)) & wanted,
-        record,
-    ))
-}
-
-/// Those of `asked` that the kernel gives the user.
-fn permitted(tree: &Tree, path: &Path, asked: Permissions) -> Permissions {
-    let probe = |bit, permission| {
-        Permissions::when(bit, asked.contains(bit) && path.permit(permission).is_ok())
+    let unix =
+        |held: Permissions| held.rights(is_owner) | ADMINISTER.when(held == Permissions::ALL);
+    let rights = match &record {
+        None => unix(held),
+        Some(record) if record.standing == Standing::Outdated => {
+            let held = held | permit::by_kernel(tree, path, Permissions::ALL.without(asked))?;
+            let mirrored = record.mirrored(identity, is_owner, path.is_directory());
+            let (added, verdict) = (held.without(mirrored), record.verdict(identity, is_owner));
+            let by_change = unix(added).when(!added.is_empty() || !record.was_mirrored());
+            (verdict.allowed & unix(held)) | by_change.without(verdict.denied)
+        }
+        Some(record) => {
+            let held = held | permit::by_record(tree, path, stat, record, asked.without(held))?;
+            let beyond =
+                Access::DELETE.when(record.standing >= Standing::Adopted) | record.delegable();
+            record.verdict(identity, is_owner).allowed & (unix(held) | beyond)
+        }
     };
-    tree.cred.apply(|| {
-        probe(Permissions::READ, Permission::Read)
-            | probe(Permissions::WRITE, Permission::Write)
-            | probe(Permissions::EXECUTE, Permission::Execute)
-    })
+    Ok(((rights | token::privileges(identity)) & wanted, record))
 }

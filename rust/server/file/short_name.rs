@@ -78,7 +78,7 @@ pub(crate) fn expand(
         return Ok(None);
     }
     let mut found = None;
-    tree.cred.apply(|| {
+    security::acting(tree, &[(directory, security::LIST)], || {
         File::open(directory, Mode::Read)?.read_directory(|entry| {
             found = abbreviates(name, entry.name).then(|| to_vec(entry.name));
             found.is_none()

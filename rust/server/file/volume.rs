@@ -4,9 +4,9 @@
 
 use super::{
     metadata::{self, file_time, volume_digest},
-    stream, time_machine, Open,
+    security, stream, time_machine, Open,
 };
-use crate::{error::Result, share::ShareOptions};
+use crate::error::Result;
 use proto::fscc::volume::{Capabilities, Class, Volume};
 
 /// That of the file system that holds the share's root, since file ids are relative to it.
@@ -15,17 +15,15 @@ pub(crate) fn serial(open: &Open) -> Result<u64> {
     Ok(volume_digest(root, &root.stat()?))
 }
 
-/// What works on the file system that holds `open`, and what the administrator adds.
+/// What works on the file system that holds `open`, ACLs aside, and what the administrator adds.
 pub(crate) fn capabilities(open: &Open) -> Capabilities {
     let (tree, path) = (&open.tree, &open.path);
-    let has_acls = tree.share.options.contains(ShareOptions::ACL_XATTR);
     let always = Capabilities::CASE_SENSITIVE_SEARCH
         | Capabilities::CASE_PRESERVED_NAMES
         | Capabilities::UNICODE_ON_DISK
         | Capabilities::HARD_LINKS
         | Capabilities::OBJECT_IDS;
     always
-        | Capabilities::PERSISTENT_ACLS.when(has_acls)
         | (Capabilities::SPARSE_FILES | Capabilities::REPARSE_POINTS)
             .when(metadata::can_store(open))
         | Capabilities::NAMED_STREAMS.when(stream::are_supported(tree, path))
@@ -41,11 +39,14 @@ pub(crate) fn describe(open: &Open, class: Class) -> Result<Volume<'_>> {
         share.root.stat()?,
         open.tree.cred.apply(|| open.path.stat_fs())?,
     );
+    let has_acls = security::can_store(&open.tree, &open.path)?;
     let mut volume = Volume {
         label: core::str::from_utf8(&share.name).unwrap_or_default(),
         serial: volume_digest(&share.root, &root),
         created: root.born.map(file_time).unwrap_or_default(),
-        capabilities: capabilities(open) | Capabilities::READ_ONLY_VOLUME.when(space.read_only),
+        capabilities: capabilities(open)
+            | Capabilities::PERSISTENT_ACLS.when(has_acls)
+            | Capabilities::READ_ONLY_VOLUME.when(space.read_only),
         max_name_length: space.name_max.min(255),
         cluster_size: u32::try_from(space.block_size).unwrap_or(u32::MAX),
         total: space.blocks,

@@ -1,10 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """Security descriptors (MS-DTYP 2.4.6), with SIDs as text."""
 
+import json
 import struct
+from types import SimpleNamespace
 from typing import NamedTuple
 
-from winclient import Access, Disposition
+import pytest
+
+from harness import OTHER_USER, USER
+from winclient import Access, Disposition, StatusError
 from winclient.requests import InfoType
 
 ALLOW, DENY = 0, 1
@@ -12,6 +17,8 @@ INHERIT, INHERIT_ONLY = 0x3, 0x8
 OWNER, GROUP, DACL = 1, 2, 4
 SELF_RELATIVE, DACL_PRESENT = 0x8000, 0x4
 EVERYONE, CREATOR_OWNER = "S-1-1-0", "S-1-3-0"
+AUTHENTICATED_USERS = "S-1-5-11"
+MODIFY = Access.READ_WRITE | Access.EXECUTE | Access.DELETE
 
 
 class Ace(NamedTuple):
@@ -72,3 +79,32 @@ def put(tree, path, dacl=None, owner=None):
         access, parts = access | Access.WRITE_DAC, parts | DACL
     with tree.open(path, access=access, disposition=Disposition.OPEN) as file:
         file.set(InfoType.SECURITY, 0, encode(dacl, owner), parts)
+
+
+def full(sid, flags=0):
+    return Ace(ALLOW, sid, Access.ALL, flags)
+
+
+def refusal(action, *arguments, **options):
+    with pytest.raises(StatusError) as error:
+        action(*arguments, **options)
+    return error.value.status
+
+
+def has_persistent_acls(tree):
+    with tree.open("", access=Access.READ, disposition=Disposition.OPEN) as root:
+        return bool(root.query(InfoType.FILESYSTEM, 5)[0] & 0x8)
+
+
+def sids_in(guest):
+    """The users' SIDs, those made of their uids, and that of a further group of bob's."""
+    *uids, gid, users = guest.run(f"""
+        groupadd -f crew
+        usermod -aG crew {OTHER_USER}
+        id -u {USER} {OTHER_USER}
+        getent group crew | cut -d: -f3
+        rsmbctl user list --json
+    """).split(maxsplit=3)
+    named = {user["name"]: user["sid"] for user in json.loads(users)}
+    unix = [f"S-1-22-1-{uid}" for uid in uids]
+    return SimpleNamespace(**named, unix_alice=unix[0], unix_bob=unix[1], crew=f"S-1-22-2-{gid}")

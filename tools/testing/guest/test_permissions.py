@@ -1,48 +1,39 @@
 # SPDX-License-Identifier: GPL-2.0
 """NT ACLs, and how they and the Unix permissions bear on each other."""
 
-import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import descriptors
-from descriptors import ALLOW, CREATOR_OWNER, DENY, EVERYONE, INHERIT, INHERIT_ONLY, Ace
+from descriptors import (
+    ALLOW,
+    CREATOR_OWNER,
+    DENY,
+    EVERYONE,
+    INHERIT,
+    INHERIT_ONLY,
+    MODIFY,
+    Ace,
+    full,
+    refusal,
+)
 from harness import OTHER_USER, USER
-from users import listing, open_directory, read, share_with, try_open, write
-from winclient import Access, Disposition, Status, StatusError
+from users import listing, open_directory, read, rename, share_with, try_open, write
+from winclient import Access, Disposition, Offer, Option, Status
+from winclient.negotiation import POSIX_TAG
 from winclient.requests import InfoType
 
 OK, DENIED = Status.SUCCESS, Status.ACCESS_DENIED
 INVALID_OWNER, INVALID_ACL = Status(0xC000_005A), Status(0xC000_0077)
 SAMPLES = Path(__file__).parents[3] / "rust/proto/security/tests/samples.txt"
+OPEN_REPARSE_POINT = 0x20_0000
 READ_FOR_ALL = Ace(ALLOW, EVERYONE, Access.READ)
 
 
 @pytest.fixture(scope="module")
 def sids(shared_server):
-    """The users' SIDs, those made of their uids, and that of a further group of bob's."""
-    *uids, gid, users = shared_server.guest.run(f"""
-        groupadd -f crew
-        usermod -aG crew {OTHER_USER}
-        id -u {USER} {OTHER_USER}
-        getent group crew | cut -d: -f3
-        rsmbctl user list --json
-    """).split(maxsplit=3)
-    named = {user["name"]: user["sid"] for user in json.loads(users)}
-    unix = [f"S-1-22-1-{uid}" for uid in uids]
-    return SimpleNamespace(**named, unix_alice=unix[0], unix_bob=unix[1], crew=f"S-1-22-2-{gid}")
-
-
-def refusal(action, *arguments, **options):
-    with pytest.raises(StatusError) as error:
-        action(*arguments, **options)
-    return error.value.status
-
-
-def full(sid, flags=0):
-    return Ace(ALLOW, sid, Access.ALL, flags)
+    return descriptors.sids_in(shared_server.guest)
 
 
 def test_a_mode_is_described_and_enforced(sids, alice, bob, local):
@@ -165,14 +156,108 @@ def test_too_long_an_acl_changes_nothing(sids, server, alice):
     assert len(descriptors.get(alice, "f").dacl) == 1024
 
 
-def test_without_acl_xattr_only_the_mirror_is_kept(sids, server, tree_of, local):
-    server.configure(shares=share_with("vfs objects = streams_xattr"))
-    alice = tree_of(USER)
+def test_the_default_share_enforces_the_denial_of_a_group(sids, either, tree_of):
+    alice, bob = tree_of(USER), tree_of(OTHER_USER)
     write(alice, "f")
-    dacl = [full(sids.alice), Ace(ALLOW, sids.bob, Access.READ)]
-    descriptors.put(alice, "f", dacl)
-    assert descriptors.get(alice, "f").dacl == dacl
-    assert "NTACL" not in local("getfattr -m - f")
+    reader = Ace(ALLOW, sids.unix_bob, Access.READ)
+    descriptors.put(
+        alice, "f", [Ace(DENY, sids.crew, Access.READ_DATA), full(sids.unix_alice), reader]
+    )
+    assert try_open(bob, "f") == DENIED
+    assert descriptors.has_persistent_acls(alice)
+
+
+def test_a_denial_of_delete_yields_only_to_an_entry_of_the_parent(alice, bob):
+    for name in ("f", "g"):
+        write(alice, name)
+    open_directory(alice, "d").close()
+    descriptors.put(alice, "d", [full(EVERYONE)])
+    write(alice, r"d\f")
+    for path in ("f", r"d\f"):
+        descriptors.put(alice, path, [Ace(DENY, EVERYONE, Access.DELETE), full(EVERYONE)])
+    assert {try_open(user, "f", Access.DELETE) for user in (alice, bob)} == {DENIED}
+    assert refusal(rename, bob, "f", "h") == DENIED
+    assert try_open(bob, "g", Access.DELETE) == try_open(bob, r"d\f", Access.DELETE) == OK
+
+
+def test_a_symbolic_link_is_deleted_by_the_rights_to_its_directory(sids, alice, bob, local):
+    open_directory(alice, "d").close()
+    descriptors.put(alice, "d", [full(sids.alice), Ace(ALLOW, sids.bob, Access.READ_WRITE)])
+    local("ln -s . d/link")
+    how = {"access": Access.DELETE, "options": OPEN_REPARSE_POINT, "disposition": Disposition.OPEN}
+    assert refusal(bob.open, r"d\link", **how) == DENIED
+    alice.open(r"d\link", **how).close()
+
+
+def test_inherited_entries_are_not_cut_by_the_create_mask(sids, either, tree_of):
+    alice, bob = tree_of(USER), tree_of(OTHER_USER)
+    open_directory(alice, "d").close()
+    descriptors.put(
+        alice, "d", [full(sids.unix_alice, INHERIT), Ace(ALLOW, sids.crew, MODIFY, INHERIT)]
+    )
+    write(alice, r"d\f")
+    write(bob, r"d\f", b"changed")
+    assert read(alice, r"d\f") == b"changed"
+
+
+@pytest.mark.parametrize("own", ["read", "denial"])
+def test_the_entries_of_a_user_and_a_group_add_up(sids, alice, bob, local, own):
+    entry = {
+        "read": Ace(ALLOW, sids.bob, Access.READ, INHERIT),
+        "denial": Ace(DENY, sids.bob, Access.WRITE_OWNER, INHERIT),
+    }[own]
+    open_directory(alice, "d").close()
+    descriptors.put(
+        alice, "d", [entry, full(sids.alice, INHERIT), Ace(ALLOW, sids.crew, MODIFY, INHERIT)]
+    )
+    open_directory(alice, r"d\sub").close()
+    write(alice, r"d\f")
+    write(bob, r"d\f", b"changed")
+    write(bob, r"d\f:stream")
+    write(bob, r"d\sub\new")
+    rename(bob, r"d\f", r"d\sub\moved")
+    assert listing(bob, r"d\sub") == {"new", "moved"}
+    assert (read(bob, r"d\sub\moved"), read(bob, r"d\sub\moved:stream")) == (b"changed", b"data")
+    bob.open(r"d\sub\moved", access=Access.DELETE, options=Option.DELETE_ON_CLOSE).close()
+    assert local("ls d/sub") == "new"
+
+
+def test_entries_add_up_only_for_a_member_of_the_group(sids, alice, bob, local):
+    open_directory(alice, "d").close()
+    reader, others = (
+        Ace(ALLOW, sids.bob, Access.READ, INHERIT),
+        Ace(ALLOW, "S-1-22-2-4242", MODIFY, INHERIT),
+    )
+    descriptors.put(alice, "d", [full(sids.alice, INHERIT), reader, others])
+    write(alice, r"d\f")
+    assert read(bob, r"d\f") == b"data"
+    assert {try_open(bob, r"d\f", right) for right in (Access.WRITE_DATA, Access.DELETE)} == {
+        DENIED
+    }
+    assert try_open(bob, r"d\new", disposition=Disposition.CREATE) == DENIED
+    assert f"user:{OTHER_USER}:r--" in local("getfacl -c d/f").split()
+
+
+def test_a_posix_client_gets_its_mode_and_the_inherited_denials(sids, server, alice, bob, local):
+    open_directory(alice, "d").close()
+    denial = Ace(DENY, sids.crew, Access.READ_DATA, INHERIT | INHERIT_ONLY)
+    descriptors.put(alice, "d", [denial, full(sids.alice, INHERIT), full(sids.bob, INHERIT)])
+    with server.client(offer=Offer(posix=True)) as client:
+        client.tree("share").open(
+            "d\\f", contexts={POSIX_TAG: (0o640).to_bytes(4, "little")}
+        ).close()
+    assert local("stat -c %a d/f") == "640"
+    assert (try_open(alice, r"d\f", Access.READ_WRITE), try_open(bob, r"d\f")) == (OK, DENIED)
+
+
+def test_writing_back_what_is_shown_opens_nothing(sids, server, tree_of, local):
+    server.configure(shares=share_with("create mask = 0600"))
+    alice, bob = tree_of(USER), tree_of(OTHER_USER)
+    local(f"mkdir -m 755 d; touch f; chown {USER}:crew d f; chmod 604 f")
+    for name in ("d", "f"):
+        descriptors.put(alice, name, descriptors.get(alice, name).dacl)
+    write(alice, r"d\new")
+    assert try_open(bob, "f") == try_open(bob, r"d\new") == DENIED
 
 
 def test_unreadable_files_can_be_hidden(sids, server, tree_of, local):

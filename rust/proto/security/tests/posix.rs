@@ -38,9 +38,25 @@ fn mirrored(entries: &[Ace<'_>], kind: u32) -> [Vec<Entry>; 2] {
 }
 
 fn described(inode: &Inode<'_>) -> Vec<Ace<'static>> {
+    described_after(&[], inode)
+}
+
+/// What is shown for a file that had the DACL `stored`, and now has the permissions of `inode`.
+fn described_after(stored: &[Ace<'static>], inode: &Inode<'_>) -> Vec<Ace<'static>> {
+    let outdated = Outdated {
+        dacl: acl(stored),
+        rules: &rules(stored),
+        keeps_default: false,
+        keeps_owner: !stored.is_empty(),
+    };
     let bytes = scratch();
-    inode.describe(Id::to_sid, bytes).unwrap();
+    inode.describe(outdated, Id::to_sid, bytes).unwrap();
     Acl::parse(bytes).unwrap().entries().collect()
+}
+
+fn rights(entries: &[Ace<'static>], uid: u32, gid: u32) -> Access {
+    let token = [user(uid), group(gid), EVERYONE];
+    allowed(Some(acl(entries)), false, |sid| token.contains(sid))
 }
 
 /// What Linux gives a user who is not the owner and is in one group.
@@ -116,9 +132,62 @@ fn the_mask_limits_what_is_described() {
 }
 
 #[test]
-fn a_plain_directory_passes_on_no_write_access_to_others() {
-    let [_, default] = mirrored(&described(&inode(S_IFDIR | 0o777, &[])), S_IFDIR);
-    assert_eq!(mode_of(&default), 0o755);
+fn a_group_that_has_less_than_others_keeps_less_after_the_round_trip() {
+    let [access, _] = mirrored(&described(&inode(S_IFREG | 0o704, &[])), S_IFREG);
+    assert_eq!(mode_of(&access), 0o704);
+}
+
+#[test]
+fn a_change_that_only_takes_away_is_shown_to_open_nothing() {
+    for mut rng in seeds() {
+        let stored = random_entries(&mut rng);
+        let [mut access, _] = mirrored(&stored, S_IFREG);
+        for entry in &mut access {
+            entry.permissions = entry.permissions & Permissions(rng.u16(..8) | rng.u16(..8));
+        }
+        let shown = described_after(&stored, &inode(S_IFREG | mode_of(&access), &access));
+        for (uid, gid) in [(2, 9), (3, 9), (9, 1), (9, 2), (9, 9)] {
+            let now = rights(&shown, uid, gid);
+            let limit = rights(&stored, uid, gid) & permitted(&access, uid, gid).rights(false);
+            assert!(limit.contains(now), "{stored:?} {access:?} {shown:?}");
+            assert_eq!(now & Access::READ_DATA, limit & Access::READ_DATA);
+        }
+    }
+}
+
+#[test]
+fn what_is_taken_for_enforced_gives_each_user_the_same() {
+    let sids = [user(2), user(3), group(1), group(2), EVERYONE];
+    let masks = [4, 5, 6, 7].map(|bits| Permissions(bits).rights(false));
+    let masks = [&masks[..], &[Access::READ_DATA, Access::FILE_ALL]].concat();
+    let mut accepted = 0;
+    for mut rng in seeds() {
+        let mut entries = vec![allow(user(1), Access::FILE_ALL)];
+        for _ in 0..rng.usize(..4) {
+            let make = if rng.u8(..8) == 0 { deny } else { allow };
+            entries.push(make(
+                *rng.choice(&sids).unwrap(),
+                *rng.choice(&masks).unwrap(),
+            ));
+        }
+        let [access, _] = mirrored(&entries, S_IFREG);
+        if !exact::is_enforced(&rules(&entries), &inode(S_IFREG, &access)) {
+            continue;
+        }
+        accepted += 1;
+        for (uid, gid) in [(2, 1), (2, 2), (3, 9), (9, 1), (9, 2), (9, 9)] {
+            let by_unix = permitted(&access, uid, gid).rights(false);
+            let by_dacl = rights(&entries, uid, gid) | Permissions::NONE.rights(false);
+            assert_eq!(by_unix, by_dacl, "{entries:?}");
+        }
+    }
+    assert!(accepted > ROUNDS / 3);
+}
+
+#[test]
+fn the_open_list_allows_everyone_everything() {
+    let entries: Vec<_> = Acl::OPEN.entries().collect();
+    assert_eq!(entries, [allow(EVERYONE, Access::FILE_ALL)]);
 }
 
 #[test]

@@ -262,7 +262,9 @@ impl Intent<'_> {
             File::open
         };
         let must_write = self.explicit_access().intersects(WRITING) || plan.action.truncates();
-        match self.tree.cred.apply(|| open(path, mode)) {
+        match security::acting(self.tree, &[(path, security::to_open(mode))], || {
+            open(path, mode)
+        }) {
             // Permissions do not tell of running programs, read-only mounts or append-only files.
             Err(ETXTBSY | EROFS | EACCES) if mode != Mode::Read && !must_write => {
                 plan.access = plan.access.without(WRITING);

@@ -9,7 +9,7 @@ use crate::{
         index::Directory,
         reparse,
         resolve::{self, Lookup},
-        security::Inheritance,
+        security::{self, Inheritance},
         setback::{Attempt, Setback},
     },
     share::{Share, ShareOptions},
@@ -194,10 +194,11 @@ pub(in crate::file) fn create(
         Permissions::Inherited(inheritance) => (inheritance.mode(), Some(inheritance)),
     };
     let mut directory = Directory::lock(server, &parent);
-    if !tree.is_posix && tree.cred.apply(|| directory.find(name))?.is_some() {
+    let needs = [(&parent, security::MODIFY)];
+    if !tree.is_posix && security::acting(tree, &needs, || directory.find(name))?.is_some() {
         return Err(Setback::Raced);
     }
-    let created = tree.cred.apply(|| match is_directory {
+    let created = security::acting(tree, &needs, || match is_directory {
         true => parent.create_directory(name, mode),
         false => parent.create_file(name, mode),
     });

@@ -4,7 +4,7 @@
 
 use crate::{
     error::{Error, Result},
-    file::{quota::OpenPermit, Open},
+    file::{quota::OpenPermit, security, Open},
 };
 use kapi::vfs::{File, Mode};
 use kernel::prelude::*;
@@ -53,7 +53,12 @@ impl Cursor {
     pub(super) fn add_all(&mut self, directory: &Open) -> Result {
         let permit = || OpenPermit::take(&directory.server);
         self.permits = Some([permit()?, permit()?]);
-        self.directory = Some(File::open(&directory.path, Mode::Read)?);
+        let (path, needed) = (&directory.path, security::to_open(Mode::Read));
+        self.directory = Some(security::acting(
+            &directory.tree,
+            &[(path, needed)],
+            || File::open(path, Mode::Read),
+        )?);
         Ok(())
     }
 

@@ -88,17 +88,15 @@ impl Viewer<'_> {
         let Some(entry) = self.child(directory, name)? else {
             return Ok(false);
         };
-        Ok(security::is_visible(
-            self.files,
-            tree,
-            &entry,
-            &entry.stat()?,
-        ))
+        let stat = tree.cred.apply(|| entry.stat())?;
+        security::is_visible(self.files, tree, &entry, &stat)
     }
 
     /// Nothing if the user may not search `directory`.
     fn child(&self, directory: &Path, name: &[u8]) -> Result<Option<Path>> {
-        match self.open.tree.cred.apply(|| directory.child(name)) {
+        match security::acting(&self.open.tree, &[(directory, security::SEARCH)], || {
+            directory.child(name)
+        }) {
             Err(kernel::error::code::EACCES) => Ok(None),
             child => Ok(Some(child?)),
         }

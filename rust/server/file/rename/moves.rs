@@ -9,7 +9,7 @@ use crate::{
     file::{
         delete,
         index::Directory,
-        resolve,
+        resolve, security,
         setback::{Attempt, Setback},
     },
     tree::Tree,
@@ -67,7 +67,9 @@ pub(in crate::file) fn move_entry(
     if is_same_directory && spelling::is_alias(tree, entry, to, name)? {
         return spelling::respell(server, tree, entry, index, name);
     }
-    let [left, joined] = match tree.cred.apply(|| entry.rename(&from, to, name, replaced)) {
+    let [left, joined] = match security::acting(tree, &security::to_move(entry, &from, to), || {
+        entry.rename(&from, to, name, replaced)
+    }) {
         Err(EEXIST) => return Err(Setback::Raced),
         changes => changes?,
     };

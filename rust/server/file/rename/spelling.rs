@@ -9,7 +9,7 @@ use super::moves::spare_name;
 use crate::{
     bytes::{to_vec, Bytes},
     error::Result,
-    file::{index::Directory, resolve, setback::Attempt},
+    file::{index::Directory, resolve, security, setback::Attempt},
     tree::Tree,
     Server,
 };
@@ -90,7 +90,9 @@ pub(super) fn respell(
 ) -> Attempt {
     let (here, old) = (entry.parent()?, listed(tree, entry)?);
     let mut move_to = |name: &[u8]| -> kernel::error::Result {
-        let [_, change] = tree.cred.apply(|| entry.rename(&here, &here, name, None))?;
+        let [_, change] = security::acting(tree, &[(&here, security::MODIFY)], || {
+            entry.rename(&here, &here, name, None)
+        })?;
         index.record(change, Some(name), true);
         Ok(())
     };

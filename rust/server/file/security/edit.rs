@@ -6,9 +6,10 @@ use super::{
     ids::Mapper,
     mode::{self, Wish},
     parse_requested,
-    record::{self, Record},
+    record::{self, Label, Record, Standing},
+    snapshot::Snapshot,
     token,
-    unix::Unix,
+    unix::NOT_ENFORCED,
 };
 use crate::{
     bytes::Bytes,
@@ -17,16 +18,11 @@ use crate::{
     file::{notify, setback::persevere, stream, Open},
     Server,
 };
-use kapi::task::boxed;
-use kernel::prelude::*;
+use kapi::{task::boxed, vfs::Kind};
 use proto::{
     access::Access,
     notify::Filter,
-    security::{
-        posix::{Id, Tag},
-        Acl, Control, Descriptor, Information,
-    },
-    sid::Sid,
+    security::{exact, Acl, Descriptor, Information},
     wire::Sink,
     Status,
 };
@@ -43,8 +39,8 @@ pub(crate) async fn query(
 ) -> Result {
     let parts = Information::new(information);
     open.require(parts.access_to_query())?;
-    let snapshot = Snapshot::take(server, open)?;
-    let whole = boxed(|| snapshot.describe(mapper(server, open)))?.await?;
+    let snapshot = Snapshot::take(&server.files, &open.tree, &open.path)?;
+    let whole = boxed(|| snapshot.describe(mapper(server, open), &open.tree.share))?.await?;
     mode::show(open, &Descriptor::parse(&whole)?.select(parts), sink)
 }
 
@@ -62,6 +58,9 @@ pub(crate) async fn set(
         .intersects(Information::OWNER | Information::GROUP | Information::DACL | Information::SACL)
     {
         return Ok(());
+    }
+    if open.path.kind() == Kind::Symlink {
+        return Err(NOT_ENFORCED.into());
     }
     // Through a handle that it has cached, a client would go on opening under the old ACL.
     persevere(request, || open.lock_node().evict_from_link(open)).await?;
@@ -83,9 +82,9 @@ pub(crate) async fn set(
         None => descriptor,
     };
     for _ in 0..ATTEMPTS {
-        let snapshot = Snapshot::take(server, open)?;
+        let snapshot = Snapshot::take(&server.files, &open.tree, &open.path)?;
         snapshot.check_authority(open, parts)?;
-        let whole = boxed(|| snapshot.describe(mapper(server, open)))?.await?;
+        let whole = boxed(|| snapshot.describe(mapper(server, open), &open.tree.share))?.await?;
         if boxed(|| snapshot.replace(server, open, &whole, parts, descriptor))?.await? {
             notify::modified(&server.files, open, Filter::SECURITY);
             return stream::follow_permissions(open);
@@ -101,78 +100,13 @@ fn mapper<'a>(server: &'a Server, open: &'a Open) -> Mapper<'a> {
     }
 }
 
-/// Both forms of an inode's permissions at one time.
-#[derive(PartialEq)]
-struct Snapshot {
-    unix: Unix,
-    record: Option<Record>,
-}
-
 impl Snapshot {
-    fn take(server: &Server, open: &Open) -> Result<Self> {
-        let _changing = server.files.security.lock(&open.path);
-        Self::take_locked(open)
-    }
-
-    fn take_locked(open: &Open) -> Result<Self> {
-        let stat = open.path.stat()?;
-        Ok(Self {
-            unix: Unix::read(&open.path, &stat)?,
-            record: Record::load_locked(&open.tree, &open.path, &stat)?,
-        })
-    }
-
-    /// The whole descriptor: the stored one, or one that describes the Unix permissions.
-    async fn describe(&self, mapper: Mapper<'_>) -> Result<Bytes> {
-        let mut dacl = Bytes::default();
-        let mut descriptor = match &self.record {
-            Some(record) => record.descriptor(),
-            None => {
-                self.describe_unix(mapper, &mut dacl).await?;
-                Descriptor {
-                    control: Control::DACL_PRESENT,
-                    dacl: Some(Acl::parse(&dacl)?),
-                    ..Descriptor::default()
-                }
-            }
-        };
-        if descriptor.owner.is_none() {
-            descriptor.owner = Some(mapper.sid(Id::User(self.unix.uid)).await);
-        }
-        if descriptor.group.is_none() {
-            descriptor.group = Some(mapper.sid(Id::Group(self.unix.gid)).await);
-        }
-        let mut whole = Bytes::default();
-        descriptor.encode(&mut whole)?;
-        Ok(whole)
-    }
-
-    async fn describe_unix(&self, mapper: Mapper<'_>, dacl: &mut Bytes) -> Result {
-        let inode = self.unix.inode();
-        let mut sids = KVVec::<(Id, Sid)>::new();
-        let owners = [Tag::User(inode.uid), Tag::Group(inode.gid)];
-        for tag in Iterator::chain(owners.into_iter(), inode.tags()) {
-            let id = match tag {
-                Tag::User(uid) => Id::User(uid),
-                Tag::Group(gid) => Id::Group(gid),
-                _ => continue,
-            };
-            let sid = mapper.sid(id).await;
-            sids.push((id, sid), GFP_KERNEL)?;
-        }
-        let sid_of = |id: Id| {
-            sids.iter()
-                .find(|known| known.0 == id)
-                .map_or(id.to_sid(), |known| known.1)
-        };
-        Ok(inode.describe(sid_of, dacl)?)
-    }
-
     /// Unix lets only the owner change permissions, so others need the owner's standing consent:
     /// what the handle was granted when it was opened is not enough.
     fn check_authority(&self, open: &Open, parts: Information) -> Result {
         let identity = &open.tree.identity;
-        let delegated = |record: &Record| record.allowed(identity, false) & record.delegable();
+        let delegated =
+            |record: &Record| record.verdict(identity, false).allowed & record.delegable();
         let rights =
             self.record.as_ref().map_or(Access::NONE, delegated) | token::privileges(identity);
         let has_authority = identity.uid == self.unix.uid || rights.contains(parts.access_to_set());
@@ -194,7 +128,7 @@ impl Snapshot {
         let mapper = mapper(server, open);
         let mut scratch = Bytes::default();
         let mut descriptor = Descriptor::parse(whole)?;
-        let (old_owner, old_group) = (descriptor.owner, descriptor.group);
+        let (old_owner, old_group, shown) = (descriptor.owner, descriptor.group, descriptor.dacl);
         descriptor.set(parts, &Descriptor::parse(request)?, &mut scratch)?;
 
         let uid = match descriptor.owner.filter(|&owner| Some(owner) != old_owner) {
@@ -205,31 +139,48 @@ impl Snapshot {
             Some(group) => mapper.new_gid(&group).await?,
             None => Some(self.unix.gid),
         };
-        // Where Unix says it all, a new owner or group is just a chown.
-        let needs_record = self.record.is_some()
-            || parts.intersects(Information::DACL | Information::SACL)
-            || uid.and(gid).is_none();
-        let ids = (uid.unwrap_or(self.unix.uid), gid.unwrap_or(self.unix.gid));
-        let needs_mirror = parts.contains(Information::DACL)
-            || (needs_record && ids != (self.unix.uid, self.unix.gid));
-        let rules = match needs_mirror {
-            true => Some(mapper.rules(descriptor.dacl).await?),
-            false => None,
+        let exceeds_unix =
+            uid.and(gid).is_none() || descriptor.sacl.is_some_and(|it| !it.is_empty());
+        let (uid, gid) = (uid.unwrap_or(self.unix.uid), gid.unwrap_or(self.unix.gid));
+        let (sets_dacl, record) = (parts.contains(Information::DACL), self.record.as_ref());
+        let can_store = record::can_store(&open.tree, &open.path)?;
+
+        let (label, new) = if !sets_dacl && record.is_none() && !exceeds_unix {
+            (None, self.unix.changed(uid, gid, None)?)
+        } else if !can_store {
+            if exceeds_unix || record.is_some() || !descriptor.dacl.is_none_or(exact::fits_rules) {
+                return Err(NOT_ENFORCED.into());
+            }
+            let (rules, shown) = (
+                mapper.rules(descriptor.dacl).await?,
+                mapper.rules(shown).await?,
+            );
+            (None, self.unix.enforcing(uid, gid, &rules, &shown)?)
+        } else if sets_dacl {
+            let rules = mapper.rules(descriptor.dacl).await?;
+            (
+                Some(Label::MIRRORED),
+                self.unix.changed(uid, gid, Some(&rules))?,
+            )
+        } else {
+            // The stored DACL stays as it is, and counts no more than it did.
+            descriptor.dacl = record.map_or(Some(Acl::EMPTY), |it| it.descriptor().dacl);
+            let is_mirrored = record.is_some_and(|it| it.standing >= Standing::Adopted);
+            let rules = if is_mirrored && (uid, gid) != (self.unix.uid, self.unix.gid) {
+                Some(mapper.rules(descriptor.dacl).await?)
+            } else {
+                None
+            };
+            let label = record.map_or(Label::unmirrored(false), Record::label);
+            (Some(label), self.unix.changed(uid, gid, rules.as_deref())?)
         };
-        let new = self.unix.changed(ids.0, ids.1, rules.as_deref())?;
 
         let _changing = server.files.security.lock(&open.path);
-        if Self::take_locked(open)? != *self {
+        if Self::take_locked(&open.tree, &open.path)? != *self {
             return Ok(false);
         }
-        let descriptor = needs_record.then_some(&descriptor);
-        record::store(
-            &server.files,
-            &open.tree,
-            &open.path,
-            descriptor,
-            (&self.unix, &new),
-        )?;
+        let stored = label.map(|label| (&descriptor, label));
+        record::store(&open.tree, &open.path, stored, (&self.unix, &new))?;
         Ok(true)
     }
 }

@@ -12,10 +12,9 @@ use kernel::{
     time::{Delta, Instant, Monotonic},
 };
 use proto::{
-    access::Access,
     security::{
         posix::{Id, Rule, Trustee},
-        AceFlags, Acl, Effect,
+        Acl,
     },
     sid::Sid,
     Status,
@@ -122,36 +121,27 @@ impl<'a> Mapper<'a> {
         sid
     }
 
-    /// The entries of `dacl` that Unix can express.
+    /// The entries of `dacl` that allow or deny, in Unix terms.
     pub(super) async fn rules(self, dacl: Option<Acl<'_>>) -> Result<KVec<Rule>> {
         let mut rules = KVec::new();
-        let Some(dacl) = dacl else {
-            let open = Rule {
-                effect: Effect::Allow,
-                flags: AceFlags::NONE,
-                mask: Access::FILE_ALL,
-                trustee: Trustee::Everyone,
+        for ace in dacl.unwrap_or(Acl::OPEN).entries() {
+            let Some(effect) = ace.effect() else {
+                continue;
             };
-            rules.push(open, GFP_KERNEL)?;
-            return Ok(rules);
-        };
-        for ace in dacl.entries() {
             let trustee = match Trustee::well_known(&ace.sid) {
-                None => self.id(&ace.sid).await?.map(Trustee::Id),
-                trustee => trustee,
+                Some(trustee) => trustee,
+                None => self
+                    .id(&ace.sid)
+                    .await?
+                    .map_or(Trustee::Unmapped, Trustee::Id),
             };
-            if let Some((effect, trustee)) = ace.effect().zip(trustee) {
-                let (flags, mask) = (ace.flags, ace.mask);
-                rules.push(
-                    Rule {
-                        effect,
-                        flags,
-                        mask,
-                        trustee,
-                    },
-                    GFP_KERNEL,
-                )?;
-            }
+            let rule = Rule {
+                effect,
+                flags: ace.flags,
+                mask: ace.mask,
+                trustee,
+            };
+            rules.push(rule, GFP_KERNEL)?;
         }
         Ok(rules)
     }

@@ -5,29 +5,52 @@
 use super::{
     ids::Mapper,
     open_for_adding, parse_requested,
-    record::{self, Record},
+    record::{self, Label, Record, Standing},
+    snapshot::Snapshot,
     token,
-    unix::Unix,
+    unix::{Unix, NOT_ENFORCED, PERMISSION_BITS},
     Files,
 };
 use crate::{bytes::Bytes, error::Result, share::ShareOptions, tree::Tree, Server};
 use kapi::{
     task::boxed,
-    vfs::{Path, Stat},
+    vfs::{Changes, Path, Stat},
 };
 use kernel::prelude::*;
 use proto::security::{
-    posix::{Id, Rule},
-    Child, Control, Descriptor,
+    exact,
+    posix::{mode_of, Id, Rule},
+    Acl, Child, Control, Descriptor, Effect,
 };
 
 const S_ISGID: u16 = 0o2000;
+
+/// What a CREATE says about the permissions of a new object.
+#[derive(Clone, Copy)]
+pub(crate) struct Creation<'a> {
+    pub(crate) is_directory: bool,
+    pub(crate) descriptor: Option<&'a [u8]>,
+    /// The mode that it gets without an NT ACL.
+    pub(crate) mode: u16,
+    /// Whether a POSIX client asked for that mode, which then holds beside an NT ACL too.
+    pub(crate) is_mode_asked: bool,
+}
+
+/// Where the Unix permissions of a new object come from.
+enum Source {
+    /// They mirror its descriptor.
+    Mirror(KVec<Rule>),
+    /// They enforce its descriptor, which cannot be stored.
+    Exact(KVec<Rule>),
+    /// It gets this mode, and its descriptor only takes away.
+    Mode(u16, Label),
+}
 
 /// What a new object is to get.
 pub(crate) struct Inheritance {
     is_directory: bool,
     descriptor: Bytes,
-    rules: KVec<Rule>,
+    source: Source,
     uid: Option<u32>,
     gid: Option<u32>,
 }
@@ -38,20 +61,15 @@ pub(crate) async fn prepare(
     server: &Server,
     tree: &Tree,
     parent: &Path,
-    is_directory: bool,
-    requested: Option<&[u8]>,
+    mut creation: Creation<'_>,
 ) -> Result<Option<Inheritance>> {
-    let stat = parent.stat()?;
-    let record = open_for_adding(&server.files, tree, parent, &stat, is_directory)?;
-    if record.is_none() && requested.is_none() {
+    let stat = tree.cred.apply(|| parent.stat())?;
+    let record = open_for_adding(&server.files, tree, parent, &stat, creation.is_directory)?;
+    creation.descriptor = creation.descriptor.filter(|_| !creation.is_mode_asked);
+    if record.is_none() && creation.descriptor.is_none() {
         return Ok(None);
     }
-    let mapper = Mapper {
-        server,
-        identity: &tree.identity,
-    };
-    let ids = default_ids(tree, &stat);
-    let computing = boxed(|| compute(mapper, record.as_ref(), requested, is_directory, ids))?;
+    let computing = boxed(|| compute(server, tree, (parent, &stat), record, creation))?;
     computing.await
 }
 
@@ -72,32 +90,76 @@ fn default_ids(tree: &Tree, parent: &Stat) -> (u32, u32) {
     )
 }
 
-async fn compute(
+/// The descriptor from which the children of a directory inherit. It may be built in `scratch`.
+async fn bequest<'a>(
     mapper: Mapper<'_>,
-    parent: Option<&Record>,
-    requested: Option<&[u8]>,
-    is_directory: bool,
-    (default_uid, default_gid): (u32, u32),
+    parent: &'a Snapshot,
+    scratch: &'a mut Bytes,
+) -> Result<Descriptor<'a>> {
+    let Some(record) = &parent.record else {
+        return Ok(Descriptor::default());
+    };
+    let stored = record.descriptor();
+    if !record.passes_on_access() {
+        let dacl = stored.dacl.unwrap_or(Acl::EMPTY);
+        let mut denials = dacl
+            .entries()
+            .filter(|ace| ace.effect() == Some(Effect::Deny));
+        dacl.build(scratch, |add| denials.try_for_each(add))?;
+    } else if record.standing == Standing::Outdated {
+        boxed(|| parent.describe_unix(mapper, None, scratch))?.await?;
+    } else {
+        return Ok(stored);
+    }
+    Ok(Descriptor {
+        dacl: Some(Acl::parse(scratch)?),
+        ..stored
+    })
+}
+
+async fn compute(
+    server: &Server,
+    tree: &Tree,
+    (path, stat): (&Path, &Stat),
+    record: Option<Record>,
+    creation: Creation<'_>,
 ) -> Result<Option<Inheritance>> {
-    let parent = parent.map(Record::descriptor).unwrap_or_default();
-    let mut creator = requested
-        .map(|bytes| parse_requested(mapper.server, bytes))
+    let mapper = Mapper {
+        server,
+        identity: &tree.identity,
+    };
+    let is_directory = creation.is_directory;
+    let is_current = record
+        .as_ref()
+        .is_some_and(|it| it.standing >= Standing::Adopted);
+    let label = Label::unmirrored(record.as_ref().is_some_and(Record::passes_on_access));
+    let above = Snapshot {
+        unix: tree.privileged(|| Unix::read(path, stat))?,
+        record,
+    };
+    let mut bequeathed = Bytes::default();
+    let parent = bequest(mapper, &above, &mut bequeathed).await?;
+    let mut creator = (creation.descriptor)
+        .map(|bytes| parse_requested(server, bytes))
         .transpose()?
         .unwrap_or_default();
-    if !creator.control.contains(Control::DACL_PRESENT) && !Child::inherits(is_directory, &parent) {
+    let is_explicit = creator.control.contains(Control::DACL_PRESENT);
+    if !is_explicit && !Child::inherits(is_directory, &parent) {
         return Ok(None);
     }
     if !token::is_administrator(mapper.identity) {
         creator.sacl = None;
     }
+    let (default_uid, default_gid) = default_ids(tree, stat);
     let (owner, uid) = match creator.owner {
         Some(owner) => (owner, mapper.new_uid(&owner, default_uid).await?),
-        None => (mapper.sid(Id::User(default_uid)).await, None),
+        None => (mapper.sid(Id::User(default_uid)).await, Some(default_uid)),
     };
     let (group, gid) = match creator.group {
         Some(group) => (group, mapper.new_gid(&group).await?),
-        None => (mapper.sid(Id::Group(default_gid)).await, None),
+        None => (mapper.sid(Id::Group(default_gid)).await, Some(default_gid)),
     };
+    let has_ids = uid.and(gid).is_some();
     let (mut scratch, mut descriptor) = (Bytes::default(), Bytes::default());
     let dacl = {
         let child = Child {
@@ -109,13 +171,30 @@ async fn compute(
         computed.encode(&mut descriptor)?;
         computed.dacl
     };
-    let rules = mapper.rules(dacl).await?;
+    let inherits_access = is_current || Child::inherits_access(is_directory, &parent);
+    let source = if is_explicit && !record::can_store(tree, path)? {
+        let has_sacl = creator.sacl.is_some_and(|it| !it.is_empty());
+        if !has_ids || has_sacl || !dacl.is_none_or(exact::fits_rules) {
+            return Err(NOT_ENFORCED.into());
+        }
+        Source::Exact(mapper.rules(dacl).await?)
+    } else if is_explicit || (inherits_access && !creation.is_mode_asked) {
+        Source::Mirror(mapper.rules(dacl).await?)
+    } else {
+        let default = above.unix.inode().default;
+        let withheld = if default.is_empty() {
+            0
+        } else {
+            PERMISSION_BITS & !mode_of(default)
+        };
+        Source::Mode(creation.mode & !(withheld as u16), label)
+    };
     Ok(Some(Inheritance {
         is_directory,
         descriptor,
-        rules,
-        uid,
-        gid,
+        source,
+        uid: creator.owner.and(uid),
+        gid: creator.group.and(gid),
     }))
 }
 
@@ -132,9 +211,27 @@ impl Inheritance {
     pub(crate) fn apply(&self, files: &Files, tree: &Tree, path: &Path) -> Result {
         let descriptor = Descriptor::parse(&self.descriptor)?;
         let _changing = files.security.lock(path);
-        let old = Unix::read(path, &path.stat()?)?;
+        let stat = tree.privileged(|| path.stat())?;
+        let old = tree.privileged(|| Unix::read(path, &stat))?;
         let (uid, gid) = (self.uid.unwrap_or(old.uid), self.gid.unwrap_or(old.gid));
-        let new = old.changed(uid, gid, Some(&self.rules))?;
-        record::store(files, tree, path, Some(&descriptor), (&old, &new))
+        let (label, new) = match &self.source {
+            Source::Mirror(rules) => (Some(Label::MIRRORED), old.changed(uid, gid, Some(rules))?),
+            Source::Exact(rules) => (None, old.enforcing(uid, gid, rules, &[])?),
+            Source::Mode(_, label) => (Some(*label), old.changed(uid, gid, None)?),
+        };
+        record::store(
+            tree,
+            path,
+            label.map(|label| (&descriptor, label)),
+            (&old, &new),
+        )?;
+        if let Source::Mode(mode, _) = self.source {
+            let changes = Changes {
+                mode: Some(stat.mode & S_ISGID | mode),
+                ..Changes::default()
+            };
+            tree.privileged(|| path.set_attributes(&changes))?;
+        }
+        Ok(())
     }
 }

@@ -66,7 +66,7 @@ pub(super) fn show(open: &Open, descriptor: &Descriptor<'_>, sink: &mut impl Sin
 
 /// What a client's descriptor asks for.
 pub(super) enum Wish {
-    /// A Mac sends the mode back with every ACL, so only one that differs counts.
+    /// A Mac sends the mode back with every ACL, so it counts only if it differs or comes alone.
     Mode(u16),
     Descriptor(Bytes),
 }
@@ -87,7 +87,8 @@ pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Wish>> 
         mode.and_then(|mode| u16::try_from(mode & 0o7777).ok()),
         open.path.stat()?.mode,
     );
-    if let Some(mode) = mode.filter(|&mode| open.tree.is_posix || mode != old) {
+    let is_all = open.tree.is_posix || dacl.entries().all(|ace| is_nfs(&ace));
+    if let Some(mode) = mode.filter(|&mode| is_all || mode != old) {
         return Ok(Some(Wish::Mode(harmless(mode, open.path.is_directory()))));
     }
     let mut rest = Bytes::new();
@@ -95,7 +96,7 @@ pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Wish>> 
     Ok(Some(Wish::Descriptor(rest)))
 }
 
-/// As after a local chmod, a stored NT ACL no longer counts.
+/// It bears on a stored NT ACL as a local chmod does.
 pub(super) fn change(open: &Open, mode: u16) -> Result {
     let (files, changes) = (
         &open.server.files,

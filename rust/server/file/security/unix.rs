@@ -11,13 +11,17 @@ use kapi::{
 use kernel::prelude::*;
 use proto::{
     security::{
+        exact,
         ntacl::{self, Fingerprint, Writer},
         posix::{self, Entry, Inode, Permissions, Rule, Tag},
     },
     Status,
 };
 
-const PERMISSION_BITS: u32 = 0o777;
+pub(super) const PERMISSION_BITS: u32 = 0o777;
+
+/// The refusal of a descriptor that can be neither stored nor enforced without that.
+pub(super) const NOT_ENFORCED: Status = Status::NOT_SUPPORTED;
 
 #[derive(PartialEq)]
 pub(super) struct Unix {
@@ -93,6 +97,61 @@ impl Unix {
             access,
             default,
         })
+    }
+
+    /// Whether the default ACL is the mirror of `rules`.
+    pub(super) fn has_default_of(&self, rules: &[Rule]) -> Result<bool> {
+        Ok(self.changed(self.uid, self.gid, Some(rules))?.default == self.default)
+    }
+
+    /// The same inode under this owner and group, with permissions that enforce `rules` with no
+    /// stored DACL. `shown` describes the present ones, and is empty for a new inode.
+    pub(super) fn enforcing(
+        &self,
+        uid: u32,
+        gid: u32,
+        rules: &[Rule],
+        shown: &[Rule],
+    ) -> Result<Self> {
+        let (mut new, mut same) = (
+            self.changed(uid, gid, Some(rules))?,
+            self.changed(uid, gid, None)?,
+        );
+        // The share's masks cut what a default ACL passes on, so it can only stay or go.
+        if !shown.is_empty() && exact::pass_on_the_same(rules, shown) {
+            new.default = core::mem::take(&mut same.default);
+        } else if self.inode().is_directory() && rules.iter().any(Rule::is_inheritable) {
+            return Err(NOT_ENFORCED.into());
+        }
+        if (uid, gid) == (self.uid, self.gid)
+            && !shown.is_empty()
+            && exact::have_same_effect(rules, shown)
+        {
+            (new.mode, new.access) = (same.mode, same.access);
+        } else if !exact::is_enforced(rules, &new.inode()) {
+            return Err(NOT_ENFORCED.into());
+        }
+        Ok(new)
+    }
+
+    /// Whether both let the same users do the same. The set-id bits do not count.
+    pub(super) fn permits_as(&self, other: &Self) -> bool {
+        (
+            self.uid,
+            self.gid,
+            self.mode & PERMISSION_BITS,
+            &self.access,
+        ) == (
+            other.uid,
+            other.gid,
+            other.mode & PERMISSION_BITS,
+            &other.access,
+        )
+    }
+
+    /// Whether the mode cannot say it all.
+    pub(super) fn needs_acl(&self) -> bool {
+        !self.access.is_empty()
     }
 
     /// Makes these the permissions of an inode that has `old`. It needs privileges.

@@ -6,7 +6,7 @@ use super::{entries::Entries, fork::Fork, Host};
 use crate::{
     bytes::Bytes,
     error::Result,
-    file::{create::provide, delete::unlink, rename::Moves, setback::Attempt},
+    file::{create::provide, delete::unlink, rename::Moves, security, setback::Attempt},
     share::{directory::set_mode, FruitOptions},
 };
 use kapi::{
@@ -45,7 +45,9 @@ impl Host<'_> {
     }
 
     fn sidecar_at(self, directory: &Path, name: &[u8]) -> Result<Option<Path>> {
-        match self.tree.cred.apply(|| directory.child(name)) {
+        match security::acting(self.tree, &[(directory, security::SEARCH)], || {
+            directory.child(name)
+        }) {
             Err(ENOENT | ENAMETOOLONG) => Ok(None),
             entry => Ok(Some(entry?).filter(|entry| entry.kind() == Kind::File)),
         }
