@@ -30,7 +30,7 @@ use proto::{
     access::Access,
     file::{caching::Contention, ShareAccess, Sharing},
     fscc::Attributes,
-    names::path::Implied,
+    names::{self, path::Implied},
     wire::Utf16,
     Status,
 };
@@ -243,6 +243,14 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
         path,
         ..open.host()
     };
+    // A file that replaces another by its short name gets the long one.
+    let long = occupant.map(resolve::name_of).transpose()?;
+    if let Some(long) = long
+        .as_deref()
+        .filter(|it| !names::equal(it, destination.name))
+    {
+        destination.name = long;
+    }
     let keys = occupant.map(|it| host(it).keys_of_last_link());
     let (source, mut moves) = (entry.parent()?, Moves::new(&open.server, &open.tree));
     host(entry).carry_large_streams(&destination.directory)?;

@@ -25,7 +25,7 @@ from winclient import Access, Status
 from winclient.requests import InfoType
 from windows_site import refused
 
-FILE_CORRUPT_ERROR, FILE_SYSTEM_LIMITATION = 0xC000_0102, 0xC000_0427
+FILE_CORRUPT_ERROR = 0xC000_0102
 NOT_A_REPARSE_POINT, REPARSE_TAG_MISMATCH, REPARSE_TAG_NOT_HANDLED = (
     0xC000_0275,
     0xC000_0277,
@@ -127,14 +127,12 @@ def test_extended_attributes_are_user_xattrs_but_not_the_servers_own(guest, tree
     assert guest.run("cd /srv/share; getfattr --only-values -n user.Colour f") == "blue"
 
 
-def test_a_stream_that_grows_too_large_keeps_its_data(tree):
+def test_a_write_far_into_a_stream_leaves_a_hole(tree):
     with create(tree, "f:s", b"data") as stream:
-        for offset in (65535, 1 << 40):
-            with refused(FILE_SYSTEM_LIMITATION):
-                stream.write(b"x", offset)
-        assert stream.read(100) == b"data"
-        stream.write(b"x", 65534)
-        assert fi.streams(stream) == {"::$DATA": 0, ":s:$DATA": 65535}
+        for offset in (65534, 65535, 1 << 33):
+            stream.write(b"x", offset)
+            assert fi.streams(stream) == {"::$DATA": 0, ":s:$DATA": offset + 1}
+        assert stream.read(100) == b"data".ljust(100, b"\0")
 
 
 def test_reparse_points_are_kept_and_not_followed(tree):

@@ -2,6 +2,7 @@
 """Streams that outgrow their xattrs, and the hidden directory that has their data."""
 
 import os
+import string
 import struct
 
 import pytest
@@ -38,6 +39,15 @@ def patch(tree, path, data):
 
 def backing_files(local):
     return local(f"find . -path '*/{STORE}/*.stream'").split()
+
+
+def short_name(name):
+    """That of a name with one leading dot."""
+    digest, digits = 0xCBF2_9CE4_8422_2325, string.digits + string.ascii_uppercase
+    for byte in name.encode():
+        digest = (digest ^ byte) * 0x100_0000_01B3 % 2**64
+    tail = "".join("~" if place == 5 else digits[digest // 36**place % 36] for place in range(7))
+    return name[1].upper() + tail
 
 
 def sweep(tree, local):
@@ -281,6 +291,9 @@ def test_clients_never_meet_the_store(server, local):
             # Even if its mode did not keep them out.
             local(f"chmod 777 folded/{STORE}; mkdir folded/.rsmbd-streamt")
             assert fi.listing(tree, pattern="*~*").keys() == {".rsmbd-streamt"}
+            assert try_open(tree, short_name(".rsmbd-streamt")) == Status.SUCCESS
+            assert try_open(tree, short_name(STORE)) == Status.OBJECT_NAME_NOT_FOUND
+            assert fi.listing(tree, pattern=short_name(STORE)) == {}
             for name in (STORE, STORE.upper(), ".r\u017fmbd-\ufb06reams", STORE + "\u200b"):
                 assert try_open(tree, name) == Status.OBJECT_NAME_NOT_FOUND
                 assert try_open(tree, rf"{name}\x", disposition=Disposition.CREATE) != 0

@@ -83,6 +83,13 @@ def test_a_failed_rename_keeps_both_files_and_their_forks(server, mac, local, st
     assert whole(mac, target) == (b"new", b"fork of new")
 
 
+def test_replacing_a_file_by_its_short_name_keeps_the_long_one(alice, local):
+    write(alice, "Annual report.docx")
+    write(alice, "new", b"new")
+    replace(alice, "new", fi.listing(alice)["Annual report.docx"].short_name)
+    assert local("grep -r new") == "Annual report.docx:new"
+
+
 def test_a_name_too_long_for_the_fork_is_refused(mac):
     with_fork(mac, "file")
     with refused(Status.OBJECT_NAME_INVALID):
