@@ -16,19 +16,22 @@ from winclient import (
     Signing,
     Status,
     Transform,
+    Tree,
+    log_on,
     requests,
 )
 from winclient.connection import related
 from winclient.constants import KIB, MIB
+from winclient.keys import Signer
 from winclient.placement import DESCRIPTOR, RDMA_TRANSFORM, Scattered, protect
 from winclient.requests import RdmaChannel
-from windows_site import IWARP, ROCE, by_name, flip, refused, wait_until
+from windows_site import IWARP, ROCE, USER, by_name, flip, refused, wait_until
 
 pytestmark = pytest.mark.usefixtures("bystander")
 on_each_device = pytest.mark.parametrize("device", [ROCE, IWARP], ids=by_name)
 
 PROTECTED = {
-    **{a.name: (Protection.SIGNED, Offer(signing=[a])) for a in Signing},
+    **{a.name: (Protection.SIGNED, Offer(signing=[a])) for a in (Signing.HMAC, Signing.CMAC)},
     **{c.name: (Protection.ENCRYPTED, Offer(ciphers=[c])) for c in Cipher},
 }
 
@@ -145,6 +148,30 @@ def test_transform_layout_a_forged_write_does_not_reach_the_file(site, name):
                 Status.INVALID_SIGNATURE if signed else Status.AUTH_TAG_MISMATCH
             )
         assert placement.file.read(9000) == b"before"
+
+
+def test_transform_layout_with_gmac_repeats_no_nonce(site, monkeypatch):
+    uses, mac = set(), Signer.mac
+
+    def recording(signer, nonce, data):
+        uses.add((nonce, data))
+        return mac(signer, nonce, data)
+
+    with site.client(offer=Offer(signing=[Signing.GMAC])) as client:
+        monkeypatch.setattr(Signer, "mac", recording)
+        # A session with GMAC has one channel, so it starts on RDMA.
+        channel = log_on(client.connect_rdma(*ROCE.place), USER)
+        assert channel.signer.algorithm == Signing.GMAC
+        placement = Placement(Tree.connect(channel, "share").open("gmac"))
+        for _ in range(4):
+            data = os.urandom(20 * KIB)
+            placement.write(data)
+            assert placement.read(len(data)) == placement.file.read(len(data)) == data
+        data, crypto = protect(channel, data)
+        monkeypatch.undo()
+        forged = placement.describe_write(flip(-1)(data), crypto).request
+        assert placement.file.tree.call(forged).status == Status.INVALID_SIGNATURE
+    assert len({nonce for nonce, _ in uses}) == len(uses) > 30
 
 
 def test_transform_layout_a_short_signature_proves_nothing(site):
