@@ -66,7 +66,9 @@ impl Path {
     /// Whether the file system has the `user` namespace.
     pub fn supports_user_xattrs(&self) -> bool {
         // SAFETY: The inode is referenced.
-        unsafe { bindings::xattr_supports_user_prefix(self.inode()) == 0 }
+        let has_handler = unsafe { bindings::xattr_supports_user_prefix(self.inode()) == 0 };
+        // FUSE, overlayfs and Ceph have one handler for all names, and so have to be asked.
+        has_handler || self.fill_xattr(c"user.rsmbd", &mut []) != Err(EOPNOTSUPP)
     }
 
     /// Whether the file system could hold an xattr of this name.
