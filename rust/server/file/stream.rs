@@ -251,9 +251,9 @@ fn modify(open: &Open, name: &Name, edit: impl FnOnce(Host<'_>) -> Result) -> Re
     edit(host)?;
     let resized = host.size(name) != Ok(old_size);
     drop(locked);
-    change.touch();
+    let touched = change.touch();
     open.modified(Filter::STREAM_WRITE | Filter::STREAM_SIZE.when(resized));
-    change.finish()
+    touched.and(change.finish())
 }
 
 pub(super) fn write(open: &Open, name: &Name, offset: u64, bytes: &[u8]) -> Result {

@@ -94,10 +94,11 @@ impl<'a> Change<'a> {
     }
 
     /// Advances the write time, for a write that the file system does not take for one.
-    pub(crate) fn touch(&self) {
+    pub(crate) fn touch(&self) -> Result {
         if !self.holds_write_time {
-            let _ = set_times(self.open, None, Some(kapi::system::wall_clock()));
+            if_permitted(set_times(self.open, None, Some(kapi::system::wall_clock())))?;
         }
+        Ok(())
     }
 
     /// Ends a change that was made.

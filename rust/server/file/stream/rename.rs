@@ -104,9 +104,8 @@ pub(in crate::file) fn rename(
     })?;
     drop(locked);
     undo.commit();
-    change.touch();
     // The caller must go on to move the opens, since the stream has its new name now.
-    if let Err(error) = change.finish() {
+    if let Err(error) = change.touch().and(change.finish()) {
         open.log_failure("set the times of", error);
     }
     Ok(())
