@@ -81,8 +81,10 @@ pub(super) fn store(open: &Open, list: List<'_>, undo: &mut Undo<'_>) -> Result 
     }
     // The right to do this was granted with the open.
     open.privileged(|| {
-        list.attributes()
-            .try_for_each(|new| set_one(path, new, undo))
+        // Removals come last: beyond a quota, what was removed could not be put back.
+        let mut added = list.attributes().filter(|new| !new.value.is_empty());
+        added.try_for_each(|new| set_one(path, new, undo))?;
+        remove_unwanted(path, list, undo)
     })?;
     drop(locked);
     change.finish()
@@ -91,20 +93,27 @@ pub(super) fn store(open: &Open, list: List<'_>, undo: &mut Undo<'_>) -> Result 
 fn set_one(path: &Path, Attribute { name, value }: Attribute<'_>, undo: &mut Undo<'_>) -> Result {
     let xattrs = path.xattr_names()?;
     let new = XattrName::new(&[EA_PREFIX, name], Status::INVALID_EA_NAME)?;
-    let xattr = match find(&xattrs, name) {
-        Some(existing) => existing,
-        None if value.is_empty() => return Ok(()),
-        None => new.as_c_str(),
-    };
+    let xattr = find(&xattrs, name).unwrap_or(new.as_c_str());
     undo.save(xattr)?;
-    let result = match value {
-        [] => path.remove_xattr(xattr),
-        _ => path.set_xattr(xattr, value),
-    };
-    match result {
+    match path.set_xattr(xattr, value) {
         Err(E2BIG | ERANGE) => Err(Status::EA_TOO_LARGE.into()),
         result => Ok(result?),
     }
+}
+
+/// Removes the attributes whose last entry in `list` has no value.
+fn remove_unwanted(path: &Path, list: List<'_>, undo: &mut Undo<'_>) -> Result {
+    for (xattr, name) in visible(&path.xattr_names()?) {
+        let entries = list.attributes();
+        let last = entries
+            .filter(|it| it.name.eq_ignore_ascii_case(name))
+            .last();
+        if last.is_some_and(|entry| entry.value.is_empty()) {
+            undo.save(xattr)?;
+            path.remove_xattr(xattr)?;
+        }
+    }
+    Ok(())
 }
 
 /// Which attributes a query asks for (MS-SMB2 3.3.5.20.1).

@@ -51,15 +51,17 @@ fn truncate(open: &Open, size: u64) -> Result {
     change.finish()
 }
 
-/// Empties a file, provided that `allocation` can be reserved for it afterwards.
-pub(super) fn truncate_for(open: &Open, allocation: u64) -> Result {
+/// Fails unless `allocation` can be reserved for a file once it is emptied.
+pub(super) fn check_room(open: &Open, allocation: u64) -> Result {
     let (file, stat) = (open.file()?, open.path.stat()?);
     // Only the file system knows its quotas and its largest file, so it is asked for what is lacking.
     let lacking = round_to_clusters(allocation).saturating_sub(stat.allocated.min(stat.size));
-    if allocation > stat.allocated {
-        allocate(open, file, stat.size..stat.size.saturating_add(lacking))?;
+    if allocation <= stat.allocated {
+        return Ok(());
     }
-    Ok(open.tree.cred.apply(|| file.truncate(0))?)
+    allocate(open, file, stat.size..stat.size.saturating_add(lacking))?;
+    let _change = Change::begin_allocation(open).ready()?;
+    give_back(open, file, stat.allocated)
 }
 
 pub(crate) fn set_allocation(open: &Open, allocation: u64) -> Result {
@@ -105,8 +107,7 @@ pub(super) fn allocate(open: &Open, file: &File, range: Range<u64>) -> Result {
     }
 }
 
-/// A file system that runs out of space keeps what it had reserved until then. This frees it, and
-/// with that the user's quota.
+/// Frees what an allocation has added beyond the end. A file system keeps that even if it fails.
 fn give_back(open: &Open, file: &File, allocated_before: u64) -> Result {
     if open.path.stat()?.allocated <= allocated_before {
         return Ok(());

@@ -149,7 +149,7 @@ impl Intent<'_> {
         } else if opened.action == Action::Created {
             let furnished = self.furnish(&open, is_new_file);
             let described = furnished.and_then(|()| metadata::query(&open));
-            opened.metadata = Some(described.inspect_err(|_| close::abandon(&open))?);
+            opened.metadata = Some(described.inspect_err(|_| withdraw(&open, is_new_file))?);
         }
         Ok(opened)
     }
@@ -392,4 +392,18 @@ impl Intent<'_> {
         let opened = Opened::new(node, open.clone(), file_id, plan.action)?;
         Ok(Opened { metadata, ..opened })
     }
+}
+
+/// Closes an open whose CREATE fails, and removes the stream that it has added to an older file.
+fn withdraw(open: &Arc<Open>, is_new_file: bool) {
+    if let Some(name) = open.stream().filter(|_| !is_new_file) {
+        let node = open.lock_node();
+        let mut users = node.opens().filter(|it| it.stream_id() == open.stream_id());
+        if users.all(|it| it.id == open.id) {
+            if let Err(error) = stream::remove(open, &name) {
+                open.log_failure("remove a new stream of", error);
+            }
+        }
+    }
+    close::abandon(open);
 }

@@ -18,42 +18,46 @@ use proto::{
 impl Intent<'_> {
     /// Returns how the file or stream looks afterwards.
     pub(super) fn overwrite(&self, open: &Open) -> Result<Metadata> {
-        let before = metadata::query(open)?;
-        match open.stream() {
-            Some(name) => stream::create(open, &name, true)?,
+        let before_truncation = match open.stream() {
+            Some(name) => {
+                let described = metadata::query(open)?;
+                stream::create(open, &name, true).map(|()| described)?
+            }
             None => self.overwrite_file(open)?,
-        }
+        };
         Ok(metadata::query(open).unwrap_or(Metadata {
             size: 0,
             allocation: 0,
-            ..before
+            ..before_truncation
         }))
     }
 
-    fn overwrite_file(&self, open: &Open) -> Result {
+    fn overwrite_file(&self, open: &Open) -> Result<Metadata> {
         let reserved = open.node.meta.reserved.load(Relaxed);
-        if let Err(error) = stream::overwriting(open, || self.empty(open)) {
+        let described = self.empty(open).inspect_err(|_| {
             open.node.meta.reserved.store(reserved, Relaxed);
             // A change of nothing makes the node read the attributes that were put back.
             let _ = metadata::set_attribute(open, Attributes::NONE, false);
-            return Err(error);
-        }
+        })?;
         if self.contexts.allocation != 0 {
             // Someone else may have taken the space by now. The write that lacks it will say so.
             let _ = size::reserve(open, self.contexts.allocation);
         }
-        Ok(())
+        Ok(described)
     }
 
-    fn empty(&self, open: &Open) -> Result {
+    /// The streams go only after all that needs space: beyond a quota, they could not be put back.
+    fn empty(&self, open: &Open) -> Result<Metadata> {
         let mut undo = Undo::new(open);
         undo.save(DOS_INFO)?;
         metadata::initialize(open, self.parameters.attributes, false)?;
+        size::check_room(open, self.contexts.allocation)?;
         if let Some(list) = self.contexts.extended_attributes {
             ea::store(open, fscc::ea::List::parse(list)?, &mut undo)?;
         }
-        size::truncate_for(open, self.contexts.allocation)?;
+        let (described, file) = (metadata::query(open)?, open.file()?);
+        stream::overwriting(open, || Ok(open.tree.cred.apply(|| file.truncate(0))?))?;
         undo.commit();
-        Ok(())
+        Ok(described)
     }
 }
