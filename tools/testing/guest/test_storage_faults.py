@@ -12,12 +12,13 @@ import pytest
 
 from harness import USER, Server
 from labkit.network import Guest
+from storage import FAILING, WORKING, Disk
 from winclient import Disconnected, Disposition, Option, Protection, Status, requests
 from windows_site import refused, wait_until
 
 BLOCK = 64 << 10
 WRITE_THROUGH = 1
-FAILING, POWERLESS = "error", "flakey $loop 0 0 180 1 drop_writes"
+POWERLESS = "flakey $loop 0 0 180 1 drop_writes"
 # Each is what a client sends so that the data is on the disk before the last reply.
 PROMISES = {
     "flush": (0, 0, True),
@@ -28,42 +29,10 @@ PROMISES = {
 }
 
 
-class Disk:
-    """A device-mapper device under the share."""
-
-    def __init__(self, guest):
-        self.guest = guest
-        self.loop = guest.run("""
-            modprobe dm-flakey
-            rm -f /srv/image; truncate -s 320M /srv/image
-            losetup --find --show /srv/image
-        """).strip()
-        guest.run(f"dmsetup create --noudevsync disk --table '0 655360 linear {self.loop} 0'")
-
-    def format(self, mkfs="ext4 -F", options="defaults"):
-        self.guest.run(f"""
-            mkfs.{mkfs} -q /dev/dm-0
-            mount -o {options} /dev/dm-0 /srv/share; chmod 777 /srv/share; sync -f /srv/share
-        """)
-
-    def become(self, target):
-        self.guest.run(f"""
-            loop={self.loop}
-            dmsetup suspend --nolockfs --noudevsync disk
-            dmsetup load disk --table "0 655360 {target}"
-            dmsetup resume --noudevsync disk
-        """)
-
-    def unmount(self):
-        self.guest.run("rsmbctl stop || true; ! mountpoint -q /srv/share || umount /srv/share")
-
-
 @pytest.fixture
 def disk(server):
-    disk = Disk(server.guest)
-    yield disk
-    disk.unmount()
-    server.guest.run(f"dmsetup remove --noudevsync disk; losetup -d {disk.loop}; rm /srv/image")
+    with closing(Disk(server.guest)) as disk:
+        yield disk
 
 
 def store(file, data, flags, flushes, offset=0):
@@ -82,7 +51,7 @@ def test_what_was_promised_survives_a_loss_of_power(server, disk):
             disk.become(POWERLESS)
             client.tree("share").open("lost").write(b"too late")
         disk.unmount()
-        disk.become("linear $loop 0")
+        disk.become(WORKING)
         server.guest.run("mount /dev/dm-0 /srv/share; test ! -e /srv/share/lost")
         assert (
             server.guest.run(f"basenc -w0 --base16 '/srv/share/{name}'") == data[name].hex().upper()
