@@ -6,6 +6,7 @@ bindings!("filelock");
 
 mod lease;
 mod range;
+mod write_leases;
 
 pub use lease::{Lease, OwnOpens, Recaller, Recalls};
 

@@ -5,8 +5,10 @@
 bindings!("fsnotify");
 
 mod link;
+mod open_hook;
 
 pub use link::{Directory, Link};
+pub use open_hook::OpenHook;
 
 use crate::vfs::{InodeKey, Path};
 use core::{marker::PhantomData, ptr};
@@ -88,18 +90,47 @@ fn super_block(path: &Path) -> *mut bindings::super_block {
     unsafe { (*path.dentry()).d_sb }
 }
 
+/// A group of either kind. Dropping it waits until its marks are freed.
+///
+/// # Invariants
+///
+/// It owns a reference to the group.
+struct RawGroup(*mut bindings::fsnotify_group);
+
+// SAFETY: A group has its own locks.
+unsafe impl Send for RawGroup {}
+// SAFETY: As above.
+unsafe impl Sync for RawGroup {}
+
+impl RawGroup {
+    fn new(operations: &'static bindings::fsnotify_ops, flags: u32) -> Result<Self> {
+        // SAFETY: The operations are static.
+        from_err_ptr(unsafe { bindings::fsnotify_alloc_group(operations, flags as c_int) })
+            .map(Self)
+    }
+}
+
+impl Drop for RawGroup {
+    fn drop(&mut self) {
+        // SAFETY: `self` holds a reference until the last line. Each mark holds another until its
+        // `free_mark` has returned, and no new one can be made.
+        unsafe {
+            while bindings::fsnotify_group_references(self.0) > 1 {
+                bindings::fsnotify_wait_marks_destroyed();
+                bindings::msleep(1);
+            }
+            bindings::fsnotify_put_group(self.0);
+        }
+    }
+}
+
 /// Makes marks. Dropping it waits until they are all dropped and freed, so that no callback
 /// outlives the module; a listener must therefore not own it.
 ///
 /// # Invariants
 ///
-/// It owns a reference to a group with [`Self::OPS`], whose marks are all an `Inner<L>`.
-pub struct Group<L>(*mut bindings::fsnotify_group, PhantomData<Arc<L>>);
-
-// SAFETY: A group has its own locks, and listeners are `Send` and `Sync`.
-unsafe impl<L: Listener> Send for Group<L> {}
-// SAFETY: As above.
-unsafe impl<L: Listener> Sync for Group<L> {}
+/// The group has [`Self::OPS`], and its marks are all an `Inner<L>`.
+pub struct Group<L>(RawGroup, PhantomData<Arc<L>>);
 
 #[repr(C)]
 struct Inner<L> {
@@ -120,15 +151,13 @@ impl<L: Listener> Group<L> {
 
     /// A group without marks.
     pub fn new() -> Result<Self> {
-        let flags = bindings::FSNOTIFY_GROUP_DUPS as c_int;
-        // SAFETY: The operations are static.
-        let group = from_err_ptr(unsafe { bindings::fsnotify_alloc_group(Self::OPS, flags) })?;
+        let group = RawGroup::new(Self::OPS, bindings::FSNOTIFY_GROUP_DUPS)?;
         Ok(Self(group, PhantomData))
     }
 
-    /// Listens to a directory's entries, and to its own link. That holds the inode in memory, but
-    /// does not prevent an unmount.
-    pub fn watch_directory(&self, path: &Path, events: Events, listener: Arc<L>) -> Result<Mark> {
+    /// Listens to an inode, and to a directory's entries. That holds the inode in memory, but does
+    /// not prevent an unmount.
+    pub fn watch_inode(&self, path: &Path, events: Events, listener: Arc<L>) -> Result<Mark> {
         let mask = match events {
             Events::Names => events.mask(),
             Events::All => events.mask() | bindings::FS_EVENT_ON_CHILD,
@@ -170,27 +199,13 @@ impl<L: Listener> Group<L> {
         // SAFETY: The mark is the first field, and nothing else has seen it. From here on its last
         // reference frees the box through `free_mark`.
         unsafe {
-            bindings::fsnotify_init_mark(raw, self.0);
+            bindings::fsnotify_init_mark(raw, self.0 .0);
             (*raw).mask = mask;
         }
         let mark = Mark(raw);
         // SAFETY: The mark is initialised, and `object` is valid by the caller's guarantee.
         to_result(unsafe { bindings::fsnotify_add_mark(raw, object, kind, 0) })?;
         Ok(mark)
-    }
-}
-
-impl<L> Drop for Group<L> {
-    fn drop(&mut self) {
-        // SAFETY: `self` holds a reference until the last line. Each mark holds another until its
-        // `free_mark` has returned, and no new one can be made.
-        unsafe {
-            while bindings::fsnotify_group_references(self.0) > 1 {
-                bindings::fsnotify_wait_marks_destroyed();
-                bindings::msleep(1);
-            }
-            bindings::fsnotify_put_group(self.0);
-        }
     }
 }
 

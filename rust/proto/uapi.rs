@@ -26,6 +26,8 @@ pub mod command {
     pub const SNAPSHOT: u8 = 17;
     pub const REFERRAL: u8 = 18;
     pub const TREE_GET: u8 = 19;
+    pub const TREE_SET: u8 = 20;
+    pub const RECALL: u8 = 21;
 }
 
 pub mod transport_value {
@@ -330,6 +332,14 @@ pub mod close {
     pub const TREE: u16 = 2;
     pub const OPEN: u16 = 3;
     pub const LAST: u16 = 3;
+}
+
+pub mod terms {
+    pub const SESSION: u16 = 1;
+    pub const TREE: u16 = 2;
+    pub const SHARE: u16 = 3;
+    pub const IDENTITY: u16 = 4;
+    pub const LAST: u16 = 4;
 }
 
 pub mod port {

@@ -4,9 +4,10 @@
 //!
 //! Lock order: `instance`, then `server`.
 
+mod revoke;
 mod status;
 
-use crate::{config::Config, file, instance::Instance, network::Network, session::End, Server};
+use crate::{config::Config, file, instance::Instance, network::Network, Server};
 use kapi::{
     errno::EOPNOTSUPP,
     netlink::{Dump, Handler, Registration, Request},
@@ -19,7 +20,7 @@ use kernel::{
 };
 use proto::{
     netlink::Attributes,
-    uapi::{self, close, command},
+    uapi::{self, command},
     Status,
 };
 
@@ -64,6 +65,7 @@ pub(crate) fn to_errno(status: impl Into<Status>) -> Error {
         Status::INSUFFICIENT_RESOURCES => ENOMEM,
         Status::NOT_SUPPORTED => EOPNOTSUPP,
         Status::BAD_NETWORK_NAME => ENOENT,
+        Status::ACCESS_DENIED => EACCES,
         _ => EINVAL,
     }
 }
@@ -124,35 +126,6 @@ impl Family {
         let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
         server.upcalls.deliver(attributes).map_err(to_errno)
     }
-
-    fn close(&self, request: &Request<'_>) -> Result {
-        let server = self.running(request)?;
-        let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
-        let id = |kind| {
-            attributes
-                .optional(kind, Attributes::uint)
-                .map_err(to_errno)
-        };
-        let found = match (id(close::SESSION)?, id(close::TREE)?, id(close::OPEN)?) {
-            (None, None, Some(open)) => file::close_by_id(&server, open),
-            (Some(session), None, None) => {
-                let session = server.sessions.get(session);
-                session.map(|it| it.end(&server, End::Closed)).is_some()
-            }
-            (Some(session), Some(tree), None) => {
-                let (session, tree) = (server.sessions.get(session), u32::try_from(tree)?);
-                session.is_some_and(|session| session.disconnect_tree(&server, tree))
-            }
-            _ => {
-                return refuse(
-                    request,
-                    EINVAL,
-                    c"name a session, a session's tree, or an open",
-                )
-            }
-        };
-        found.then_some(()).ok_or(ENOENT)
-    }
 }
 
 impl Handler for Family {
@@ -164,6 +137,8 @@ impl Handler for Family {
         command::SERVER_GET,
         command::CLOSE,
         command::ANSWER,
+        command::TREE_SET,
+        command::RECALL,
     ];
     const DUMPS: &'static [u8] = &[
         command::CONNECTION_GET,
@@ -186,7 +161,9 @@ impl Handler for Family {
                 let instance = self.0.instance.lock();
                 request.reply(&status::server(instance.as_ref()).map_err(to_errno)?)
             }
-            command::CLOSE => self.close(request),
+            command::CLOSE => revoke::close(&self.running(request)?, request),
+            command::RECALL => revoke::recall(&*self.running(request)?, request),
+            command::TREE_SET => revoke::set_tree(&*self.running(request)?, request),
             command::ANSWER => self.answer(request),
             _ => Err(EOPNOTSUPP),
         }

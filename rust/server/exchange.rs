@@ -10,7 +10,7 @@ mod request;
 mod seal;
 
 pub(crate) use incoming::Incoming;
-pub(crate) use notification::{send_lease_break, send_oplock_break};
+pub(crate) use notification::{lease_break, oplock_break};
 pub(crate) use reply::{Preauth, Reply};
 pub(crate) use request::{PipeRequest, Request, Scoped, SessionRequest, TreeRequest};
 

@@ -45,13 +45,18 @@ mod xattr_name;
 
 pub(crate) use close::{abandon, close, close_by_id, close_session, close_tree, shut_down};
 pub(crate) use io::{Release, Transfer};
-pub(crate) use lease::serve_recalls;
+pub(crate) use lease::{serve_recalls, Recall};
 pub(crate) use node::Node;
 pub(crate) use open::{Announcement, Open};
 pub(crate) use status::describe_open;
 pub(crate) use table::OpenTable;
 
-use kapi::{cred::Cred, filelock::Recalls, fsnotify::Group, vfs::InodeKey};
+use kapi::{
+    cred::Cred,
+    filelock::Recalls,
+    fsnotify::{Group, OpenHook},
+    vfs::InodeKey,
+};
 use kernel::{
     prelude::*,
     rbtree::RBTree,
@@ -87,7 +92,11 @@ pub(crate) struct Files {
     #[pin]
     sweeps: stream::Sweeps,
     recalls: Arc<Recalls>,
-    leased_directories: Group<lease::DirectoryListener>,
+    leased_inodes: Group<lease::ChangeListener>,
+    #[pin]
+    open_hook: OpenHook,
+    /// The server is about to stop, and grants no more caching.
+    is_draining: Atomic<bool>,
 }
 
 impl Files {
@@ -106,7 +115,9 @@ impl Files {
             notify <- notify::Watches::new(),
             sweeps <- stream::Sweeps::new(),
             recalls: Arc::pin_init(Recalls::new(), GFP_KERNEL)?,
-            leased_directories: Group::new()?,
+            leased_inodes: Group::new()?,
+            open_hook <- OpenHook::new(),
+            is_draining: Atomic::new(false),
         })
     }
 }

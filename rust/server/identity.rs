@@ -82,6 +82,12 @@ impl Identity {
         !self.guest && !self.anonymous
     }
 
+    /// Whether it has the uid of `other`, and at least its groups.
+    pub(crate) fn has_all_of(&self, other: &Self) -> bool {
+        let has_group = |gid: &u32| *gid == self.gid || self.groups.contains(gid);
+        self.uid == other.uid && has_group(&other.gid) && other.groups.iter().all(has_group)
+    }
+
     pub(crate) fn is_same_user(&self, other: &Self) -> bool {
         (self.uid, self.guest, self.anonymous) == (other.uid, other.guest, other.anonymous)
             && self.sids.first() == other.sids.first()

@@ -6,7 +6,7 @@ use crate::{
     config::Config,
     connection::{self, Budgets, Connections},
     counters::Counters,
-    file::{self, Files},
+    file::{self, Files, Recall},
     network::Network,
     session::Sessions,
     share::ActiveShares,
@@ -23,6 +23,7 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
+    time::Instant,
 };
 use proto::{netlink::PutAttribute, uapi};
 
@@ -133,6 +134,8 @@ impl Instance {
 impl Drop for Instance {
     fn drop(&mut self) {
         let server = &self.server;
+        Recall::Server(server).start();
+        Recall::Server(server).wait(Instant::now());
         server.stopping.set();
         let helper = server.upcalls.detach(None);
         self.tcp = None;

@@ -9,6 +9,7 @@ mod channel;
 mod keys;
 mod rdma_progress;
 mod registry;
+mod reload;
 
 pub(crate) use channel::{Channel, Logon};
 pub(crate) use keys::{Ciphers, Signer};
@@ -88,6 +89,8 @@ pub(crate) struct Session {
     pub(crate) rdma: RdmaProgress,
     /// The capabilities of Apple's that were agreed on.
     pub(crate) apple: Arc<Atomic<u64>>,
+    /// It has kept a local program waiting, and has answered no break since. It caches no writes.
+    pub(crate) is_overdue: Atomic<bool>,
     /// In seconds since 1970.
     expires: Atomic<i64>,
     last_tree_id: Atomic<u32>,
@@ -112,6 +115,7 @@ impl Session {
             cipher: terms.cipher,
             security: SetOnce::new(),
             rdma: RdmaProgress::new(),
+            is_overdue: Atomic::new(false),
             expires: Atomic::new(NEVER),
             last_tree_id: Atomic::new(0),
             ended <- Latch::new(),

@@ -5,6 +5,7 @@
 pub(crate) mod directory;
 mod fruit;
 mod recycle;
+mod reload;
 
 pub(crate) use fruit::{Fruit, FruitOptions};
 pub(crate) use recycle::{Recycle, RecycleOptions};

@@ -16,6 +16,7 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         Arc, SetOnce,
     },
+    time::{Instant, Monotonic},
 };
 use proto::{access::Access, apple};
 
@@ -99,6 +100,11 @@ impl Tree {
         self.view(|view| (view.share.root, view.is_snapshot) = (root, true))
     }
 
+    /// It grants no access to a new open.
+    pub(crate) fn withdrawn_view(&self) -> Result<Arc<Self>> {
+        self.view(|view| view.maximal_access = Access::NONE)
+    }
+
     /// What holds for a Mac on this share. It is empty for other clients.
     pub(crate) fn apple(&self) -> apple::Capabilities {
         let agreed = apple::Capabilities(self.apple.load(Relaxed));
@@ -124,7 +130,9 @@ impl Tree {
 pub(crate) struct TreeConnect {
     pub(crate) id: u32,
     pub(crate) usage: Arc<Usage>,
-    pub(crate) fingerprint: u64,
+    pub(crate) fingerprint: Atomic<u64>,
+    /// When it began to refuse new opens, since the administrator is ending it.
+    pub(crate) withdrawn: SetOnce<Instant<Monotonic>>,
     pub(crate) encrypted: bool,
     pub(crate) ended: Arc<Latch>,
 }

@@ -319,6 +319,16 @@ attribute-sets:
       - {name: session, type: uint}
       - {name: tree, type: u32, doc: Only this tree of the session.}
       - {name: open, type: uint}
+  - name: terms
+    doc: What a tree connect is to have from now on.
+    attributes:
+      - {name: session, type: uint}
+      - {name: tree, type: u32}
+      - {name: share, type: nest, nested-attributes: share}
+      - name: identity
+        type: nest
+        nested-attributes: identity
+        doc: The identity forced by the share.
   - name: port
     doc: One port of an RDMA device.
     attributes:
@@ -372,7 +382,9 @@ operations:
              fs-capabilities, listed-interfaces-only, interface,
              signing-algorithms, ciphers, compression, dfs, optional-signing]
     - name: stop
-      doc: Stop listening, drop all clients and close their files.
+      doc: |
+        Wait for the writes that clients have cached, then stop listening, drop
+        all clients and close their files.
       attribute-set: server
       flags: [admin-perm]
       do: {}
@@ -412,7 +424,9 @@ operations:
             [id, session, share, path, access, share-access, oplock-level,
              lease-state, durable, locks]
     - name: close
-      doc: End a session, a tree connect or an open.
+      doc: |
+        End a session, a tree connect or an open, after waiting for the writes
+        that its client has cached.
       attribute-set: close
       flags: [admin-perm]
       do:
@@ -507,3 +521,23 @@ operations:
       dump:
         reply:
           attributes: [id, share, fingerprint, session]
+    - name: tree-set
+      doc: |
+        Give a tree connect new settings, which hold for the files that it
+        opens from now on. It fails with EACCES and changes nothing if they
+        take access away; close the tree connect then.
+      attribute-set: terms
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [session, tree, share, identity]
+    - name: recall
+      doc: |
+        Begin a close without waiting: break what the client caches, and refuse
+        new opens on the tree connects. The waits of several closes then
+        overlap.
+      attribute-set: close
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [session, tree, open]

@@ -31,6 +31,28 @@ int rsmbd_helper_inode_writers(const struct inode *inode)
 	return atomic_read(&inode->i_writecount);
 }
 
+/* A write lease is granted only to the first and only holder. */
+bool rsmbd_helper_inode_has_write_lease(struct inode *inode,
+					const struct lease_manager_operations *operations)
+{
+	struct file_lock_context *context;
+	struct file_lease *lease;
+
+	/* Orders the opener's count before this look, as in break_lease(). */
+	smp_mb();
+	context = locks_inode_context(inode);
+	if (!context || list_empty_careful(&context->flc_lease))
+		return false;
+	guard(spinlock)(&context->flc_lock);
+	lease = list_first_entry_or_null(&context->flc_lease, struct file_lease, c.flc_list);
+	return lease && lease->fl_lmops == operations && lease->c.flc_type == F_WRLCK;
+}
+
+int rsmbd_helper_break_lease(struct inode *inode, bool as_writer, bool waits)
+{
+	return break_lease(inode, (as_writer ? O_WRONLY : O_RDONLY) | (waits ? 0 : O_NONBLOCK));
+}
+
 void rsmbd_helper_inode_wait_unlocked(struct inode *inode)
 {
 	inode_lock(inode);

@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Delegations, which hold up others' opens, renames, unlinks and attribute changes.
+//! Delegations, which tell of others' opens, renames, unlinks and attribute changes.
 //!
-//! Nothing that is done inside [`Cred::apply`] breaks them.
+//! A write lease holds them up until it is lowered. A read lease ends at once, so that nobody waits
+//! for it. Nothing that is done inside [`Cred::apply`] breaks either.
 
-use super::{bindings, Level};
+use super::{
+    bindings,
+    write_leases::{Key, WriteLeases},
+    Level,
+};
 use crate::{
     cred::Cred,
+    fsnotify::OpenHook,
     task::WaitQueue,
     vfs::{File, InodeKey, Mode, Path},
 };
@@ -32,6 +38,8 @@ pub struct Recalls {
     queue: SpinLock<List<Owner>>,
     #[pin]
     waiters: WaitQueue,
+    #[pin]
+    write_leases: WriteLeases,
 }
 
 impl Recalls {
@@ -40,6 +48,7 @@ impl Recalls {
         pin_init!(Self {
             queue <- new_spinlock!(List::new()),
             waiters <- WaitQueue::new(),
+            write_leases <- WriteLeases::new(),
         })
     }
 
@@ -48,6 +57,40 @@ impl Recalls {
         self.waiters.until(|| {
             let owner = self.queue.lock().pop_front().map(ListArc::into_arc);
             owner.map(|owner| owner.inode)
+        })
+    }
+
+    /// Holds up an open of `inode`, whatever its flags, until the write lease on that file or those
+    /// in that directory are lowered.
+    ///
+    /// A program cannot run while its file is open for writing, so one that `executes` it waits as
+    /// a writer does. That makes a client close the handles that it only caches.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds `inode`, and may sleep.
+    pub(crate) unsafe fn before_open(
+        &self,
+        inode: *mut bindings::inode,
+        is_directory: bool,
+        executes: bool,
+    ) -> Result {
+        if Cred::is_applied() {
+            return Ok(());
+        }
+        if !is_directory {
+            // SAFETY: By the caller's guarantee.
+            return unsafe { break_write_lease(inode, executes, true) };
+        }
+        // The first round starts all breaks, so that their times overlap.
+        [false, true].into_iter().try_for_each(|waits| {
+            self.write_leases.try_for_each(InodeKey::of(inode), |file| {
+                // SAFETY: The path holds its inode, and the caller may sleep.
+                match unsafe { break_write_lease(file.inode(), false, waits) } {
+                    Err(EAGAIN) => Ok(()),
+                    result => result,
+                }
+            })
         })
     }
 }
@@ -59,6 +102,8 @@ struct Owner {
     recalls: Arc<Recalls>,
     reader_waits: Atomic<bool>,
     writer_waits: Atomic<bool>,
+    /// Changes under the queue's lock. Without it, a breaker removes the lease and goes on.
+    holds_up: Atomic<bool>,
     /// Set under the queue's lock. It is never queued again.
     has_ended: Atomic<bool>,
     #[pin]
@@ -76,15 +121,27 @@ kernel::list::impl_list_item! {
 }
 
 impl Owner {
-    fn recall(self: ArcBorrow<'_, Self>, flag: &Atomic<bool>) {
+    /// Returns whether the breaker is to wait. One that does not leaves no lease behind.
+    fn recall(self: ArcBorrow<'_, Self>, is_reader: bool, is_write_lease: bool) -> bool {
         let mut queue = self.recalls.queue.lock();
-        flag.store(true, Relaxed);
+        let holds_up = is_write_lease && self.holds_up.load(Relaxed);
+        if is_reader && holds_up {
+            self.reader_waits.store(true, Relaxed);
+        } else {
+            self.writer_waits.store(true, Relaxed);
+        }
         let unqueued = (!self.has_ended.load(Relaxed)).then(|| ListArc::try_from_arc_borrow(self));
         if let Some(owner) = unqueued.flatten() {
             queue.push_back(owner);
         }
         drop(queue);
         self.recalls.waiters.wake_all();
+        holds_up
+    }
+
+    fn hold_up(&self, holds_up: bool) {
+        let _queue = self.recalls.queue.lock();
+        self.holds_up.store(holds_up, Relaxed);
     }
 }
 
@@ -94,7 +151,7 @@ pub struct Recaller(Arc<Owner>);
 impl Recaller {
     /// Does not sleep.
     pub fn recall(&self) {
-        self.0.as_arc_borrow().recall(&self.0.writer_waits);
+        self.0.as_arc_borrow().recall(false, false);
     }
 }
 
@@ -137,8 +194,11 @@ impl OwnOpens {
 /// Any lease on `file` has [`OPERATIONS`], and `owner` as its `flc_owner`. Closing `file` removes
 /// it, which happens before `owner` is dropped.
 pub struct Lease {
-    file: File,
+    /// `None` where the file system has no leases.
+    file: Option<File>,
     level: Level,
+    /// Its place in the [`WriteLeases`], while it is one.
+    listed: Option<Key>,
     owner: Arc<Owner>,
 }
 
@@ -146,22 +206,24 @@ impl Lease {
     /// Opens `path` for reading, and holds nothing yet.
     pub fn new(path: &Path, recalls: &Arc<Recalls>) -> Result<Self> {
         // NFS may return its own delegation inside `Cred::apply`, and this lease would outlast it.
-        if path.file_system_magic() == bindings::NFS_SUPER_MAGIC {
-            return Err(EINVAL);
-        }
+        let is_supported = path.file_system_magic() != bindings::NFS_SUPER_MAGIC;
         let owner = pin_init!(Owner {
             inode: path.inode_key(),
             recalls: recalls.clone(),
             reader_waits: Atomic::new(false),
             writer_waits: Atomic::new(false),
+            holds_up: Atomic::new(false),
             has_ended: Atomic::new(false),
             links <- ListLinks::new(),
             tracker <- AtomicTracker::new(),
         });
         Ok(Self {
             owner: Arc::pin_init(owner, GFP_KERNEL)?,
-            file: File::open(path, Mode::Read)?,
+            file: is_supported
+                .then(|| File::open(path, Mode::Read))
+                .transpose()?,
             level: Level::Unlocked,
+            listed: None,
         })
     }
 
@@ -170,12 +232,17 @@ impl Lease {
         Recaller(self.owner.clone())
     }
 
-    /// What is held.
+    /// False once it is known that the file system has no leases, or that they are turned off.
+    pub fn is_supported(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// What is held, unless a breaker has removed it: see [`Self::tolerated`].
     pub fn level(&self) -> Level {
         self.level
     }
 
-    /// The most that holds nobody up. Once a writer waits, only dropping the lease serves it.
+    /// The most that holds nobody up. Once it is nothing, it stays so.
     pub fn tolerated(&self) -> Level {
         match (
             self.owner.writer_waits.load(Relaxed),
@@ -188,30 +255,76 @@ impl Lease {
     }
 
     /// Raises the lease as far towards `wanted` as the file system and others' opens allow.
-    pub fn raise(&mut self, wanted: Level, own: &OwnOpens) {
+    pub fn raise(&mut self, wanted: Level, own: &OwnOpens, hook: &OpenHook) {
         let before = self.level;
         let wanted = wanted.min(self.tolerated()).min(self.uncontended(own));
-        let mut levels = [Level::Write, Level::Read].into_iter();
-        if !levels.any(|level| before < level && level <= wanted && self.set(level).is_ok()) {
+        if wanted <= before {
             return;
         }
-        // An open counts itself and then looks for leases, so one of us sees the other.
+        let may_write = wanted == Level::Write
+            && self
+                .file
+                .as_ref()
+                .is_some_and(|file| hook.cover(file.path(), &self.owner.recalls).is_ok());
+        if !(may_write && self.set(Level::Write).is_ok()) && before == Level::Unlocked {
+            if self.set(Level::Read) == Err(EINVAL) {
+                self.file = None;
+            }
+        }
+        // An open counts itself and then looks for leases, so one of us sees the other. One that is
+        // past the hook must not meet a lease that holds it up, so that comes last.
         crate::system::full_barrier();
         let safe = self.uncontended(own).max(before);
         if safe < self.level && self.set(safe).is_err() {
-            self.recaller().recall();
+            self.release();
+        }
+        if self.level == Level::Write {
+            self.owner.hold_up(true);
+            self.follow_rename();
         }
     }
 
-    /// Gives up the exclusion of readers.
-    pub fn downgrade(&mut self) -> Result {
-        self.set(Level::Read)?;
-        self.owner.reader_waits.store(false, Relaxed);
-        Ok(())
+    /// Makes a write lease hold up those who open the directory that its file is in now.
+    pub fn follow_rename(&mut self) {
+        self.unlist();
+        if let Some(file) = self.file.as_ref().filter(|_| self.level == Level::Write) {
+            self.listed = self.owner.recalls.write_leases.insert(file.path()).ok();
+            if self.listed.is_none() {
+                self.owner.as_arc_borrow().recall(true, true);
+            }
+        }
     }
 
-    fn uncontended(&self, own: &OwnOpens) -> Level {
-        let inode = self.file.path().inode();
+    fn unlist(&mut self) {
+        if let Some(key) = self.listed.take() {
+            self.owner.recalls.write_leases.remove(key);
+        }
+    }
+
+    /// Turns a write lease into a read lease, or gives it up if a writer waits.
+    pub fn downgrade(&mut self) {
+        self.owner.hold_up(false);
+        self.unlist();
+        if self.tolerated() == Level::Unlocked || self.set(Level::Read).is_err() {
+            self.release();
+        }
+        self.owner.reader_waits.store(false, Relaxed);
+    }
+
+    /// Gives up the lease for good, and has its holder told as of any recall.
+    fn release(&mut self) {
+        self.recaller().recall();
+        // It fails only if a breaker has removed the lease already.
+        let _ = self.try_set(Level::Unlocked);
+        self.level = Level::Unlocked;
+    }
+
+    /// The most that goes with the opens which others have, or are making.
+    pub fn uncontended(&self, own: &OwnOpens) -> Level {
+        let Some(file) = &self.file else {
+            return Level::Unlocked;
+        };
+        let inode = file.path().inode();
         // SAFETY: The file holds its inode.
         let all = unsafe {
             [
@@ -235,15 +348,16 @@ impl Lease {
             if result != Err(EAGAIN) {
                 break;
             }
+            let inode = self.file.as_ref().ok_or(EINVAL)?.path().inode();
             // SAFETY: The file holds its inode.
-            unsafe { bindings::inode_wait_unlocked(self.file.path().inode()) };
+            unsafe { bindings::inode_wait_unlocked(inode) };
             result = self.try_set(level);
         }
         result.map(|()| self.level = level)
     }
 
     fn try_set(&self, level: Level) -> Result {
-        let (file, code) = (self.file.as_ptr(), level.code());
+        let (file, code) = (self.file.as_ref().ok_or(EINVAL)?.as_ptr(), level.code());
         let mut owner = Arc::as_ptr(&self.owner).cast_mut().cast();
         if level == Level::Unlocked {
             // SAFETY: The file is referenced. A removal takes the owner and no request.
@@ -276,6 +390,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        self.unlist();
         if self.level != Level::Unlocked {
             // Closing the file does the same, but a network file system wants to be told.
             let _ = self.try_set(Level::Unlocked);
@@ -296,20 +411,34 @@ static OPERATIONS: bindings::lease_manager_operations = bindings::lease_manager_
     lm_breaker_timedout: None,
 };
 
+/// Returns whether the VFS is to remove the lease at once.
+///
 /// # Safety
 ///
 /// `lease` is that of a [`Lease`], and its inode's `flc_lock` is held.
 unsafe extern "C" fn recall(lease: *mut bindings::file_lease) -> bool {
     // SAFETY: By the invariants of `Lease`, the owner is in an `Arc` that outlives `lease`.
-    let (owner, flags) = unsafe {
+    let (owner, flags, code) = unsafe {
         let owner = ArcBorrow::from_raw((*lease).c.flc_owner.cast::<Owner>());
-        (owner, (*lease).c.flc_flags)
+        (owner, (*lease).c.flc_flags, (*lease).c.flc_type)
     };
-    owner.recall(match flags & bindings::FL_UNLOCK_PENDING {
-        0 => &owner.reader_waits,
-        _ => &owner.writer_waits,
-    });
-    false
+    let is_reader = flags & bindings::FL_UNLOCK_PENDING == 0;
+    !owner.recall(is_reader, code == Level::Write.code())
+}
+
+/// Breaks a write lease of this module, if `inode` has one.
+///
+/// # Safety
+///
+/// The caller holds `inode`, and may sleep.
+unsafe fn break_write_lease(inode: *mut bindings::inode, as_writer: bool, waits: bool) -> Result {
+    // SAFETY: By the caller's guarantee.
+    unsafe {
+        if bindings::inode_has_write_lease(inode, &OPERATIONS) {
+            to_result(bindings::break_lease(inode, as_writer, waits))?;
+        }
+    }
+    Ok(())
 }
 
 extern "C" fn breaker_is_own(_lease: *mut bindings::file_lease) -> bool {

@@ -11,7 +11,11 @@ use crate::{
     tree::{Target, Tree, TreeConnect},
 };
 use kapi::task::Latch;
-use kernel::{prelude::*, sync::Arc, types::ScopeGuard};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Atomic, Arc, SetOnce},
+    types::ScopeGuard,
+};
 use proto::{
     smb2::session::{
         ShareFlags, TreeConnectRequest, TreeConnectResponse, SHARE_CAP_DFS, SHARE_TYPE_DISK,
@@ -42,7 +46,8 @@ pub(super) async fn handle(request: &mut SessionRequest<'_>, reply: &mut Reply) 
             .new_tree_id()
             .ok_or(Status::INSUFFICIENT_RESOURCES)?,
         usage: usage.clone(),
-        fingerprint: grant.fingerprint,
+        fingerprint: Atomic::new(grant.fingerprint),
+        withdrawn: SetOnce::new(),
         encrypted,
         ended: Arc::pin_init(Latch::new(), GFP_KERNEL)?,
     };

@@ -5,6 +5,7 @@
 use super::Described;
 use crate::{bytes::Bytes, counters::Counters, error::Result, instance::Instance, Server};
 use core::net::SocketAddr;
+use kernel::sync::atomic::Relaxed;
 use proto::{
     netlink::{self, PutAttribute},
     smb2::negotiate::RdmaTransforms,
@@ -119,7 +120,7 @@ pub(super) fn tree(server: &Server, first_key: u128) -> Described<u128> {
             sink.u32(ID, connect.id)?;
             sink.uint(SESSION, session.id)?;
             sink.text(SHARE, &connect.usage.name)?;
-            sink.uint(FINGERPRINT, connect.fingerprint)?;
+            sink.uint(FINGERPRINT, connect.fingerprint.load(Relaxed))?;
             let key = u128::from(session.id) << u32::BITS | u128::from(connect.id);
             return Ok(Some((key, sink)));
         }

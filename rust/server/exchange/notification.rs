@@ -3,15 +3,12 @@
 //! Messages that answer no request: oplock and lease breaks (MS-SMB2 3.3.4.6, 3.3.4.7).
 
 use super::seal::encrypt;
-use crate::{connection::Connection, error::Result, session::Session, transport::Outgoing, Server};
-use kapi::task::boxed;
+use crate::{error::Result, session::Session, transport::Outgoing};
 use kernel::prelude::IntoBytes;
 use proto::{
-    smb2::{transform, Command, Guid, Header},
-    Status,
+    file::breaks::{LeaseBreak, OplockBreak},
+    smb2::{transform, Command, Header},
 };
-
-const NO_CONNECTION: Status = Status::CONNECTION_DISCONNECTED;
 
 fn message(session_id: u64, body: &[u8], encrypted_by: Option<&Session>) -> Result<Outgoing> {
     let mut header = Header::from_server(Command::OplockBreak, u64::MAX);
@@ -28,39 +25,17 @@ fn message(session_id: u64, body: &[u8], encrypted_by: Option<&Session>) -> Resu
     Ok(message)
 }
 
-/// Sends `body` on the oldest channel of `session` that takes it.
-pub(crate) async fn send_oplock_break(
+/// For any channel of `session`.
+pub(crate) fn oplock_break(
     session: &Session,
     tree_encrypted: bool,
-    body: &[u8],
-) -> Result {
+    body: &OplockBreak,
+) -> Result<Outgoing> {
     let encrypted_by = (tree_encrypted || session.is_encrypted()).then_some(session);
-    for connection in &session.connections()? {
-        let message = message(session.id, body, encrypted_by)?;
-        if boxed(|| connection.send(message))?.await.is_ok() {
-            return Ok(());
-        }
-    }
-    Err(NO_CONNECTION.into())
+    message(session.id, body.as_bytes(), encrypted_by)
 }
 
-/// Sends `body` on the oldest connection of the client that takes it.
-pub(crate) async fn send_lease_break(server: &Server, client: &Guid, body: &[u8]) -> Result {
-    let is_clients = |connection: &Connection| {
-        !connection.closed.is_set()
-            && connection
-                .terms()
-                .is_ok_and(|terms| terms.client_guid == *client)
-            // One that the client has replaced lingers, and takes data that never arrives.
-            && connection.has_session()
-    };
-    let mut next = 0;
-    while let Some(connection) = server.connections.find(next, is_clients) {
-        let message = message(0, body, None)?;
-        if boxed(|| connection.send(message))?.await.is_ok() {
-            return Ok(());
-        }
-        next = connection.id.saturating_add(1);
-    }
-    Err(NO_CONNECTION.into())
+/// For any connection of the client.
+pub(crate) fn lease_break(body: &LeaseBreak) -> Result<Outgoing> {
+    message(0, body.as_bytes(), None)
 }

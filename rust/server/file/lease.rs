@@ -2,13 +2,16 @@
 
 //! Granting and breaking oplocks and leases. `proto::file::caching` has the rules.
 
-mod courier;
+mod break_task;
 mod local;
+mod recall;
 
 pub(crate) use local::serve_recalls;
-pub(super) use local::{DirectoryListener, Local};
+pub(super) use local::{ChangeListener, Local};
+pub(crate) use recall::Recall;
 
 use super::{
+    io::WRITING,
     node::{Handle, Locked, State},
     open::DEFAULT_STREAM,
     setback::{Attempt, Setback},
@@ -21,12 +24,18 @@ use kernel::{
     prelude::*,
     rbtree::{Entry, RBTreeNodeReservation},
     sync::{atomic::Relaxed, Arc},
+    time::Delta,
 };
 use proto::{
     file::caching::{Caching, Contention, Grant, Kind, Notice, OplockLevel},
     smb2::Guid,
     Status,
 };
+
+/// As on Windows, and less than the kernel's default `lease-break-time`.
+const ACKNOWLEDGMENT_TIME: Delta = Delta::from_secs(35);
+/// For a break that failed for lack of memory.
+const RETRY_DELAY: Delta = Delta::from_millis(250);
 
 /// An oplock or a lease. It lasts as long as one of its opens.
 #[derive(Clone, Copy)]
@@ -42,6 +51,8 @@ pub(crate) struct Holder {
     serial: u32,
     /// The kernel lease stands in for it, since not only SMB reaches the file.
     is_guarded: bool,
+    /// One of its opens may write.
+    has_writer: bool,
 }
 
 impl Holder {
@@ -54,7 +65,12 @@ impl Holder {
             grant,
             serial: 0,
             is_guarded: false,
+            has_writer: false,
         }
+    }
+
+    fn may_cache_writes(&self) -> bool {
+        self.has_writer && self.grant.state().contains(Caching::WRITE)
     }
 
     /// Whether others can have the stream open for writing beside it.
@@ -121,31 +137,63 @@ impl Locked<'_> {
 
     /// Ends the holder `id` if no open has it any more.
     pub(super) fn release_holder(&mut self, id: u64) {
-        let position = self.holders.iter().position(|holder| holder.id == id);
-        let unused = position.filter(|_| self.opens().all(|open| open.holder != id));
-        if let Some(key) = unused.and_then(|position| self.holders.remove(position).ok()?.key) {
+        let Some(position) = self.holders.iter().position(|holder| holder.id == id) else {
+            return;
+        };
+        let own = self.opens().filter(|open| open.holder == id);
+        let access = own.map(|open| open.access).reduce(|all, one| all | one);
+        if let Some((access, holder)) = access.zip(self.holders.get_mut(position)) {
+            holder.has_writer = access.intersects(WRITING);
+        } else if let Some(key) = self.holders.remove(position).ok().and_then(|it| it.key) {
             self.files.leases.lock(&key).remove(&key);
         }
     }
 
+    /// Notes that the holder of `open` can write from now on. If it caches writes already, local
+    /// readers have to wait for it, or else it has to stop.
+    fn admit_writer(&mut self, open: &Open) {
+        let Some(holder) = self.holder_mut(open.holder).filter(|it| !it.has_writer) else {
+            return;
+        };
+        holder.has_writer = true;
+        if holder.is_guarded && holder.may_cache_writes() {
+            let covered = self.raise_local_lease(open, true, Caching::ALL);
+            if self.recall(open, covered, ACKNOWLEDGMENT_TIME).is_err() {
+                self.local.recall_later();
+            }
+        }
+    }
+
+    /// The most that the share and the state of the server and the client let `open` cache.
+    fn offered(&mut self, open: &Open) -> Caching {
+        let attachment = self.handle(open).ok().and_then(|it| it.attachment.as_ref());
+        let is_overdue = attachment.is_some_and(|it| it.session.is_overdue.load(Relaxed));
+        let is_offered = open.tree.share.options.contains(ShareOptions::OPLOCKS)
+            && !self.files.is_draining.load(Relaxed);
+        Caching::ALL
+            .without(Caching::WRITE.when(is_overdue))
+            .when(is_offered)
+    }
+
     /// Gives the holder of `open` what it can have of `requested` without breaking anyone.
     pub(super) fn promote(&mut self, open: &Open, requested: Caching) {
+        if open.access.intersects(WRITING) {
+            self.admit_writer(open);
+        }
         let Some(mut holder) = self.holder(open.holder).copied() else {
             return;
         };
         let options = open.tree.share.options;
         let requested = requested.without(Caching::WRITE.when(open.is_directory()));
         let held = holder.grant.state();
-        let mut allowed = self
-            .allowed(&holder, open)
-            .when(options.contains(ShareOptions::OPLOCKS));
+        let mut allowed = self.allowed(&holder, open) & self.offered(open);
         let mut trial = holder.grant;
         trial.promote(requested, allowed);
         if trial.state() == held || self.files.quotas.breaks.is_spent() {
             return;
         }
         if holder.is_guarded || !options.contains(ShareOptions::SMB_ONLY) {
-            allowed = allowed & self.raise_local_lease(&open.path, trial.state());
+            allowed = allowed & self.raise_local_lease(open, holder.has_writer, trial.state());
             holder.is_guarded = true;
         }
         // MS-FSA 2.1.5.18: a lease that other opens share is promoted in full or not at all.
@@ -160,13 +208,20 @@ impl Locked<'_> {
         }
     }
 
-    /// Stores the new `grant` of the holder at `index`, and has `notice` delivered.
-    fn commit(&mut self, index: usize, grant: Grant, notice: Option<Notice>) -> Result {
+    /// Stores the new `grant` of the holder at `index`, and has `notice` delivered, which the
+    /// client has `time` to acknowledge.
+    fn commit(
+        &mut self,
+        index: usize,
+        grant: Grant,
+        notice: Option<Notice>,
+        time: Delta,
+    ) -> Result {
         let mut holder = *self.holders.get(index).ok_or(Status::INTERNAL_ERROR)?;
         holder.grant = grant;
         if let Some(notice) = notice {
             holder.serial = holder.serial.wrapping_add(1);
-            courier::dispatch(self, &holder, notice)?;
+            break_task::dispatch(self, &holder, notice, time)?;
         }
         *self.holders.get_mut(index).ok_or(Status::INTERNAL_ERROR)? = holder;
         Ok(())
@@ -184,10 +239,21 @@ impl Locked<'_> {
             };
             let mut grant = holder.grant;
             let notice = grant.revoke(keep);
-            self.commit(index, grant, notice)?;
+            self.commit(index, grant, notice, ACKNOWLEDGMENT_TIME)?;
             must_wait |= waits;
         }
         Ok(must_wait)
+    }
+
+    /// Leaves the holder of `open`, if it has one, no more than `keep`.
+    fn recall(&mut self, open: &Open, keep: Caching, time: Delta) -> Result {
+        let mut holders = self.holders.iter().enumerate();
+        let Some((index, holder)) = holders.find(|(_, holder)| holder.id == open.holder) else {
+            return Ok(());
+        };
+        let mut grant = holder.grant;
+        let notice = grant.revoke(keep);
+        self.commit(index, grant, notice, time)
     }
 
     /// Breaks the holders that are `affected`, and fails while it must wait for one.
@@ -244,7 +310,7 @@ impl Locked<'_> {
         let mut grant = holder.grant;
         let outcome = apply(&mut grant);
         let notice = outcome.unwrap_or(None);
-        let committed = self.commit(index, grant, notice);
+        let committed = self.commit(index, grant, notice, ACKNOWLEDGMENT_TIME);
         self.announce_progress();
         let kept = notice.map_or(grant.state(), |notice| notice.from);
         Some(committed.and(outcome.map(|_| kept).map_err(Into::into)))
@@ -259,7 +325,9 @@ impl Drop for Writing<'_> {
     fn drop(&mut self) {
         // Either this sees the grant, or its holder reads the change.
         kapi::system::full_barrier();
-        let _ = self.0.break_reads();
+        if self.0.break_reads().is_err() {
+            self.0.lock_node().local.recall_later();
+        }
     }
 }
 
@@ -274,6 +342,7 @@ impl Open {
     /// For any change to the data, the size or the allocation.
     pub(crate) fn before_write(&self) -> Result<Writing<'_>> {
         self.is_dirty.store(true, Relaxed);
+        self.node.was_written.store(true, Relaxed);
         self.break_reads().map(|()| Writing(self))
     }
 
@@ -337,7 +406,9 @@ impl Files {
         };
         let affected =
             |holder: &Holder| holder.stream == DEFAULT_STREAM && holder.lease_key() != exempt;
-        // The change is made. Failing to allocate the notice can only be left to the next one.
-        let _ = self.lock(&node).contend(Contention::Change, affected);
+        let mut node = self.lock(&node);
+        if node.contend(Contention::Change, affected).is_err() {
+            node.local.recall_later();
+        }
     }
 }

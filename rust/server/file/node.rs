@@ -97,6 +97,10 @@ pub(crate) struct Node {
     pub(super) has_locks: Atomic<bool>,
     /// Whether there is a holder that a write might have to break.
     pub(super) has_readers: Atomic<bool>,
+    /// Lets a recall see that its clients are still sending what they cached.
+    pub(super) was_written: Atomic<bool>,
+    /// The breaks that no transport has taken yet.
+    pub(super) unsent_breaks: Atomic<usize>,
     version: Atomic<u64>,
     #[pin]
     progress: WaitQueue,
@@ -115,6 +119,8 @@ impl Node {
             own_opens: OwnOpens::default(),
             has_locks: Atomic::new(false),
             has_readers: Atomic::new(false),
+            was_written: Atomic::new(false),
+            unsent_breaks: Atomic::new(0),
             version: Atomic::new(0),
             progress <- WaitQueue::new(),
             state <- new_mutex!(State::default()),

@@ -270,6 +270,7 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     }
     let files = &open.server.files;
     notify::renamed(open);
+    open.follow_rename();
     files.directory_changed(&source, open.parent_key);
     files.directory_changed(&destination.directory, open.parent_key);
     Ok(())

@@ -8,8 +8,17 @@ use kernel::{prelude::GFP_KERNEL, sync::Arc};
 use proto::{file::caching::OplockLevel, netlink::PutAttribute, uapi::open as field, wire};
 
 impl Files {
-    pub(super) fn open_by_id(&self, id: u64) -> Option<Arc<Open>> {
+    pub(crate) fn open_by_id(&self, id: u64) -> Option<Arc<Open>> {
         self.opens.lock(&OpenId(id)).get(&OpenId(id)).cloned()
+    }
+
+    /// Visits the opens that stay throughout, and perhaps others, with no lock held.
+    pub(super) fn for_each_open(&self, mut visit: impl FnMut(&Arc<Open>)) {
+        let mut next = 0;
+        while let Some(open) = self.open_from(next) {
+            next = open.id.saturating_add(1);
+            visit(&open);
+        }
     }
 
     /// The first open with at least this id.

@@ -128,6 +128,24 @@ impl OpenTable {
         slots.free(slot_index(id))
     }
 
+    /// Passes the opens of one tree, or of all, to `visit` with no lock held.
+    pub(super) fn for_each(&self, tree: Option<u32>, mut visit: impl FnMut(&Arc<Open>)) {
+        let mut next = Some(0);
+        while let Some(start) = next {
+            let mut slots = self.slots.lock();
+            let Some((index, slot)) = slots.first_from(start) else {
+                return;
+            };
+            next = index.checked_add(1);
+            let open = match slot {
+                Slot::Used { tree: own, open } if tree.is_none_or(|it| it == *own) => open.clone(),
+                _ => continue,
+            };
+            drop(slots);
+            visit(&open);
+        }
+    }
+
     /// Removes the opens of one tree or of all, and passes each to `visit` with no lock held.
     pub(super) fn drain(&self, tree: Option<u32>, mut visit: impl FnMut(Arc<Open>)) {
         let matches = |own: u32| tree.is_none_or(|tree| tree == own);

@@ -8,7 +8,7 @@ pub mod settings;
 
 use crate::{
     netlink::{self, Attributes, Builder, Socket},
-    uapi::{close, command},
+    uapi::{close, command, terms},
 };
 use anyhow::{anyhow, bail, Context, Result};
 use nix::errno::Errno;
@@ -17,6 +17,7 @@ use std::{path::Path, process::Command};
 
 pub struct Kernel(pub Socket);
 
+#[derive(Clone, Copy)]
 pub enum Closable {
     Session(u64),
     Tree { session: u64, tree: u32 },
@@ -92,8 +93,27 @@ impl Kernel {
         self.0.request(command::STOP, &Builder::default()).map(drop)
     }
 
-    /// Returns whether it was still there.
+    /// Gives a tree connect the settings in `grant`. Returns false if it has to be closed instead.
+    pub fn set_tree(&self, session: u64, tree: u32, grant: Builder) -> Result<bool> {
+        let request = grant.uint(terms::SESSION, session).u32(terms::TREE, tree);
+        match self.0.request(command::TREE_SET, &request) {
+            Ok(_) => Ok(true),
+            Err(error) if matches!(error.errno, Errno::EACCES | Errno::ENOENT) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Asks the client for its cached writes, so that a later `close` has less to wait for.
+    pub fn recall(&self, what: Closable) -> Result<()> {
+        self.end(command::RECALL, what).map(drop)
+    }
+
+    /// Waits for the client's cached writes first. Returns whether it was still there.
     pub fn close(&self, what: Closable) -> Result<bool> {
+        self.end(command::CLOSE, what)
+    }
+
+    fn end(&self, command: u8, what: Closable) -> Result<bool> {
         let request = Builder::default();
         let request = match what {
             Closable::Session(id) => request.uint(close::SESSION, id),
@@ -102,7 +122,7 @@ impl Kernel {
             }
             Closable::Open(id) => request.uint(close::OPEN, id),
         };
-        match self.0.request(command::CLOSE, &request) {
+        match self.0.request(command, &request) {
             Ok(_) => Ok(true),
             Err(error) if error.errno == Errno::ENOENT => Ok(false),
             Err(error) => Err(error.into()),

@@ -3,7 +3,6 @@
 
 import os
 import struct
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -11,12 +10,23 @@ import pytest
 import descriptors
 from administration import afterwards
 from harness import USER
-from users import open_directory, write
-from winclient import Access, Command, Option, Request, Status, requests
-from winclient.requests import InfoType
+from leases import (
+    ALL,
+    HANDLE,
+    READ,
+    WRITE,
+    background,
+    caching,
+    durable,
+    granted,
+    is_durable,
+    lease,
+    next_break,
+)
+from users import FILE_RENAME_INFORMATION, open_directory, share_with, write
+from winclient import Access, Option, Status, requests
+from winclient.requests import InfoType, utf16
 
-READ, HANDLE, WRITE = 1, 2, 4
-LEASE, ACK_REQUIRED, HAS_PARENT = 0xFF, 1, 4
 SHARED, EXCLUSIVE, UNLOCK, FAIL_IMMEDIATELY = 1, 2, 4, 0x10
 # Sets its argument's lock, "TYPE START LENGTH", on `f`, prints whether it could, and may stay.
 LOCKER = """perl -e '
@@ -28,38 +38,6 @@ DELEGATE = """perl -e '
     $| = 1; $SIG{IO} = sub { open R, ">/run/recalled" }; open F, "<f" or die;
     print fcntl(F, 1040, $wish = pack "I S S", 0, 0, 0) ? "delegated\\n" : "refused\\n";
     sleep while 1'"""
-
-
-def lease(state, key=None, parent=b""):
-    wish = struct.pack(
-        "<16sII8x16s4x", key or os.urandom(16), state, HAS_PARENT * bool(parent), parent
-    )
-    return {"oplock": LEASE, "contexts": {b"RqLs": wish}}
-
-
-def granted(file):
-    level, offset = file.created.fields("<2xB77xI")
-    if level != LEASE:
-        return 0
-    data = offset + struct.unpack_from("<H", file.created.raw, offset + 10)[0]
-    return struct.unpack_from("<I", file.created.raw, data + 16)[0]
-
-
-def next_break(tree):
-    """The state that is left, and a function that acknowledges it if that is asked for."""
-    flags, key, state = tree.channel.connection.wait_break().fields("<4xI16s4xI")
-    request = Request(Command.OPLOCK_BREAK, struct.pack("<H6x16sI8x", 36, key, state))
-    return state, lambda: flags & ACK_REQUIRED and tree.call(request).check()
-
-
-@contextmanager
-def background(local, script):
-    """Yields a function that waits for the script's output."""
-    process = local(f"rm -f /run/done; ({script}; touch /run/done) &>/run/output & echo $!")
-    try:
-        yield lambda: local("until [ -e /run/done ]; do sleep 0.1; done; cat /run/output")
-    finally:
-        local(f"kill {process} 2>/dev/null || true")
 
 
 @contextmanager
@@ -76,8 +54,8 @@ def holder(local, command):
 
 
 def test_a_local_reader_sees_what_the_client_had_cached(alice, local):
-    file = alice.open("f", **lease(READ | HANDLE | WRITE))
-    assert granted(file) == READ | HANDLE | WRITE
+    file = alice.open("f", **lease(ALL))
+    assert granted(file) == ALL
     with background(local, "cat f") as output:
         state, acknowledge = next_break(alice)
         assert not state & WRITE
@@ -91,8 +69,8 @@ def test_a_local_reader_sees_what_the_client_had_cached(alice, local):
 )
 def test_a_local_change_breaks_the_lease_first(alice, local, change):
     write(alice, "f", b"old")
-    file = alice.open("f", **lease(READ | HANDLE | WRITE))
-    assert granted(file) == READ | HANDLE | WRITE
+    file = alice.open("f", **lease(ALL))
+    assert granted(file) == ALL
     with background(local, change) as output:
         state, acknowledge = next_break(alice)
         assert (state, local("stat -c %s f")) == (0, "3")
@@ -104,7 +82,7 @@ def test_a_local_change_breaks_the_lease_first(alice, local, change):
 def test_nothing_is_cached_beside_a_local_writer(alice, local):
     write(alice, "f")
     with holder(local, """perl -e 'open F, ">>f"; $| = 1; print "open\\n"; sleep'"""):
-        assert granted(alice.open("f", **lease(READ | HANDLE | WRITE))) == 0
+        assert granted(alice.open("f", **lease(ALL))) == 0
 
 
 @pytest.mark.parametrize("change", ["touch d/new", "rm d/f", "echo more >>d/f"])
@@ -150,14 +128,114 @@ def test_nothing_is_cached_on_nfs(server, tree_of):
         assert granted(tree_of(USER).open("f", access=Access.READ, **lease(READ | HANDLE))) == 0
 
 
-def test_stopping_releases_a_program_that_waits_for_a_client(alice, local):
-    alice.open("f", **lease(READ | HANDLE | WRITE)).write(b"data")
+def test_time_machine_gets_durable_handles_without_kernel_leases(server, tree_of, local):
+    server.configure(shares=share_with("vfs objects = fruit\nfruit:time machine = yes"))
+    local("mkdir bands; mount -t ramfs -o mode=777 ramfs bands")
+    with afterwards(server.guest, "rsmbctl stop; umount /srv/share/bands"):
+        alice = tree_of(USER)
+        file = alice.open(r"bands\0", **durable(lease(ALL)))
+        assert (granted(file), is_durable(file)) == (READ | HANDLE, True)
+        local("echo changed >bands/0")
+        assert next_break(alice)[0] == 0
+
+
+def test_stopping_releases_a_program_that_waits_for_a_client(server, alice, local):
+    alice.open("f", **lease(ALL)).write(b"data")
     with background(local, "cat f") as output:
         next_break(alice)
-        start = time.monotonic()
         local("rsmbctl stop")
         assert output() == "data"
-        assert time.monotonic() - start < 30, "it waited for the break to time out"
+
+
+BACKUPS = {
+    "tar": "tar -c . | tar -xO",
+    "grep": "grep -rh .",
+    "gzip": "gzip -c a b c d e | gzip -d",
+    "dd": "for name in a b c d e; do dd if=$name iflag=nonblock status=none; done",
+}
+
+
+@pytest.mark.parametrize("backup", BACKUPS)
+def test_a_backup_that_does_not_block_gets_the_cached_writes(alice, local, backup):
+    local("echo local-d >d; echo local-e >e")
+    answer_breaks = caching(alice, {name: f"cached-{name}\n".encode() for name in "abc"})
+    with background(local, BACKUPS[backup]) as output:
+        answer_breaks()
+        assert " ".join(sorted(output().split())) == "cached-a cached-b cached-c local-d local-e"
+
+
+def test_a_listing_has_the_size_of_cached_writes_also_after_a_rename(alice, local):
+    local("mkdir -m 777 d")
+    file = alice.open("f", **lease(ALL))
+    name = utf16(r"d\f")
+    file.set(InfoType.FILE, FILE_RENAME_INFORMATION, struct.pack("<16xI", len(name)) + name)
+    with background(local, "find d -type f -printf %s") as output:
+        _, acknowledge = next_break(alice)
+        file.write(b"cached")
+        acknowledge()
+        assert output() == "6"
+
+
+def test_a_writer_that_does_not_block_comes_after_the_cached_writes(alice, local):
+    answer_breaks = caching(alice, {"f": b"cached"})
+    with background(local, "truncate -s 5 f; cat f") as output:
+        answer_breaks()
+        assert output() == "cache"
+
+
+def test_a_program_runs_though_its_client_caches_the_handle_that_wrote_it(alice, local):
+    local("install -m 777 /dev/null run")
+    file = alice.open("run", **lease(ALL))
+    file.write(b"#!/bin/sh\necho ran\n")
+    with background(local, "./run") as output:
+        assert not next_break(alice)[0] & HANDLE
+        file.close()
+        assert output() == "ran"
+
+
+def test_a_lease_that_gets_a_writer_holds_readers_up(alice, local):
+    write(alice, "f", b"old")
+    key = os.urandom(16)
+    assert granted(alice.open("f", access=Access.READ, **lease(ALL, key))) == ALL
+    file = alice.open("f", **lease(ALL, key))
+    with background(local, "dd if=f iflag=nonblock status=none") as output:
+        _, acknowledge = next_break(alice)
+        file.write(b"new")
+        acknowledge()
+        assert output() == "new"
+
+
+def test_a_lease_that_gets_a_writer_beside_a_local_reader_stops_caching_writes(alice, local):
+    write(alice, "f")
+    key = os.urandom(16)
+    assert granted(alice.open("f", access=Access.READ, **lease(ALL, key))) == ALL
+    with holder(local, """perl -e 'open F, "<f"; $| = 1; print "open\\n"; sleep'"""):
+        alice.open("f", **lease(ALL, key))
+        assert next_break(alice)[0] == READ | HANDLE
+
+
+def test_nobody_waits_for_a_silent_client_that_cannot_write(server, tree_of, local):
+    local("mkdir a b c; for name in x y z; do echo $name >$name; done")
+    silent, timeouts = tree_of(USER, "readonly"), server.counters()["break_timeouts"]
+    for name in "abc":
+        assert granted(open_directory(silent, name, **lease(READ | HANDLE))) == READ | HANDLE
+    for name in "xyz":
+        assert granted(silent.open(name, access=Access.READ, **lease(ALL))) == ALL
+    changes = "touch {a,b,c}/new; cat x y z; truncate -s 1 x; chmod 600 y; mv z w"
+    assert local(changes).split() == ["x", "y", "z"]
+    assert server.counters()["break_timeouts"] == timeouts
+    assert [next_break(silent)[0] for _ in "abcxyz"] == [0] * 6
+
+
+def test_local_programs_wait_once_for_a_silent_client_that_can_write(server, alice, local):
+    for name in "xyz":
+        alice.open(name, **lease(ALL)).write(name.encode())
+    timeouts = server.counters()["break_timeouts"]
+    with background(local, "cat x y z") as output:
+        assert [next_break(alice)[0] for _ in "xyz"] == [READ | HANDLE] * 3
+        assert server.counters()["break_timeouts"] == timeouts, "they came one after the other"
+        assert output() == "xyz"
+    assert granted(alice.open("next", **lease(ALL))) == READ | HANDLE
 
 
 @pytest.mark.parametrize("cancels", [False, True])

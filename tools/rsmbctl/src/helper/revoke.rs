@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes away what the configuration and the accounts no longer grant.
+//! Brings connected clients in line with the configuration and the accounts.
 
 use crate::{
     kernel::{
@@ -8,6 +8,7 @@ use crate::{
         Closable, Kernel,
     },
     site::Site,
+    uapi::terms,
 };
 use anyhow::Result;
 use std::net::IpAddr;
@@ -16,6 +17,7 @@ pub fn sweep(site: &Site) -> Result<()> {
     let kernel = Kernel::connect()?;
     let sessions = kernel.sessions_with_trees()?;
     let connections = kernel.list::<Connection>()?;
+    let mut ending = Vec::new();
     for session in &sessions {
         let (id, user) = (session.id.0, &session.identity.name);
         let peers: Vec<_> = session
@@ -23,38 +25,61 @@ pub fn sweep(site: &Site) -> Result<()> {
             .map(|one| one.peer.address)
             .collect();
         if !site.still_accepts(&session.identity) || !peers.iter().all(|&peer| site.admits(peer)) {
-            kernel.close(Closable::Session(id))?;
-            log!("ended session {id}: {user} may no longer log on");
+            let why = format!("ended session {id}: {user} may no longer log on");
+            ending.push((Closable::Session(id), why));
             continue;
         }
-        for tree in session
-            .trees
-            .iter()
-            .filter(|tree| !stands(site, session, &peers, tree))
-        {
-            kernel.close(Closable::Tree {
-                session: id,
-                tree: tree.id,
-            })?;
-            log!(
-                "disconnected {user} from [{}], which has changed",
-                tree.share
-            );
+        for tree in &session.trees {
+            if !update(&kernel, site, session, &peers, tree)? {
+                let why = format!(
+                    "disconnected {user} from [{}], which now allows less",
+                    tree.share
+                );
+                let tree = tree.id;
+                ending.push((Closable::Tree { session: id, tree }, why));
+            }
+        }
+    }
+    // All clients send their cached writes at the same time.
+    for (what, _) in &ending {
+        kernel.recall(*what)?;
+    }
+    for (what, why) in &ending {
+        if kernel.close(*what)? {
+            log!("{why}");
         }
     }
     Ok(())
 }
 
-/// The module does not say over which of the channels a tree was connected.
-fn stands(site: &Site, session: &Session, peers: &[IpAddr], tree: &Tree) -> bool {
-    let grant = |&peer| {
-        site.view(&session.identity, peer, &tree.share)?
-            .grant()
-            .ok()
-    };
-    peers.is_empty()
-        || peers
-            .iter()
-            .filter_map(grant)
-            .any(|now| Some(now.fingerprint()) == tree.fingerprint)
+/// Gives `tree` the settings that it would get now. Returns false if it has to end instead.
+fn update(
+    kernel: &Kernel,
+    site: &Site,
+    session: &Session,
+    peers: &[IpAddr],
+    tree: &Tree,
+) -> Result<bool> {
+    // The module does not say over which of the channels a tree was connected.
+    let grants: Vec<_> = peers
+        .iter()
+        .filter_map(|&peer| {
+            site.view(&session.identity, peer, &tree.share)?
+                .grant()
+                .ok()
+        })
+        .collect();
+    let is_current = grants
+        .iter()
+        .any(|now| Some(now.fingerprint()) == tree.fingerprint);
+    if peers.is_empty() || is_current {
+        return Ok(true);
+    }
+    for grant in grants {
+        let settings = grant.encode_into(terms::SHARE, terms::IDENTITY);
+        if kernel.set_tree(session.id.0, tree.id, settings)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requests that change or end what clients have: `tree-set`, `recall` and `close`.
+
+use super::{refuse, to_errno};
+use crate::{
+    file::{self, Open, Recall},
+    identity::Identity,
+    session::{End, Session},
+    share::Grant,
+    Server,
+};
+use kapi::netlink::Request;
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    time::{Instant, Monotonic},
+};
+use proto::{
+    netlink::Attributes,
+    uapi::{close, terms},
+};
+
+/// What a `recall` or a `close` names.
+enum Subject {
+    /// With the id of one of its tree connects, or as a whole.
+    Session(Arc<Session>, Option<u32>),
+    Open(Arc<Open>),
+}
+
+impl Subject {
+    fn find(server: &Server, request: &Request<'_>) -> Result<Self> {
+        let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
+        let id = |kind| {
+            attributes
+                .optional(kind, Attributes::uint)
+                .map_err(to_errno)
+        };
+        let found = match (id(close::SESSION)?, id(close::TREE)?, id(close::OPEN)?) {
+            (None, None, Some(open)) => server.files.open_by_id(open).map(Self::Open),
+            (Some(session), tree, None) => {
+                let tree = tree.map(u32::try_from).transpose()?;
+                let session = server.sessions.get(session);
+                session.map(|session| Self::Session(session, tree))
+            }
+            _ => {
+                let message = c"name a session, a session's tree, or an open";
+                return refuse(request, EINVAL, message);
+            }
+        };
+        found.ok_or(ENOENT)
+    }
+
+    /// Starts the recall unless that was done, and returns it with the time of its start.
+    fn recall(&self) -> (Recall<'_>, Instant<Monotonic>) {
+        let (recall, started) = match self {
+            Self::Session(session, tree) => (
+                Recall::Session(session, *tree),
+                session.withdraw_trees(*tree),
+            ),
+            Self::Open(open) => (Recall::Open(open), None),
+        };
+        recall.start();
+        (recall, started.unwrap_or_else(Instant::now))
+    }
+}
+
+pub(super) fn recall(server: &Server, request: &Request<'_>) -> Result {
+    Subject::find(server, request)?.recall();
+    Ok(())
+}
+
+pub(super) fn close(server: &Arc<Server>, request: &Request<'_>) -> Result {
+    let subject = Subject::find(server, request)?;
+    let (recall, started) = subject.recall();
+    recall.wait(started);
+    match &subject {
+        // Its client may have answered the break by closing it.
+        Subject::Open(open) => _ = file::close_by_id(server, open.id),
+        Subject::Session(session, None) => session.end(server, End::Closed),
+        Subject::Session(session, Some(tree)) if session.disconnect_tree(server, *tree) => {}
+        Subject::Session(..) => return Err(ENOENT),
+    }
+    Ok(())
+}
+
+/// Runs in the helper's process, where a share's path means what the administrator meant.
+pub(super) fn set_tree(server: &Server, request: &Request<'_>) -> Result {
+    let update = || -> crate::error::Result {
+        let attributes = Attributes::parse(request.attributes())?;
+        let session = server.sessions.get(attributes.uint(terms::SESSION)?);
+        let forced = attributes.optional(terms::IDENTITY, Attributes::nested)?;
+        session.ok_or(proto::Status::BAD_NETWORK_NAME)?.update_tree(
+            attributes.u32(terms::TREE)?,
+            Grant::parse(attributes.nested(terms::SHARE)?)?,
+            forced.map(Identity::parse).transpose()?,
+        )
+    };
+    update().map_err(to_errno)
+}
