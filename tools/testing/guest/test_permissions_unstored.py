@@ -4,6 +4,7 @@
 from contextlib import contextmanager
 
 import pytest
+from storage import nfs
 
 import descriptors
 from descriptors import (
@@ -44,11 +45,17 @@ def mounted(guest, mkfs, options="defaults"):
         guest.run("rsmbctl stop; umount /srv/share; rm /srv/small")
 
 
-@pytest.fixture(params=["option", "exfat"])
+@pytest.fixture(params=["option", "exfat", "nfs"])
 def unstoring(request, server):
     if request.param == "option":
         server.configure(shares=share_with("nt acl support = no"))
         yield
+    elif request.param == "nfs":
+        server.guest.run("mkdir -p -m 777 /srv/export")
+        with nfs(server.guest, "/srv/export"):
+            yield
+            server.guest.run("rsmbctl stop")
+        server.guest.run("rm -r /srv/export")
     else:
         server.guest.run("modprobe -a exfat nls_utf8")
         with mounted(server.guest, "exfat", f"umask=0,uid=$(id -u {USER})"):
