@@ -4,7 +4,6 @@
 from contextlib import contextmanager
 
 import pytest
-from storage import nfs
 
 import descriptors
 from descriptors import (
@@ -19,6 +18,7 @@ from descriptors import (
     refusal,
 )
 from harness import OTHER_USER, USER
+from storage import nfs
 from users import listing, open_directory, read, share_with, try_open, write
 from winclient import Access, Disposition, Offer, Status
 from winclient.negotiation import POSIX_TAG
