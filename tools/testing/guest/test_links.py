@@ -90,7 +90,7 @@ def test_deltree_removes_links_and_not_their_targets(server, local):
 
 @pytest.mark.parametrize("options", ["actimeo=0", "vers=2.1", "posix"])
 def test_rm_on_a_mount_removes_links_and_not_their_targets(server, local, options):
-    local(TREE_WITH_LINKS + "ln -s keep named; rm gone/to-own-file")
+    local(TREE_WITH_LINKS + "ln -s keep named")
     with server.mount(options) as mount:
         through = f"cd {mount}; cat gone/link/file gone/link/sub/file; ls named/"
         assert server.guest.run(through).split() == ["datadatafile", "sub"]

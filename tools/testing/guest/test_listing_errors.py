@@ -65,6 +65,13 @@ def test_a_listing_reports_a_failing_disk(server, fail_disk, unreadable):
     assert "NT_STATUS_UNEXPECTED_IO_ERROR" in server.smbclient(f"ls {directory}/*").stdout
 
 
+def test_a_mount_reports_a_failing_disk(server, fail_disk):
+    with server.mount() as mount:
+        fail_disk("ls -f files")
+        output = server.guest.run(f"! ls {mount}/files 2>&1")
+    assert "Input/output error" in output
+
+
 def test_a_lookup_on_a_failing_disk_does_not_say_not_found(server, fail_disk):
     fail_disk("stat files")
     with fi.connect(server) as tree:

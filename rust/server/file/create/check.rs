@@ -82,7 +82,7 @@ impl Intent<'_> {
         if self.name.stream.is_some() {
             return Ok(());
         }
-        let is_link = found.path.kind() == Kind::Symlink;
+        let is_link = found.path.kind() == Kind::Symlink && !self.tree.is_posix;
         // Listings show a link to a directory as a file to some clients, and as a directory to others.
         if is_link && self.parameters.only_unlinks() && !action.truncates() {
             return Ok(());
