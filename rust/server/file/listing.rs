@@ -32,6 +32,10 @@ use proto::{
     Status,
 };
 
+/// How many names are tried before the first reply, for a client that ignores later errors.
+const MAX_REHEARSED: usize = 65_536;
+
+/// What a QUERY_DIRECTORY asks for.
 pub(crate) struct Search<'a> {
     /// It counts only when the search starts. Empty for all, or for the previous one.
     pub(crate) pattern: Utf16<'a>,
@@ -48,6 +52,8 @@ pub(crate) fn list(
 ) -> Result {
     let mut slot = open.meta.cursor.lock();
     let is_first = slot.is_none();
+    // Linux's client takes an error in any reply but the first for the end of the directory.
+    let must_tell_now = (is_first || search.restart) && !is_windows_style(open);
     let outcome = open.tree.cred.apply(|| {
         let cursor = match &mut *slot {
             Some(cursor) if !search.restart => cursor,
@@ -62,7 +68,15 @@ pub(crate) fn list(
             describer: Describer::new(&open.tree)?,
             class: listing.class(),
         };
-        match lister.fill(cursor, search.single, listing, sink) {
+        let mut filled = lister.fill(cursor, search.single, listing, sink);
+        if must_tell_now && filled == Ok(false) && !search.single {
+            filled = lister.rehearse(cursor.pattern()).and(filled);
+        }
+        match filled {
+            Err(error) if must_tell_now => {
+                *slot = None;
+                Err(error)
+            }
             // The cursor is still where it failed, so the next request reports it.
             _ if !listing.is_empty() => Ok(()),
             Ok(false) => Ok(()),
@@ -76,8 +90,8 @@ pub(crate) fn list(
     outcome
 }
 
-/// Whether a directory was opened as Windows programs open one, with `SYNCHRONIZE`. Samba's client
-/// library does not ask for that right, and needs more care.
+/// Whether a directory was opened as Windows programs open one, with `SYNCHRONIZE`. Linux's client
+/// and Samba's client library do not ask for that right, and need more care.
 fn is_windows_style(open: &Open) -> bool {
     open.access.contains(Access::SYNCHRONIZE)
 }
@@ -153,12 +167,28 @@ impl Lister<'_> {
     ) -> Result<bool> {
         while (!single || listing.is_empty()) && cursor.fetch()? {
             let name = cursor.name();
-            if matches(cursor.pattern(), name) && !self.push(name, listing, sink)? {
+            let push = |entry: &Entry<'_>| Ok(listing.push(sink, entry)?);
+            if matches(cursor.pattern(), name) && !self.offer(name, push)? {
                 return Ok(false);
             }
             cursor.advance();
         }
         Ok(true)
+    }
+
+    /// Reads what the search is going to list, only to meet its errors now.
+    fn rehearse(&self, pattern: Utf16<'_>) -> Result {
+        let mut cursor = start(self.open, pattern, None)?;
+        for _ in 0..MAX_REHEARSED {
+            if !cursor.fetch()? {
+                break;
+            }
+            if matches(pattern, cursor.name()) {
+                self.offer(cursor.name(), |_| Ok(true))?;
+            }
+            cursor.advance();
+        }
+        Ok(())
     }
 
     /// `None` for an entry that is gone, or that could not be opened by this name.
@@ -227,8 +257,8 @@ impl Lister<'_> {
         })
     }
 
-    /// Returns false if the entry does not fit.
-    fn push(&self, name: &[u8], listing: &mut Listing, sink: &mut impl Sink) -> Result<bool> {
+    /// Calls `take` with the entry for `name`, if it is listed. Returns false if `take` does.
+    fn offer(&self, name: &[u8], take: impl FnOnce(&Entry<'_>) -> Result<bool>) -> Result<bool> {
         let Some((listed, stat)) = self.look_up(name)? else {
             return Ok(true);
         };
@@ -268,6 +298,6 @@ impl Lister<'_> {
         } else if self.class.has_ea_size() {
             entry.ea_size = if_permitted(ea::size(path))?.unwrap_or(0);
         }
-        Ok(listing.push(sink, &entry)?)
+        take(&entry)
     }
 }

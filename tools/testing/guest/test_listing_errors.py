@@ -5,7 +5,7 @@ import pytest
 
 import file_information as fi
 from users import open_directory, try_open
-from winclient import Disposition, Status, requests
+from winclient import Access, Disposition, Status, requests
 from windows_site import refused
 
 # Small inodes have no room for xattrs, and a long link has a block of its own.
@@ -19,6 +19,7 @@ FILL = """
     mount -o noatime $device /srv/share; cd /srv/share
     mkdir files xattrs links
     seq -f files/a-rather-long-name-%g 200 | xargs touch
+    setfattr -n user.DOSATTRIB -v '"0x2"' files/$(ls -f files | grep name | tail -1)
     touch xattrs/f; setfattr -n user.DOSATTRIB -v '"0x2"' xattrs/f
     ln -s ../files/./././././././././././././././././././././././a-rather-long-name-1 links/l
     cd /; umount /srv/share
@@ -65,11 +66,14 @@ def test_a_listing_reports_a_failing_disk(server, fail_disk, unreadable):
     assert "NT_STATUS_UNEXPECTED_IO_ERROR" in server.smbclient(f"ls {directory}/*").stdout
 
 
-def test_a_mount_reports_a_failing_disk(server, fail_disk):
+def test_a_mount_learns_of_an_error_in_the_last_entry(server, fail_disk):
     with server.mount() as mount:
-        fail_disk("ls -f files")
-        output = server.guest.run(f"! ls {mount}/files 2>&1")
-    assert "Input/output error" in output
+        fail_disk("stat files/* >/dev/null")
+        assert "Input/output error" in server.guest.run(f"ls {mount}/files 2>&1 || true")
+    with fi.connect(server) as tree:
+        handle = open_directory(tree, "files", Access.READ_DATA, disposition=Disposition.OPEN)
+        first = requests.query_directory(handle.id, fi.ID_BOTH_DIRECTORY, limit=1024)
+        assert tree.call(first).status == Status.UNEXPECTED_IO_ERROR
 
 
 def test_a_lookup_on_a_failing_disk_does_not_say_not_found(server, fail_disk):
