@@ -217,6 +217,7 @@ fn import_gives_no_access_that_the_old_server_did_not() {
         "[global]\nguest ok = yes",
         "inherit permissions = yes",
         "acl_xattr:default acl style = windows",
+        "vfs objects = acl_xattr\nnt acl support = no",
     ] {
         let config = import(lines, Samba);
         assert!(

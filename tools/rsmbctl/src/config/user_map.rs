@@ -52,6 +52,8 @@ impl Rule {
             format!("{name} is a group, which cannot be mapped; list its members")
         } else if name.contains(['#', ';']) {
             "give a comment a line of its own, and separate names with spaces".into()
+        } else if name.matches(['\\', '@']).count() > 1 {
+            format!("\"{name}\" has several domains; put quotes around one name only")
         } else if name.matches(ANYONE).count() != usize::from(user == ANYONE) {
             format!("in {name}, a * can only stand for the whole name of a user")
         } else if self.unix_user == ANYONE && qualified.is_none() {
@@ -155,6 +157,7 @@ mod tests {
             "a = b*",
             "* = b",
             "a = b c = d",
+            "a = \"F\\b c@R\"",
         ] {
             assert!(parse(line).1.starts_with("m:1: error: "), "{line}");
         }
