@@ -8,6 +8,8 @@ from harness import PASSWORD, USER
 from winclient import Connection, Credentials, Offer, Status, StatusError, Tcp, log_on
 
 LOG = "/var/log/rsmbd.log"
+# The build that runs beside the guest.
+NATIVE_RSMBCTL = "/src/build/cargo/debug/rsmbctl"
 NO_LOGON_SERVERS, ACCOUNT_DISABLED = Status(0xC000_005E), Status(0xC000_0072)
 
 

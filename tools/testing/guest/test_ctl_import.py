@@ -46,7 +46,7 @@ STOP = {
 RESTORE = """
     rsmbctl stop
     mv /etc/rsmbd/accounts.json{.before,}
-    rm -rf /etc/rsmbd/{rsmbd.conf,*.old} /etc/ksmbd/* /etc/samba/smb.conf
+    rm -rf /etc/rsmbd/{rsmbd.conf,*.old} /etc/ksmbd/* /etc/samba/smb.conf /run/samba/has-accounts
 """
 
 

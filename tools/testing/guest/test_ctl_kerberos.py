@@ -2,11 +2,13 @@
 """Kerberos logons, against an MIT KDC in the guest."""
 
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from administration import LOG, afterwards, run
-from harness import CONFIG_PATH
+from harness import CONFIG_PATH, OTHER_USER, PASSWORD, USER
 
 REALM, HOST = "RSMBD.TEST", "files.rsmbd.test"
 OPTIONS = "kerberos support = yes\nkerberos keytab file = /etc/rsmbd/keytab\n"
@@ -15,7 +17,7 @@ SHARE = "[share]\npath = /srv/share\nread only = no\nvalid users = @domain\n"
 
 @pytest.fixture(scope="module")
 def realm(shared_server, tmp_path_factory):
-    """carol is known to NSS and has no SMB account; dave is known to the KDC alone."""
+    """NSS knows the domain's carol, bob and games; dave and alice are known to the KDC alone."""
     guest, directory = shared_server.guest, tmp_path_factory.mktemp("kerberos")
     settings = f"""
         [libdefaults]
@@ -27,7 +29,11 @@ def realm(shared_server, tmp_path_factory):
         }}
     """.replace("\n        ", "\n")
     (directory / "krb5.conf").write_text(settings)
+    source = Path(__file__).parent / "fixtures/nss_directory.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", guest.exchange / "nss.so", source], check=True)
     guest.run(f"""
+        cp /exchange/nss.so /usr/lib/libnss_directory.so.2
+        sed -i '/^passwd:/s/$/ directory/' /etc/nsswitch.conf
         echo '{settings}' >/etc/krb5.conf
         mkdir -p /etc/krb5kdc /var/lib/krb5kdc
         kdb5_util create -s -P master
@@ -35,15 +41,18 @@ def realm(shared_server, tmp_path_factory):
             addprinc -pw secret carol
             addprinc -pw secret dave
             addprinc -pw secret root
+            addprinc -pw secret {USER}
+            addprinc -pw secret {OTHER_USER}
+            addprinc -pw secret games
             addprinc -randkey cifs/{HOST}
             addprinc -randkey cifs/other.rsmbd.test
             ktadd -k /etc/rsmbd/keytab cifs/{HOST}
 END
         krb5kdc -P /run/kdc.pid
-        groupadd domain
-        useradd -G domain carol
+        groupadd -U carol domain
     """)
-    with afterwards(guest, "kill $(cat /run/kdc.pid); userdel carol; groupdel domain"):
+    tidy = "kill $(cat /run/kdc.pid); groupdel domain; sed -i 's/ directory$//' /etc/nsswitch.conf"
+    with afterwards(guest, tidy):
         yield directory
 
 
@@ -83,7 +92,8 @@ def test_linux_mounts_with_a_ticket(server, guest, realm):
 
 
 def test_who_is_refused(server, guest, smbclient):
-    server.configure(OPTIONS)
+    guest.run(f"echo 'root = root@{REALM}' >/etc/rsmbd/user.map")
+    server.configure(OPTIONS + "username map = user.map")
     with afterwards(guest, "rsmbctl stop"):
         assert "LOGON_FAILURE" in smbclient("dave", "pwd")
         assert "LOGON_FAILURE" in smbclient("root", "pwd")
@@ -92,6 +102,41 @@ def test_who_is_refused(server, guest, smbclient):
     log = guest.run(f"cat {LOG}")
     for reason in [f'"dave@{REALM}": no Unix account', "min domain uid", "cifs/other.rsmbd.test"]:
         assert reason in log
+
+
+def test_a_domain_user_is_not_the_local_user_of_the_same_name(server, guest, smbclient):
+    options = OPTIONS + "min domain uid = 1\nworkgroup = FIRM"
+    server.configure(options, SHARE.replace("@domain", f"{USER} {OTHER_USER} games"))
+    with afterwards(guest, "rsmbctl stop"):
+        assert "LOGON_FAILURE" in smbclient(USER, "pwd")
+        assert "LOGON_FAILURE" in smbclient("games", "pwd")
+        assert "ACCESS_DENIED" in smbclient(OTHER_USER, "pwd")
+        assert f"{USER} is a local user" in guest.run(f"cat {LOG}")
+
+        server.configure(options, SHARE.replace("@domain", rf"FIRM\{OTHER_USER}"))
+        assert smbclient(OTHER_USER, "mkdir made") == ""
+        assert guest.run("stat -c %u /srv/share/made") == "50002\n"
+        assert "ACCESS_DENIED" in server.smbclient("pwd", user=f"{OTHER_USER}%{PASSWORD}").stdout
+
+
+@pytest.mark.parametrize("user", [USER, "carol"])
+def test_a_mapped_user_is_that_unix_user_until_the_map_changes(server, guest, realm, user):
+    guest.run(rf"echo '{user} = FIRM\dave' >/etc/rsmbd/user.map")
+    options = OPTIONS + "workgroup = FIRM\nusername map = user.map"
+    server.configure(options, SHARE.replace("@domain", user))
+    with afterwards(guest, "umount -alf -t cifs; kdestroy; rsmbctl stop"):
+        guest.run(f"""
+            echo secret | kinit dave
+            mkdir -p /mnt/smb
+            mount -t cifs //{HOST}/share /mnt/smb -o sec=krb5i,ip={guest.address}
+            mkdir /mnt/smb/made
+            rsmbctl reload
+        """)
+        [session] = server.status()["sessions"]
+        assert (session["user"], session["principal"]) == (user, f"dave@{REALM}")
+        assert guest.run("stat -c %U /srv/share/made") == f"{user}\n"
+        guest.run("sed -i s/dave/erin/ /etc/rsmbd/user.map; rsmbctl reload")
+        assert server.status()["sessions"] == []
 
 
 def test_a_missing_keytab_is_an_error(guest):

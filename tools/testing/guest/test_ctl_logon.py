@@ -114,6 +114,19 @@ def test_failures_are_slowed_and_logged_for_fail2ban(server, guest, forgetful):
 def test_an_expired_unix_account(server, guest, forgetful):
     with afterwards(guest, f"chage -E -1 {USER}"):
         guest.run(f"chage -E 1 {USER}")
+        assert logon_status(server) == ACCOUNT_DISABLED
+
+
+def test_an_expired_unix_password(server, guest, forgetful):
+    with afterwards(guest, f"chage -d -1 {USER}"):
+        guest.run(f"chage -d 0 {USER}")
         assert logon_status(server) == Status.SUCCESS
         server.configure("obey pam restrictions = yes")
         assert logon_status(server) == ACCOUNT_DISABLED
+
+
+def test_another_name_for_an_account(either):
+    either.guest.run(f"""echo '{USER} = "Alice Smith"' >/tmp/user.map""")
+    either.configure("username map = /tmp/user.map")
+    assert either.smbclient("mkdir made", user=f"alice smith%{PASSWORD}").stdout == ""
+    assert either.guest.run("stat -c %U /srv/share/made") == f"{USER}\n"

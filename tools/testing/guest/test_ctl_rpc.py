@@ -3,8 +3,13 @@
 
 import json
 
+import pytest
+
 from administration import listed_shares, rpcclient, run
 from harness import OTHER_USER, PASSWORD, USER
+from winclient import ANONYMOUS, Connection, Status, Tcp, Tree, log_on
+from winclient.interfaces import QUERY_NETWORK_INTERFACE_INFO
+from windows_site import refused
 
 
 def test_hundreds_of_shares(server):
@@ -27,8 +32,27 @@ def test_who_sees_which_share(server):
     server.configure("path = /srv/share", shares)
     assert list(listed_shares(server)) == ["all", "private"]
     assert list(listed_shares(server, f"{OTHER_USER}%{PASSWORD}")) == ["all"]
-    assert list(listed_shares(server, "%")) == ["all"]
-    assert "ACCESS_DENIED" in rpcclient(server, f"lookupnames {USER}", user="%")
+
+
+@pytest.mark.parametrize("stranger", ["%", "stranger%x"])
+def test_without_a_guest_share_strangers_learn_nothing(server, stranger):
+    server.configure("map to guest = bad user")
+    assert listed_shares(server, stranger) == {}
+    calls = ["netshareenumall 1", "netsharegetinfo share 1", "srvinfo", "wkssvc_wkstagetinfo"]
+    calls += ["dsroledominfo", "lsaquery", f"lookupnames {USER}", "enumdomusers"]
+    for call in calls:
+        assert "ACCESS_DENIED" in rpcclient(server, call, stranger), call
+    for name in "share", "absent":
+        assert "ACCESS_DENIED" in server.smbclient("pwd", share=name, user=stranger).stdout
+
+
+def test_guests_learn_only_of_the_shares_that_they_may_use(server):
+    shares = "[private]\n[public]\nguest ok = yes"
+    server.configure("path = /srv/share", shares)
+    assert list(listed_shares(server, "%")) == ["public"]
+    assert "NETNAMENOTFOUND" in rpcclient(server, "netsharegetinfo private 1", "%")
+    assert "ACCESS_DENIED" in rpcclient(server, "netsharegetinfo public 2", "%")
+    assert "ACCESS_DENIED" in rpcclient(server, f"lookupnames {USER}", "%")
     server.configure("path = /srv/share\nrestrict anonymous = 2", shares)
     assert listed_shares(server, "%") == {}
 
@@ -79,3 +103,10 @@ def test_the_security_tab_shows_names(server):
     assert server.smbclient("mkdir d").returncode == 0
     output = run("smbcacls", f"//{server.address}/share", "d", "-U", f"{USER}%{PASSWORD}")
     assert rf"OWNER:GUEST\{USER}" in output and "ACL:Everyone:" in output
+
+
+def test_an_anonymous_client_is_not_told_the_servers_addresses(server):
+    with Connection(Tcp(server.address)) as connection:
+        tree = Tree.connect(log_on(connection.negotiate(), ANONYMOUS), "IPC$")
+        with refused(Status.NOT_SUPPORTED):
+            tree.ioctl(QUERY_NETWORK_INTERFACE_INFO)

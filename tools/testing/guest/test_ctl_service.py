@@ -8,7 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from administration import NO_LOGON_SERVERS, afterwards, failure, logon_status, session
+from administration import (
+    NATIVE_RSMBCTL,
+    NO_LOGON_SERVERS,
+    afterwards,
+    failure,
+    logon_status,
+    session,
+)
 from harness import CONFIG_PATH, USER
 from winclient import Status, Tree, requests
 
@@ -93,7 +100,7 @@ def test_an_unprivileged_process_gets_nowhere(server, guest):
     [
         ("rsmbctl serve", "another `rsmbctl serve` is running (pid", "rsmbctl reload"),
         ("rsmbctl serve --config /none", "/none", "--config"),
-        ("rm -r /srv/share; rsmbctl serve --detach", "rsmbd.conf:6: error", "create or mount"),
+        (f"echo [new] >>{CONFIG_PATH}; rsmbctl serve --detach", "[new] has no path", "add"),
         ("rsmbctl close session 1234567", "nothing", "rsmbctl status"),
         ("rsmbctl stop; rsmbctl status", "not running", "rsmbctl serve"),
         ("rsmbctl stop; rmmod rsmbd; rsmbctl status", "not loaded", "rsmbctl serve"),
@@ -150,7 +157,7 @@ def test_readiness_under_the_units_capabilities(server, guest):
 
 
 def test_installation(tmp_path):
-    program = "/src/build/cargo/debug/rsmbctl"
+    program = NATIVE_RSMBCTL
     variables = [f"O={tmp_path}/o", f"DESTDIR={tmp_path}", "PREFIX=/usr", f"RSMBCTL={program}"]
     subprocess.run(["make", "-s", "-C", SOURCE, *variables, "install"], check=True)
     share = tmp_path / "usr/share"

@@ -44,6 +44,21 @@ def test_who_gets_what(server, team):
             assert [access(alice, f"s{n}"), access(bob, f"s{n}")] == expected, case
 
 
+def test_a_local_user_is_not_the_domain_user_of_the_same_name(either):
+    shares = share("theirs", rf"valid users = FIRM\{USER}") + share("ours", f"valid users = {USER}")
+    either.configure("workgroup = FIRM", shares)
+    for name in USER, rf"FIRM\{USER}":
+        user = f"{name}%{PASSWORD}"
+        assert "ACCESS_DENIED" in either.smbclient("pwd", share="theirs", user=user).stdout
+        assert either.smbclient("pwd", share="ours", user=user).returncode == 0
+
+
+def test_a_deny_entry_that_names_nobody_for_certain_still_denies(server, guest):
+    server.configure("workgroup = FIRM", share("share", rf"invalid users = FIRM\{USER}"))
+    assert "ACCESS_DENIED" in server.smbclient("pwd").stdout
+    assert f"applies to every {USER}" in guest.run("rsmbctl check")
+
+
 def test_global_hosts_refuse_the_logon(server):
     server.configure("hosts deny = ALL\nhosts allow = fd00:18::/64")
     assert logon_status(server) == Status.ACCESS_DENIED

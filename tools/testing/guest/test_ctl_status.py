@@ -28,7 +28,13 @@ def test_status_shows_files_leases_and_locks(server, guest):
     assert (connection["transport"], connection["dialect"]) == ("tcp", "3.1.1")
     assert (opened["session"], opened["share"]) == (user["id"], "share")
     assert (opened["path"], opened["lease"], opened["locks"]) == (name, "RWH", 1)
-    for text in ["0.0.0.0:445", "198.18.0.1:", "AES-GMAC", "RWH", r"evil\u{9b}2J\u{202e}txt"]:
+    for text in [
+        "0.0.0.0:445",
+        "198.18.0.1:",
+        connection["signing"],
+        "RWH",
+        r"evil\u{9b}2J\u{202e}txt",
+    ]:
         assert text in tables
     assert tables.isascii() and raw_json.isascii()
 

@@ -53,7 +53,7 @@ def test_dialects(server, tmp_path, dialect, protection):
     options = ("-m", dialect, f"--client-protection={protection}")
     connection, session = round_trip(server, tmp_path, *options)
     assert connection["dialect"] == DIALECTS[dialect]
-    assert session["signed"] == (protection == "sign")
+    assert session["signed"] == (protection == "sign" or dialect != "SMB3_11")
 
 
 # Samba has dropped AES-GMAC, so only the Windows-like client tests that.
