@@ -242,15 +242,21 @@ u64 rsmbd_helper_inode_number(const struct inode *inode)
 	return inode->i_ino;
 }
 
-u32 rsmbd_helper_inode_sample_wb_err(struct inode *inode)
+/* Overlayfs keeps what is written, and the errors, in the file of its upper layer. */
+static struct address_space *written_mapping(struct dentry *dentry)
 {
-	return filemap_sample_wb_err(inode->i_mapping);
+	return d_inode(d_real(dentry, D_REAL_METADATA))->i_mapping;
+}
+
+u32 rsmbd_helper_d_sample_wb_err(struct dentry *dentry)
+{
+	return filemap_sample_wb_err(written_mapping(dentry));
 }
 
 /* Advancing a copy marks the error as seen, so that later opens do not report it again. */
-int rsmbd_helper_inode_check_wb_err(struct inode *inode, u32 since)
+int rsmbd_helper_d_check_wb_err(struct dentry *dentry, u32 since)
 {
-	return errseq_check_and_advance(&inode->i_mapping->wb_err, &since);
+	return errseq_check_and_advance(&written_mapping(dentry)->wb_err, &since);
 }
 
 int rsmbd_helper_start_break_deleg(struct inode *inode)

@@ -21,15 +21,15 @@ impl Path {
 
     /// The present moment. An error that nobody was told of yet counts as later. Does not sleep.
     pub fn error_mark(&self) -> ErrorMark {
-        // SAFETY: The inode is referenced, and holds its mapping.
-        ErrorMark(unsafe { bindings::inode_sample_wb_err(self.inode()) })
+        // SAFETY: The dentry is referenced and positive, and holds the inodes beneath it.
+        ErrorMark(unsafe { bindings::d_sample_wb_err(self.dentry()) })
     }
 
     /// Fails if write-back has failed since `mark`. Unlike `fsync`, it fails each time that it is
     /// asked. Does not sleep.
     pub fn check_writeback(&self, mark: ErrorMark) -> Result {
-        // SAFETY: The inode is referenced, and holds its mapping.
-        to_result(unsafe { bindings::inode_check_wb_err(self.inode(), mark.0) })
+        // SAFETY: The dentry is referenced and positive, and holds the inodes beneath it.
+        to_result(unsafe { bindings::d_check_wb_err(self.dentry(), mark.0) })
     }
 }
 
