@@ -44,7 +44,7 @@ impl Locked<'_> {
 
 /// Closes `open` if its handle meets `condition`, and logs what fails, since no client will hear of
 /// it. Any error but `FILE_CLOSED` leaves the open closed all the same.
-pub(super) fn close_if(open: &Arc<Open>, condition: impl FnOnce(&Handle) -> bool) -> Result {
+pub(super) fn close_if(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Result {
     flush_and_finish(open, condition).inspect_err(|&error| {
         if error.status() != Status::FILE_CLOSED {
             open.log_failure("store or delete, on closing it,", error);
@@ -53,7 +53,11 @@ pub(super) fn close_if(open: &Arc<Open>, condition: impl FnOnce(&Handle) -> bool
 }
 
 /// The flush comes first, so that whoever opens the file next finds the data in its storage.
-fn flush_and_finish(open: &Arc<Open>, condition: impl FnOnce(&Handle) -> bool) -> Result {
+fn flush_and_finish(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Result {
+    // FUSE may tell of a failure only once, so an open that stays must not be flushed.
+    if !condition(open.lock_node().handle(open)?) {
+        return Err(Status::FILE_CLOSED.into());
+    }
     let flushed = open.flush_for_close();
     let deletes = open.options.contains(CreateOptions::DELETE_ON_CLOSE);
     finish(open, deletes, condition).and(flushed)
