@@ -71,9 +71,10 @@ pub(super) async fn without_file<T>(
     let connection = request.connection;
     match ioctl.code {
         ioctl::VALIDATE_NEGOTIATE_INFO => validate_negotiate(request, ioctl, reply)?,
+        // Guests cannot bind channels, so they get an empty list.
         ioctl::QUERY_NETWORK_INTERFACE_INFO
-            if connection.config.multichannel && request.session.is_authenticated() =>
-        {
+            if connection.config.multichannel && !request.session.is_authenticated() => {}
+        ioctl::QUERY_NETWORK_INTERFACE_INFO if connection.config.multichannel => {
             let with_rdma = request.server.network.list_interfaces(
                 reply,
                 ioctl.max_output,

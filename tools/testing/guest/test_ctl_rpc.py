@@ -7,9 +7,8 @@ import pytest
 
 from administration import listed_shares, rpcclient, run
 from harness import OTHER_USER, PASSWORD, USER
-from winclient import ANONYMOUS, Connection, Status, Tcp, Tree, log_on
+from winclient import ANONYMOUS, Connection, Tcp, Tree, log_on
 from winclient.interfaces import QUERY_NETWORK_INTERFACE_INFO
-from windows_site import refused
 
 
 def test_hundreds_of_shares(server):
@@ -108,5 +107,4 @@ def test_the_security_tab_shows_names(server):
 def test_an_anonymous_client_is_not_told_the_servers_addresses(server):
     with Connection(Tcp(server.address)) as connection:
         tree = Tree.connect(log_on(connection.negotiate(), ANONYMOUS), "IPC$")
-        with refused(Status.NOT_SUPPORTED):
-            tree.ioctl(QUERY_NETWORK_INTERFACE_INFO)
+        assert tree.ioctl(QUERY_NETWORK_INTERFACE_INFO) == b""
