@@ -92,13 +92,13 @@ def faultfs(guest, directory, at=SHARE, cached=True):
 
 
 @contextmanager
-def nfs(guest, directory, at=SHARE):
-    """Exports `directory` from the guest to itself, with root squashed, and mounts it."""
+def nfs(guest, directory, at=SHARE, squash="root_squash"):
+    """Exports `directory` from the guest to itself, and mounts it."""
     exporter = guest.run(f"""
         modprobe -a nfsd nfsv4
         mkdir -p /var/lib/nfs/v4recovery; touch /var/lib/nfs/{{etab,rmtab}}
         mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
-        exportfs -o rw,root_squash,no_subtree_check,fsid=0 127.0.0.1:{directory}
+        exportfs -o rw,{squash},no_subtree_check,fsid=0 127.0.0.1:{directory}
         rpc.mountd -F -N 3 &>/dev/null & echo $!
     """).split()[-1]
     try:

@@ -43,7 +43,7 @@ def test_a_put_that_does_not_fit_on_nfs_fails(either, tmp_path):
     # Samba cannot keep its ACLs on NFS.
     either.configure("vfs objects =")
     try:
-        with storage.nfs(guest, "/srv/tiny"):
+        with storage.nfs(guest, "/srv/tiny", squash="no_root_squash"):
             assert "NT_STATUS_DISK_FULL" in either.smbclient(f"put {tmp_path}/file file").stdout
     finally:
         storage.unmount(guest, "/srv/tiny")
