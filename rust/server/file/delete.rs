@@ -57,7 +57,7 @@ pub(crate) fn require_empty(open: &Open) -> Result {
             is_empty
         })
     })?;
-    if is_empty || resolve::holds_only_unlisted_links(&open.server, &open.tree, &open.path)? {
+    if is_empty || resolve::holds_only_dangling_links(&open.server, &open.tree, &open.path)? {
         return Ok(());
     }
     Err(Status::DIRECTORY_NOT_EMPTY.into())
@@ -85,7 +85,7 @@ fn remove_entry(doomed: &Open) -> Attempt {
         Err(ENOTEMPTY) => {
             require_empty(doomed)?;
             host.remove_hidden_entries()?;
-            resolve::remove_unlisted_links(server, tree, entry)?;
+            resolve::remove_dangling_links(server, tree, entry)?;
             unlink(server, tree, entry)?;
         }
         Ok(_) | Err(ENOENT) => {}

@@ -69,7 +69,7 @@ pub(crate) fn list(
             class: listing.class(),
         };
         let mut filled = lister.fill(cursor, search.single, listing, sink);
-        if must_tell_now && filled == Ok(false) && !search.single {
+        if must_tell_now && is_first && filled == Ok(false) && !search.single {
             filled = lister.rehearse(cursor.pattern()).and(filled);
         }
         match filled {

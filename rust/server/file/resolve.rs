@@ -5,11 +5,11 @@
 //! The walk goes down one held entry at a time, and the VFS follows no link for it, so nothing that
 //! is swapped in meanwhile can lead it out of the share.
 
+mod dangling;
 mod link;
-mod unlisted;
 
+pub(super) use dangling::{holds_only_dangling_links, remove_dangling_links};
 pub(super) use link::{follow_last, is_dangling, is_referral, leads_to_directory, put_target};
-pub(super) use unlisted::{holds_only_unlisted_links, remove_unlisted_links};
 
 use super::{
     index::{exact_child, Directory},

@@ -24,7 +24,7 @@ TREE_WITH_LINKS = """
     ln -s ../keep gone/link; ln -s /srv/share/keep/sub gone/deep/absolute
     ln -s ../keep/file gone/to-file; ln -s file gone/to-own-file
     ln -s first gone/to-first; ln -s last gone/before-last
-    ln -s missing gone/dangling; ln -s /etc gone/deep/outside
+    ln -s missing gone/dangling
     chown -hR alice keep gone
 """
 KEPT = ["./keep", "./keep/file", "./keep/sub", "./keep/sub/file"]
@@ -120,15 +120,21 @@ def test_a_link_to_a_directory_is_shown_as_one_and_still_followed(server, alice,
     assert "NT_STATUS" not in output and " file " in output and "data" in output
 
 
-def test_unlisted_links_stay_while_their_directory_holds_more(server, alice, local):
-    local("mkdir d; ln -s missing d/dangling; ln -s /etc d/outside; touch d/f; chown -hR alice d")
+def test_dangling_links_stay_while_their_directory_holds_more(server, alice, local):
+    local("mkdir d; ln -s missing d/dangling; ln -s loop d/loop; touch d/f; chown -hR alice d")
     assert "NT_STATUS_DIRECTORY_NOT_EMPTY" in server.smbclient("rmdir d").stdout
-    assert local("ls d").split() == ["dangling", "f", "outside"]
+    assert local("ls d").split() == ["dangling", "f", "loop"]
     assert "NT_STATUS" not in server.smbclient("del d/f; rmdir d").stdout
     assert everything(local) == []
 
 
-def test_unlisted_links_stay_if_the_user_may_not_delete_them(server, local):
+def test_a_link_out_of_the_share_keeps_its_directory(server, local):
+    local("mkdir d; ln -s missing d/dangling; ln -s /etc d/outside; chown -hR alice d")
+    assert "NT_STATUS_DIRECTORY_NOT_EMPTY" in server.smbclient("rmdir d").stdout
+    assert local("ls d").split() == ["dangling", "outside"]
+
+
+def test_dangling_links_stay_if_the_user_may_not_delete_them(server, local):
     local("mkdir -m 755 d; ln -s missing d/dangling")
     assert "NT_STATUS_" in server.smbclient("rmdir d").stdout
     assert everything(local) == ["./d", "./d/dangling"]

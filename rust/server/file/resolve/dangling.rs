@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Symbolic links that listings leave out, such as dangling ones. A client cannot delete what it
-//! does not see, so they go with their directory once it holds nothing else.
+//! Dangling symbolic links. Listings leave them out and a client cannot delete what it does not see,
+//! so they go with their directory once it holds nothing else. Other unlisted links may work for
+//! local programs, and keep their directory.
 
-use super::listed;
+use super::link::{follow_last, is_dangling, leads_nowhere};
 use crate::{
     bytes::to_vec,
     error::{if_permitted, Result},
@@ -29,7 +30,16 @@ fn next_name(tree: &Tree, directory: &mut File) -> Result<Option<KVec<u8>>> {
     name.transpose()
 }
 
-/// Calls `visit` with each entry of `directory`, for as long as they are unlisted links that the
+fn dangles(tree: &Tree, directory: &Path, link: &Path) -> Result<bool> {
+    match follow_last(tree, directory, link) {
+        Ok(_) => Ok(false),
+        Err(error) if is_dangling(error) => Ok(true),
+        Err(error) if leads_nowhere(error) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Calls `visit` with each entry of `directory`, for as long as they are dangling links that the
 /// user may delete. Returns whether all are.
 fn visit_all(
     server: &Server,
@@ -45,7 +55,7 @@ fn visit_all(
             };
             if entry.kind() != Kind::Symlink
                 || tree.share.is_vetoed(&name)
-                || listed(tree, directory, &name)?.is_some()
+                || !dangles(tree, directory, &entry)?
             {
                 return Ok(false);
             }
@@ -62,8 +72,8 @@ fn visit_all(
     Ok(if_permitted(tree.cred.apply(scan))? == Some(true))
 }
 
-/// Whether [`remove_unlisted_links`] would leave `directory` empty.
-pub(in crate::file) fn holds_only_unlisted_links(
+/// Whether [`remove_dangling_links`] would leave `directory` empty.
+pub(in crate::file) fn holds_only_dangling_links(
     server: &Server,
     tree: &Tree,
     directory: &Path,
@@ -72,12 +82,12 @@ pub(in crate::file) fn holds_only_unlisted_links(
 }
 
 /// Empties `directory` if it holds nothing else, and returns whether it did.
-pub(in crate::file) fn remove_unlisted_links(
+pub(in crate::file) fn remove_dangling_links(
     server: &Server,
     tree: &Tree,
     directory: &Path,
 ) -> Result<bool> {
     let unlink = |link: &Path| Ok(delete::unlink(server, tree, link).map(drop)?);
-    Ok(holds_only_unlisted_links(server, tree, directory)?
+    Ok(holds_only_dangling_links(server, tree, directory)?
         && visit_all(server, tree, directory, unlink)?)
 }
