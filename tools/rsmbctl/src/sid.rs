@@ -33,6 +33,10 @@ impl Sid {
         Self::new(1, &[0])
     }
 
+    pub fn anonymous() -> Self {
+        Self::new(5, &[7])
+    }
+
     pub fn builtin() -> Self {
         Self::new(5, &[32])
     }

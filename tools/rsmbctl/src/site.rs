@@ -136,7 +136,7 @@ impl Site {
 
     pub fn anonymous(&self) -> Option<Identity> {
         let user = unix::user(&self.config.global.guest_account)?;
-        let identity = self.identity(&user, Sid::new(5, &[7]), &[])?;
+        let identity = self.identity(&user, Sid::anonymous(), &[])?;
         Some(Identity {
             anonymous: true,
             ..identity

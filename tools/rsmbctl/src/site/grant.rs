@@ -125,24 +125,27 @@ impl<'a> View<'a> {
             false => share.guest_ok,
         };
         // Groups are looked up afresh: leaving one takes effect without a new logon.
+        let guest = || site.guest_as(site.guest_account(share));
         let person = if self.user.is_authenticated() {
-            Some(site.refreshed(self.user).ok_or(Status::ACCESS_DENIED)?)
+            site.refreshed(self.user)
         } else {
-            None
+            guest()
         };
+        let mut person = person.ok_or(Status::ACCESS_DENIED)?;
         let now = if is_guest {
-            site.guest_as(site.guest_account(share))
+            guest()
         } else {
-            person.clone()
+            Some(person.clone())
         };
         let now = now.ok_or(Status::ACCESS_DENIED)?;
+        person.sids.extend(self.user.anonymous.then(Sid::anonymous));
         let allows = |names| self.lists(names, &now) == Match::Yes;
-        // `guest only` does not let a user get around an entry against them.
+        // Acting as the guest account does not get around an entry against the client itself.
         let denies = |names| {
-            let mut both = person.iter().filter(|_| is_guest).chain([&now]);
+            let mut both = is_guest.then_some(&person).into_iter().chain([&now]);
             both.any(|who| self.lists(names, who) >= Match::Maybe)
         };
-        let limit = self.rights_by_acl(&now) & self.rights_by_acl(person.as_ref().unwrap_or(&now));
+        let limit = self.rights_by_acl(&now) & self.rights_by_acl(&person);
         let admitted = site.admits(self.peer)
             && hosts::admit(&share.hosts_allow, &share.hosts_deny, self.peer)
             && (takes_guests || !is_guest)

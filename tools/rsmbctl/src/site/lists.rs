@@ -90,7 +90,10 @@ impl Site {
             (Ok(Some(named)), _) => Match::Yes.when(is_same(&named, user)),
             (Err(_), _) => Match::Maybe,
             _ if text::same(name, &user.name) => Match::Yes,
-            _ if mapped.is_some() && principal.is_none() => Match::No,
+            _ if mapped.is_some() && principal.is_none() => {
+                // A map with * keeps the entry's spelling, which need not be the Unix user's.
+                Match::Maybe.when(mapped.is_some_and(|mapped| text::same(mapped, &user.name)))
+            }
             (_, Some((bare, domain))) => self.is_user_of(domain, bare, user),
             (_, None) => self.has_windows_name(name, user).unwrap_or(Match::No),
         }

@@ -39,6 +39,14 @@ fn lists_decide_who_reads_and_writes() {
             "write list = daemon bin\nread list = S-1-5-21-1-2-3-1001",
             ["write", "read", "denied"],
         ),
+        (
+            "guest ok = yes\ninvalid users = S-1-5-7",
+            ["read", "read", "denied"],
+        ),
+        (
+            "guest ok = yes\nshare acl = S-1-5-7:DENIED/FULL S-1-1-0:ALLOWED/FULL",
+            ["read", "read", "denied"],
+        ),
         ("hosts deny = 10.0.0.0/24", ["denied"; 3]),
         (
             "hosts allow = ALL\n[global]\nhosts allow = 11.",
@@ -159,6 +167,13 @@ fn lists_keep_local_and_domain_names_apart() {
             "{options}"
         );
     }
+}
+
+#[test]
+fn a_deny_entry_holds_in_any_case_when_a_whole_realm_is_mapped() {
+    let site = member("* = *@FIRM.TEST", "invalid users = FIRM\\Bin");
+    let access = |name| access(&site, &site.user(name).unwrap(), "s");
+    assert_eq!(["bin", "daemon"].map(access), ["denied", "read"]);
 }
 
 #[test]
