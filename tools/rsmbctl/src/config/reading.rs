@@ -147,14 +147,16 @@ impl Reading {
             Dialect::Ksmbd => self.follow_ksmbd(&name, &place, &mut own, &mut problems),
         }
         let settings = own.over(&self.defaults);
-        let share = Share::build(|name| settings.value(name));
+        let mut share = Share::build(|name| settings.value(name));
         // Samba only hides the stored ACLs of such a share, and goes on enforcing them.
-        let has_acls = share.available && share.vfs_objects.has("acl_xattr");
-        let no_acls = settings.0.get("nt acl support").filter(|_| !share.nt_acls);
-        if let Some(setting) = no_acls.filter(|_| has_acls) {
-            let message = "the ACLs that acl_xattr has stored are not enforced with \
-                           \"nt acl support = no\"; remove one of the two";
-            problems.add(&setting.place, dialect == Dialect::Samba, message);
+        if !share.nt_acls && share.vfs_objects.has("acl_xattr") {
+            share.nt_acls = true;
+            if let Some(setting) = settings.0.get("nt acl support") {
+                let message =
+                    "\"nt acl support = no\" is ignored beside acl_xattr, so that stored \
+                               ACLs stay in force; remove one of the two";
+                problems.warning(&setting.place, message);
+            }
         }
         let is_printer = share.printable || text::same(&name, "printers");
         if is_printer {

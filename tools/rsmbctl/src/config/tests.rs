@@ -110,6 +110,15 @@ fn what_does_not_apply_is_a_warning() {
 }
 
 #[test]
+fn acl_xattr_keeps_stored_acls_in_force() {
+    let has_acls = |modules| {
+        let text = format!("[s]\npath = /tmp\nnt acl support = no\nvfs objects = {modules}");
+        parse(&text).0.share("s").unwrap().1.nt_acls
+    };
+    assert_eq!(["acl_xattr", ""].map(has_acls), [true, false]);
+}
+
+#[test]
 fn shares_inherit_from_global_includes_and_copies() {
     let files = directory(&[
         ("main", "[a]\npath = /tmp\ninclude = more\n[b]\ncopy = A\nguest ok = no\n[off]\navailable = no\n[global]\ncreate mode = 600"),
@@ -217,7 +226,6 @@ fn import_gives_no_access_that_the_old_server_did_not() {
         "[global]\nguest ok = yes",
         "inherit permissions = yes",
         "acl_xattr:default acl style = windows",
-        "vfs objects = acl_xattr\nnt acl support = no",
     ] {
         let config = import(lines, Samba);
         assert!(
