@@ -100,6 +100,13 @@ impl Tree {
         self.view(|view| (view.share.root, view.is_snapshot) = (root, true))
     }
 
+    /// Whether an open that was made under `old` gives nothing that this withholds.
+    pub(crate) fn allows_all_of(&self, old: &Self) -> bool {
+        self.share.allows_all_of(&old.share)
+            && self.maximal_access.contains(old.maximal_access)
+            && self.identity.has_all_of(&old.identity)
+    }
+
     /// It grants no access to a new open.
     pub(crate) fn withdrawn_view(&self) -> Result<Arc<Self>> {
         self.view(|view| view.maximal_access = Access::NONE)

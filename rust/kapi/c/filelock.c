@@ -33,7 +33,8 @@ int rsmbd_helper_inode_writers(const struct inode *inode)
 
 /* A write lease is granted only to the first and only holder. */
 bool rsmbd_helper_inode_has_write_lease(struct inode *inode,
-					const struct lease_manager_operations *operations)
+					const struct lease_manager_operations *operations,
+					bool only_if_breaking)
 {
 	struct file_lock_context *context;
 	struct file_lease *lease;
@@ -45,7 +46,10 @@ bool rsmbd_helper_inode_has_write_lease(struct inode *inode,
 		return false;
 	guard(spinlock)(&context->flc_lock);
 	lease = list_first_entry_or_null(&context->flc_lease, struct file_lease, c.flc_list);
-	return lease && lease->fl_lmops == operations && lease->c.flc_type == F_WRLCK;
+	if (!lease || lease->fl_lmops != operations || lease->c.flc_type != F_WRLCK)
+		return false;
+	return !only_if_breaking ||
+	       lease->c.flc_flags & (FL_DOWNGRADE_PENDING | FL_UNLOCK_PENDING);
 }
 
 int rsmbd_helper_break_lease(struct inode *inode, bool as_writer, bool waits)

@@ -80,16 +80,20 @@ impl Recalls {
         }
         if !is_directory {
             // SAFETY: By the caller's guarantee.
-            return unsafe { break_write_lease(inode, executes, true) };
+            return unsafe {
+                break_write_lease(
+                    inode,
+                    Step::Wait {
+                        as_writer: executes,
+                    },
+                )
+            };
         }
-        // The first round starts all breaks, so that their times overlap.
-        [false, true].into_iter().try_for_each(|waits| {
+        // All breaks start at once, and leases that are granted later are not waited for.
+        [Step::Start, Step::Join].into_iter().try_for_each(|step| {
             self.write_leases.try_for_each(InodeKey::of(inode), |file| {
                 // SAFETY: The path holds its inode, and the caller may sleep.
-                match unsafe { break_write_lease(file.inode(), false, waits) } {
-                    Err(EAGAIN) => Ok(()),
-                    result => result,
-                }
+                unsafe { break_write_lease(file.inode(), step) }
             })
         })
     }
@@ -404,7 +408,7 @@ impl Drop for Lease {
 
 static OPERATIONS: bindings::lease_manager_operations = bindings::lease_manager_operations {
     lm_break: Some(recall),
-    lm_change: Some(bindings::lease_modify),
+    lm_change: Some(change),
     lm_setup: None,
     lm_breaker_owns_lease: Some(breaker_is_own),
     lm_open_conflict: Some(open_conflict),
@@ -426,19 +430,53 @@ unsafe extern "C" fn recall(lease: *mut bindings::file_lease) -> bool {
     !owner.recall(is_reader, code == Level::Write.code())
 }
 
+/// Like `lease_modify`, which leaves the time of a reader's break in place. If the lease were raised
+/// again, the VFS would lower it at that time and tell nobody.
+///
+/// # Safety
+///
+/// The VFS calls it as `lm_change`.
+unsafe extern "C" fn change(
+    lease: *mut bindings::file_lease,
+    code: c_int,
+    dispose: *mut bindings::list_head,
+) -> c_int {
+    // SAFETY: The lease is valid, and its inode's `flc_lock` is held.
+    unsafe {
+        (*lease).fl_downgrade_time = 0;
+        bindings::lease_modify(lease, code, dispose)
+    }
+}
+
+/// What [`break_write_lease`] does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Start,
+    /// Waits for a break only if it has begun.
+    Join,
+    Wait {
+        as_writer: bool,
+    },
+}
+
 /// Breaks a write lease of this module, if `inode` has one.
 ///
 /// # Safety
 ///
 /// The caller holds `inode`, and may sleep.
-unsafe fn break_write_lease(inode: *mut bindings::inode, as_writer: bool, waits: bool) -> Result {
+unsafe fn break_write_lease(inode: *mut bindings::inode, step: Step) -> Result {
+    let as_writer = step == Step::Wait { as_writer: true };
     // SAFETY: By the caller's guarantee.
-    unsafe {
-        if bindings::inode_has_write_lease(inode, &OPERATIONS) {
-            to_result(bindings::break_lease(inode, as_writer, waits))?;
+    let result = unsafe {
+        if !bindings::inode_has_write_lease(inode, &OPERATIONS, step == Step::Join) {
+            return Ok(());
         }
+        to_result(bindings::break_lease(inode, as_writer, step != Step::Start))
+    };
+    match result {
+        Err(EAGAIN) if step == Step::Start => Ok(()),
+        result => result,
     }
-    Ok(())
 }
 
 extern "C" fn breaker_is_own(_lease: *mut bindings::file_lease) -> bool {

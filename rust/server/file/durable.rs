@@ -93,11 +93,7 @@ impl Locked<'_> {
             return Err(Status::OBJECT_NAME_NOT_FOUND.into());
         }
         // It goes on with its old tree, which must not give it more than the new one would.
-        if !open.origin.user.is_same_user(&*request.session.identity()?)
-            || old.identity.uid != new.identity.uid
-            || !new
-                .maximal_access
-                .contains(open.access & old.maximal_access)
+        if !open.origin.user.is_same_user(&*request.session.identity()?) || !new.allows_all_of(old)
         {
             return Err(Status::ACCESS_DENIED.into());
         }

@@ -36,13 +36,12 @@ impl Session {
         }
         let replaced = match (target, grant.disk) {
             (Target::Pipes(_), None) => None,
-            (Target::Disk(old), Some(share))
-                if share.allows_all_of(&old.share)
-                    && grant.maximal_access.contains(old.maximal_access)
-                    && user.has_all_of(&old.identity) =>
-            {
-                let keeps_caching = share.allows_caching_of(&old.share);
+            (Target::Disk(old), Some(share)) => {
                 let new = Tree::new(self, connect, share, grant.maximal_access, user)?;
+                if !new.allows_all_of(old) {
+                    return Err(Status::ACCESS_DENIED.into());
+                }
+                let keeps_caching = new.share.allows_caching_of(&old.share);
                 Some((core::mem::replace(old, new), keeps_caching))
             }
             _ => return Err(Status::ACCESS_DENIED.into()),

@@ -16,7 +16,7 @@ const FORMATS: ShareOptions = ShareOptions::ACL_XATTR.with(ShareOptions::KSMBD_S
 const CACHING: ShareOptions = ShareOptions::OPLOCKS.with(ShareOptions::SMB_ONLY);
 
 impl Share {
-    /// Whether an open that was made under `old` gives nothing that this withholds.
+    /// Whether it is the same directory, with nothing hidden or turned off that `old` had.
     pub(crate) fn allows_all_of(&self, old: &Self) -> bool {
         let added = self.options.without(old.options);
         let removed = old.options.without(self.options);

@@ -12,7 +12,7 @@ from administration import afterwards
 from harness import CONFIG_PATH, GLOBAL, OTHER_USER, PASSWORD, USER
 from leases import ALL, READ, background, caching, durable, granted, is_durable, lease, next_break
 from users import read, share_with, try_open, write
-from winclient import Access, Disposition, Status, requests
+from winclient import Access, Disposition, Offer, Status, requests
 
 SO_ATTACH_FILTER = 26
 BATCH_OPLOCK = 9
@@ -85,6 +85,23 @@ def test_a_reload_reaches_the_clients_that_stay(server, tree_of, local):
     server.configure(shares=share_with("create mask = 0600"))
     write(alice, "f")
     assert local("stat -c %a f") == "600"
+
+
+@pytest.mark.parametrize(
+    "change, status",
+    [("create mask = 0600", Status.SUCCESS), ("read list = alice", Status.ACCESS_DENIED)],
+)
+def test_a_reconnect_does_not_bring_back_what_a_reload_took_away(server, local, change, status):
+    local("echo data >f")
+    offer, wishes = Offer(), durable(lease(ALL))
+    with server.client(offer=offer) as client:
+        file = client.tree("share").open("f", access=Access.READ, **wishes)
+        assert is_durable(file)
+    server.configure(shares=share_with(change))
+    reconnect = file.id + wishes["contexts"].pop(b"DH2Q")[16:] + bytes(4)
+    wishes["contexts"][b"DH2C"] = reconnect
+    with server.client(offer=offer) as client:
+        assert client.tree("share").call(requests.create("f", **wishes)).status == status
 
 
 def test_turning_oplocks_off_recalls_the_cache_and_keeps_the_handle(server, alice, local):

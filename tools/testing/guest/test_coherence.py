@@ -166,7 +166,7 @@ def test_a_backup_that_does_not_block_gets_the_cached_writes(alice, local, backu
 
 def test_a_listing_has_the_size_of_cached_writes_also_after_a_rename(alice, local):
     local("mkdir -m 777 d")
-    file = alice.open("f", **lease(ALL))
+    file = alice.open("f", access=Access.ALL, **lease(ALL))
     name = utf16(r"d\f")
     file.set(InfoType.FILE, FILE_RENAME_INFORMATION, struct.pack("<16xI", len(name)) + name)
     with background(local, "find d -type f -printf %s") as output:
@@ -191,6 +191,21 @@ def test_a_program_runs_though_its_client_caches_the_handle_that_wrote_it(alice,
         assert not next_break(alice)[0] & HANDLE
         file.close()
         assert output() == "ran"
+
+
+def test_a_write_lease_that_is_granted_again_holds_readers_up_again(server, alice, local):
+    key, restore = os.urandom(16), "sysctl -q fs.lease-break-time=45"
+    with afterwards(server.guest, restore):
+        for data in ("first", "later"):
+            # The kernel's time for the first break runs out before the second.
+            local("sysctl -q fs.lease-break-time=5" if data == "first" else f"{restore}; sleep 6")
+            file = alice.open("f", **lease(ALL, key))
+            assert granted(file) == ALL
+            with background(local, "cat f") as output:
+                _, acknowledge = next_break(alice)
+                file.write(data.encode())
+                acknowledge()
+                assert output() == data
 
 
 def test_a_lease_that_gets_a_writer_holds_readers_up(alice, local):

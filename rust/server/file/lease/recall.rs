@@ -80,7 +80,7 @@ impl Recall<'_> {
     /// Blocks until the clients were told and have sent their cached writes, or their time is up.
     /// `started` is when [`Self::start`] was called.
     pub(crate) fn wait(self, started: Instant<Monotonic>) {
-        let (mut last_progress, mut before) = (started, None);
+        let (mut last_progress, mut before) = (Instant::<Monotonic>::now(), None);
         loop {
             let Outstanding { opens, has_written } = self.break_all();
             if has_written || before.is_some_and(|before| opens < before) {
