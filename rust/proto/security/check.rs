@@ -40,7 +40,7 @@ impl Verdict {
                 implicit = Access::NONE;
                 is_owner
             } else {
-                has(&ace.sid)
+                dacl.is_none() || has(&ace.sid)
             };
             Some((ace.effect().filter(|_| applies)?, ace.mask))
         }));

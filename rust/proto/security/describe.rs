@@ -22,6 +22,8 @@ pub struct Outdated<'a> {
     pub keeps_default: bool,
     /// Whether the owner is still the one to whom the mirror gave [`Permissions::kept_by_owner`].
     pub keeps_owner: bool,
+    /// Whether a permission that `dacl` does not explain counts, other than the owner's.
+    pub takes_additions: bool,
 }
 
 impl Outdated<'_> {
@@ -31,7 +33,12 @@ impl Outdated<'_> {
         rules: &[],
         keeps_default: false,
         keeps_owner: false,
+        takes_additions: true,
     };
+}
+
+fn is_group(trustee: Trustee) -> bool {
+    matches!(trustee, Trustee::Id(Id::Group(_)) | Trustee::CreatorGroup)
 }
 
 /// One of an inode's two POSIX ACLs, with the stored entries that it mirrored.
@@ -43,6 +50,7 @@ struct Half<'a> {
     is_default: bool,
     is_directory: bool,
     kept_by_owner: Permissions,
+    takes_additions: bool,
 }
 
 impl Half<'_> {
@@ -108,10 +116,36 @@ impl Half<'_> {
         Verdict::new(self.rules_for(trustee).map(|rule| (rule.effect, rule.mask)))
     }
 
-    /// The users and groups that have less than everyone, with the rights that they lack.
+    /// Denies each user the rights that the user's entry withholds, and that a group's or
+    /// everyone's would add in a DACL.
+    fn restrict_users<'e>(&self, sid_of: &dyn Fn(Id) -> Sid, add: Add<'_, 'e>) -> Result {
+        let of_groups = (self.entries().filter(|(it, _)| is_group(*it)))
+            .fold(Permissions::NONE, |all, (_, permissions)| all | permissions);
+        let other = self.permissions(Trustee::Everyone);
+        for (trustee, own) in self.entries().filter(|&(it, _)| !self.is_owner(it)) {
+            let Trustee::Id(id @ Id::User(_)) = trustee else {
+                continue;
+            };
+            // An entry that is as the mirror made it is not meant to hide the groups.
+            let verdict = self.verdict(trustee);
+            let taken = Permissions::needed_for(verdict.allowed, self.is_directory).without(own);
+            let is_mirror = self.rules_for(trustee).any(|rule| rule.trustee == trustee)
+                && !taken.intersects(of_groups);
+            let within_reach = other | of_groups.when(!is_mirror);
+            let lacking = within_reach
+                .rights(false)
+                .without(own.rights(false) | verdict.denied);
+            if !lacking.is_empty() {
+                add(Ace::new(Effect::Deny, self.flags(), lacking, sid_of(id)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The groups that have less than everyone, with the rights that they lack.
     fn exclusions(&self) -> impl Iterator<Item = (Trustee, Access)> + '_ {
         let other = self.permissions(Trustee::Everyone);
-        let entries = self.entries().filter(|&(it, _)| !self.is_owner(it));
+        let entries = self.entries().filter(|&(it, _)| is_group(it));
         entries.filter_map(move |(trustee, permissions)| {
             let lacking = other.rights(false).without(permissions.rights(false));
             if lacking.is_empty() {
@@ -163,7 +197,8 @@ impl Half<'_> {
             let named = allowing().fold(Access::NONE, |all, it| all | it.mask.map_generic());
             let mirrored = Permissions::needed_for(named, self.is_directory)
                 | self.kept_by_owner.when(is_owner);
-            let is_new = mirrored.is_empty() || !mirrored.contains(permissions);
+            let is_new = (is_owner || self.takes_additions)
+                && (mirrored.is_empty() || !mirrored.contains(permissions));
             let due = (named & permissions.rights(is_owner))
                 | permissions.without(mirrored).rights(is_owner).when(is_new);
             let shown = allowing()
@@ -205,6 +240,7 @@ impl Inode<'_> {
             rules: outdated.rules,
             owners: self.owners(),
             is_default: false,
+            takes_additions: outdated.takes_additions,
             is_directory,
             kept_by_owner: Permissions::kept_by_owner(is_directory).when(outdated.keeps_owner),
         };
@@ -220,6 +256,10 @@ impl Inode<'_> {
         let entries = outdated.dacl.entries().filter(|ace| ace.effect().is_some());
         let stored = entries.zip(outdated.rules);
         outdated.dacl.build(sink, |add| {
+            access.restrict_users(&sid_of, add)?;
+            if !outdated.keeps_default {
+                default.restrict_users(&sid_of, add)?;
+            }
             for (ace, rule) in stored.clone() {
                 if rule.effect == Effect::Deny {
                     add(ace)?;

@@ -241,7 +241,8 @@ fn own_rights(
             let held = held | permit::by_kernel(tree, path, Permissions::ALL.without(asked))?;
             let mirrored = record.mirrored(identity, is_owner, path.is_directory());
             let (added, verdict) = (held.without(mirrored), record.verdict(identity, is_owner));
-            let by_change = unix(added).when(!added.is_empty() || !record.was_mirrored());
+            let is_granted = !added.is_empty() && (is_owner || record.takes_additions());
+            let by_change = unix(added).when(is_granted || !record.was_mirrored());
             (verdict.allowed & unix(held)) | by_change.without(verdict.denied)
         }
         Some(record) => {

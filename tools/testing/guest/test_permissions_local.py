@@ -135,3 +135,25 @@ def test_an_acl_that_was_out_of_force_passes_on_no_access(sids, server, tree_of,
     local("chmod g-w d")
     write(alice, r"d\f")
     assert (try_open(alice, r"d\f"), try_open(bob, r"d\f")) == (OK, DENIED)
+
+
+def test_a_user_who_is_kept_below_a_group_stays_there(sids, alice, bob, local):
+    open_directory(alice, "d").close()
+    descriptors.put(alice, "d", [full(sids.alice, INHERIT), Ace(ALLOW, sids.crew, MODIFY, INHERIT)])
+    write(alice, r"d\old")
+    local(f"setfacl -m d:u:{OTHER_USER}:- d; setfacl -m u:{OTHER_USER}:r d/old")
+    write(alice, r"d\new")
+    descriptors.put(alice, r"d\old", descriptors.get(alice, r"d\old").dacl)
+    assert try_open(bob, r"d\new") == try_open(bob, r"d\old", Access.WRITE_DATA) == DENIED
+    assert read(bob, r"d\old") == b"data"
+
+
+def test_a_mode_that_is_wider_than_an_adopted_acl_opens_nothing(sids, server, tree_of, local):
+    server.configure(shares=share_with("vfs objects = acl_xattr"))
+    alice, bob = tree_of(USER), tree_of(OTHER_USER)
+    write(alice, "f")
+    descriptors.put(alice, "f", [full(sids.alice)])
+    unmark(local, "f")
+    local("chmod 644 f")
+    assert (try_open(alice, "f"), try_open(bob, "f")) == (OK, DENIED)
+    assert descriptors.get(alice, "f").dacl == [full(sids.alice)]

@@ -47,6 +47,7 @@ fn described_after(stored: &[Ace<'static>], inode: &Inode<'_>) -> Vec<Ace<'stati
         dacl: acl(stored),
         rules: &rules(stored),
         keeps_default: false,
+        takes_additions: true,
         keeps_owner: !stored.is_empty(),
     };
     let bytes = scratch();
@@ -138,6 +139,20 @@ fn a_group_that_has_less_than_others_keeps_less_after_the_round_trip() {
 }
 
 #[test]
+fn a_user_who_has_less_than_a_group_is_denied_the_rest() {
+    let stored = [
+        allow(user(2), Access::FILE_READ),
+        allow(group(2), Access::FILE_ALL),
+    ];
+    let [access, _] = mirrored(&stored, S_IFREG);
+    let inode = inode(S_IFREG | mode_of(&access), &access);
+    let writes = |shown: Vec<_>| rights(&shown, 2, 2).contains(Access::WRITE_DATA);
+    assert!(!writes(described(&inode)));
+    assert!(!writes(described_after(&stored[1..], &inode)));
+    assert!(writes(described_after(&stored, &inode)));
+}
+
+#[test]
 fn a_change_that_only_takes_away_is_shown_to_open_nothing() {
     for mut rng in seeds() {
         let stored = random_entries(&mut rng);
@@ -150,7 +165,14 @@ fn a_change_that_only_takes_away_is_shown_to_open_nothing() {
             let now = rights(&shown, uid, gid);
             let limit = rights(&stored, uid, gid) & permitted(&access, uid, gid).rights(false);
             assert!(limit.contains(now), "{stored:?} {access:?} {shown:?}");
-            assert_eq!(now & Access::READ_DATA, limit & Access::READ_DATA);
+            // An entry that is added comes last, and so after a denial that came too late before.
+            if stored.is_sorted_by_key(|ace| ace.effect() == Some(Effect::Allow)) {
+                assert_eq!(
+                    now & Access::READ_DATA,
+                    limit & Access::READ_DATA,
+                    "{stored:?}"
+                );
+            }
         }
     }
 }

@@ -44,6 +44,7 @@ pub(super) enum Standing {
 pub(super) struct Record {
     value: KVVec<u8>,
     pub(super) standing: Standing,
+    share_adopts: bool,
     is_marked: bool,
     fingerprint: Option<Fingerprint>,
 }
@@ -124,11 +125,12 @@ impl Record {
             Ok(unix.fingerprint(Writer::Samba)? != expected
                 && unix.fingerprint(Writer::Ksmbd)? != expected)
         };
+        let share_adopts = tree.share.options.contains(ShareOptions::ADOPT_ACLS);
         let standing = if fingerprint.map_or(Ok(false), differs)? {
             Standing::Outdated
         } else if is_marked {
             Standing::Own
-        } else if tree.share.options.contains(ShareOptions::ADOPT_ACLS) {
+        } else if share_adopts {
             Standing::Adopted
         } else {
             Standing::Foreign
@@ -136,6 +138,7 @@ impl Record {
         Ok(Some(Self {
             value,
             standing,
+            share_adopts,
             is_marked,
             fingerprint,
         }))
@@ -154,6 +157,12 @@ impl Record {
     /// Whether new files get the entries that allow, or only those that deny.
     pub(super) fn passes_on_access(&self) -> bool {
         self.is_marked || self.standing == Standing::Adopted
+    }
+
+    /// Whether a permission that it does not explain is taken for a local grant, once it is
+    /// outdated. Other servers leave Unix permissions that are wider than the ACLs they enforce.
+    pub(super) fn takes_additions(&self) -> bool {
+        self.is_marked || !self.was_mirrored() || !self.share_adopts
     }
 
     /// Whether the Unix permissions were once made from it.

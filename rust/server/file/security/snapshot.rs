@@ -95,6 +95,7 @@ impl Snapshot {
             rules = mapper.rules(dacl).await?;
             outdated.dacl = dacl.unwrap_or(Acl::OPEN);
             outdated.rules = &rules;
+            outdated.takes_additions = record.takes_additions();
             let passes_on = |rule: &Rule| rule.effect == Effect::Allow && rule.is_inheritable();
             outdated.keeps_default = self.unix.inode().is_directory()
                 && record.passes_on_access()
