@@ -245,6 +245,17 @@ def test_two_shares_over_one_tree(server, tree_of, local):
     assert [content(outer, f"{name}:s") for name in ("first", "file", r"dir\file")] == [DATA] * 3
 
 
+def test_a_nested_store_serves_links_outside_it_and_survives_chmod(server, tree_of, local):
+    local("mkdir -m 777 inner")
+    server.configure(shares=share_with("") + "[inner]\npath = /srv/share/inner\nread only = no\n")
+    outer = tree_of(USER)
+    write(tree_of(USER, "inner"), "file:s", DATA)
+    local("ln inner/file link")
+    patch(outer, r"inner\file:s", b"new")
+    local("chmod -R g+rwX .")
+    assert content(outer, "link:s") == b"new" + DATA[3:]
+
+
 def test_a_forged_pointer_reaches_nothing(alice, bob, local):
     write(alice, "secret:s", DATA)
     (backing,) = backing_files(local)

@@ -12,6 +12,7 @@ use crate::{
     share::directory::{ancestors, owner_of, set_mode},
 };
 use kapi::{
+    acl,
     buffer::Buffer,
     cred::Cred,
     vfs::{File, Kind, Mode, Path, Writing},
@@ -83,12 +84,19 @@ impl Backing {
     /// `None` unless `path` was made for `key`, since users may move other files into a store.
     fn verify(path: Path, key: Key) -> Result<Option<Self>> {
         let stat = path.stat()?;
-        if stat.kind != Kind::File || stat.mode & !RELEASED != PRIVATE {
+        if stat.kind != Kind::File {
             return Ok(None);
         }
         let (owner, size) = (owner_of(&stat)?, stat.size);
         let proof = owner.apply(|| path.xattr(KEY_XATTR))?;
-        let is_genuine = proof.is_some_and(|proof| *proof == key.0);
+        // Whoever may write a file can set the proof, and must not gain the right to read it so.
+        let is_write_only = |bits: u16| bits & 0o6 == 0o2;
+        let acl =
+            owner.apply(|| acl::get(&path, acl::Kind::Access, |_, bits| is_write_only(bits)))?;
+        let is_genuine = proof.is_some_and(|proof| *proof == key.0)
+            && !acl.contains(&true)
+            && !is_write_only(stat.mode)
+            && !is_write_only(stat.mode >> 3);
         Ok(is_genuine.then_some(Self { path, owner, size }))
     }
 
@@ -137,6 +145,22 @@ impl Host<'_> {
             .ok_or_else(|| self.damaged("pointer to a large stream"))
     }
 
+    /// Puts a new backing file where the file's other links find it too: at the top.
+    fn share_with_other_links(self, backing: &Path) -> Result {
+        if self.path.is_directory() || self.path.stat()?.links < 2 {
+            return Ok(());
+        }
+        let places = self.tree.share.directories_on_volume(&self.home()?)?;
+        match places
+            .last()
+            .map(|top| store::share_with(self.tree, backing, top))
+        {
+            // NFS may allow no store there.
+            None | Some(Ok(()) | Err(EACCES)) => Ok(()),
+            Some(Err(error)) => Err(error.into()),
+        }
+    }
+
     /// Makes `name` a large stream with what `fill` writes. The pointer changes last, once the data
     /// is on the disk, so after a failure or a crash the stream has what it had.
     pub(super) fn store_large(self, name: &Name, fill: impl FnOnce(&File) -> Result) -> Result {
@@ -155,6 +179,7 @@ impl Host<'_> {
                 Ok(file.flush()?)
             })?;
             owner.apply(|| File::open(&store, Mode::Read)?.sync())?;
+            self.share_with_other_links(&path)?;
             Ok(self.set_xattr(name.xattr(), &key.pointer())?)
         };
         if let Err(error) = publish() {
@@ -224,9 +249,29 @@ impl Host<'_> {
         keys.and_then(|keys| keys.ok()).unwrap_or_default()
     }
 
+    /// A crash must not bring back a pointer whose backing file has been removed.
+    fn sync_pointers(self) -> kernel::error::Result {
+        let holder = if self.path.is_unlinked() {
+            self.path.parent()?
+        } else {
+            self.path.clone()
+        };
+        match self
+            .tree
+            .privileged(|| File::open(&holder, Mode::Read)?.sync())
+        {
+            // Only an NFS server refuses, and it has stored a change by the time that it replies.
+            Err(EACCES) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Has the backing files of pointers that are gone removed, unless they have others. One that
     /// cannot be marked is an orphan, and goes later.
     pub(in crate::file) fn release(self, keys: &[Key]) {
+        if keys.is_empty() || self.sync_pointers().is_err() {
+            return;
+        }
         for &key in keys {
             let Ok(Some(Backing { path, .. })) = self.find_backing(key) else {
                 continue;

@@ -71,15 +71,16 @@ impl Host<'_> {
     }
 
     /// Gives `sidecar` the owner, mode and ACLs of its file. Anyone who may rename can make another
-    /// file the sidecar, so one that the user could not open anyway is only closed to others.
+    /// file the sidecar, so one that the user could not open anyway is at most closed to others.
     pub(super) fn copy_permissions(self, sidecar: &Path) -> Result {
         let (tree, wanted, old) = (self.tree, self.path.stat()?, sidecar.stat()?);
-        let is_own = old.uid == tree.identity.uid && old.links == 1;
-        if !is_own {
+        if old.uid != tree.identity.uid {
             match tree.cred.apply(|| Fork::open(sidecar, Mode::ReadWrite)) {
-                Ok(Some(_)) if old.links == 1 => {}
+                Ok(Some(_)) => {}
+                Ok(None) => return Ok(()),
                 Err(error) if error.status() != Status::ACCESS_DENIED => return Err(error),
-                _ => return Ok(set_mode(sidecar, old.mode & 0o700)?),
+                Err(_) if old.uid != wanted.uid || old.links != 1 => return Ok(()),
+                Err(_) => return Ok(set_mode(sidecar, old.mode & 0o700)?),
             }
         }
         set_mode(sidecar, OWNER_ONLY)?;

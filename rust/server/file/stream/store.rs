@@ -55,6 +55,11 @@ pub(super) fn provide(tree: &Tree, directory: &Path, creator: &Cred) -> Result<P
     let store = existing.next().or_else(|| new.next()).ok_or(EACCES)??;
     // It may have been made, or restored, where capabilities count.
     if creator.apply(|| store.permit(Permission::Modify)) == Err(EACCES) {
+        // Whoever can rename beside it can give someone's private directory a store's name.
+        let mut entries = Entries::new(&store)?;
+        while let Some(entry) = entries.next()? {
+            entry.with_name(Digest::from_file_name).ok_or(EACCES)?;
+        }
         set_mode(&store, PUBLIC)?;
     }
     Ok(store)

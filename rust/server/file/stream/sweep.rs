@@ -2,8 +2,8 @@
 
 //! Sweeps, which remove the backing files to which no stream points.
 //!
-//! A sweep takes the doubtful files of one store, and walks the tree beside that store for pointers
-//! to them. A file is doubtful once the server has dropped a pointer to it. Local programs drop
+//! A sweep takes the doubtful files of one store, and walks the share for pointers to them.
+//! A file is doubtful once the server has dropped a pointer to it. Local programs drop
 //! pointers unseen, so once a day all old files are doubtful too.
 
 use super::{
@@ -17,7 +17,7 @@ use kapi::{
     errno::{ECANCELED, ELOOP, ESTALE},
     system::wall_clock,
     task::{race, sleep, yield_now, Latch, WaitQueue},
-    vfs::{Kind, Path, Permission, PATH_MAX},
+    vfs::{Kind, Path, Permission, Stat, PATH_MAX},
 };
 use kernel::{
     new_mutex,
@@ -47,6 +47,8 @@ type Doubtful = RBTree<Digest, ()>;
 /// A store that is to be swept.
 struct Request {
     store: Path,
+    /// That of the outermost share that has asked. A local program may move files anywhere in it.
+    root: Path,
     /// That of the tree connect that asked.
     ended: Arc<Latch>,
 }
@@ -71,18 +73,21 @@ impl Sweeps {
     /// A request that is dropped leaves its work to the next one for that store.
     pub(super) fn request(&self, tree: &Tree, store: Path) {
         let (mut requests, ended) = (self.requests.lock(), tree.ended.clone());
+        let root = tree.share.root.clone();
         if let Some(known) = requests.iter_mut().find(|it| it.store == store) {
             known.ended = ended;
+            if known.root.is_beneath(&root) {
+                known.root = root;
+            }
         } else if requests.len() < MAX_REQUESTS {
-            let _ = requests.push(Request { store, ended }, GFP_KERNEL);
+            let _ = requests.push(Request { store, root, ended }, GFP_KERNEL);
         }
         drop(requests);
         self.arrivals.wake_all();
     }
 
-    fn take(&self) -> Option<Path> {
-        let first = self.requests.lock().remove(0);
-        first.ok().map(|request| request.store)
+    fn take(&self) -> Option<Request> {
+        self.requests.lock().remove(0).ok()
     }
 }
 
@@ -108,20 +113,27 @@ fn clear(doubtful: &mut Doubtful, path: &Path, cred: &Cred) -> Result {
     Ok(())
 }
 
-/// Whether a directory can have pointers to a store on `device`. A snapshot has its own store.
-fn may_have_pointers(directory: &Path, device: u32, cred: &Cred) -> Result<bool> {
+/// Whether a directory can have pointers to `store`. A snapshot has its own store.
+fn may_have_pointers(directory: &Path, store: &Path, cred: &Cred) -> Result<bool> {
+    if directory != store && store.is_beneath(directory) {
+        return Ok(true);
+    }
     if !directory.supports_user_xattrs() || directory.with_name(|name| name == STORE_NAME) {
         return Ok(false);
     }
-    Ok(directory.stat()?.device == device
+    Ok(directory.stat()?.device == store.stat()?.device
         || cred.apply(|| directory.permit(Permission::Write)) != Err(EROFS))
+}
+
+fn is_roots_alone(stat: &Stat) -> bool {
+    stat.uid == 0 && stat.mode & 0o077 == 0
 }
 
 /// One walk through a tree.
 struct Walk {
     /// The directories that it is in.
     open: KVec<Entries>,
-    device: u32,
+    store: Path,
     /// Of the change times of the directories that it has left.
     checksum: u64,
 }
@@ -132,8 +144,8 @@ impl Walk {
             return Err(ELOOP);
         }
         match Entries::new(directory) {
-            // What NFS closes to root's own group, like lost+found, it closes to all.
-            Err(EACCES) if directory.stat()?.uid == 0 && !self.open.is_empty() => Ok(()),
+            // No user can have files in what is root's alone, like lost+found, and NFS hides it.
+            Err(EACCES) if is_roots_alone(&directory.stat()?) && !self.open.is_empty() => Ok(()),
             entries => Ok(self.open.push(entries?, GFP_KERNEL)?),
         }
     }
@@ -149,7 +161,7 @@ impl Walk {
         };
         let visited = match entry.kind() {
             Kind::File => clear(doubtful, &entry, &entries.owner),
-            Kind::Directory if may_have_pointers(&entry, self.device, &entries.owner)? => {
+            Kind::Directory if may_have_pointers(&entry, &self.store, &entries.owner)? => {
                 self.enter(&entry)
             }
             _ => Ok(()),
@@ -170,13 +182,19 @@ async fn pause(server: &Server) -> Result {
 }
 
 /// Returns its checksum.
-async fn walk(server: &Server, top: &Path, doubtful: &mut Doubtful) -> Result<u64> {
+async fn walk(server: &Server, request: &Request, doubtful: &mut Doubtful) -> Result<u64> {
+    let Request { store, root, .. } = request;
+    let top = if store.is_beneath(root) {
+        root.clone()
+    } else {
+        store.parent()?
+    };
     let mut walk = Walk {
         open: KVec::new(),
-        device: top.stat()?.device,
+        store: store.clone(),
         checksum: 0,
     };
-    walk.enter(top)?;
+    walk.enter(&top)?;
     while !walk.open.is_empty() && !doubtful.is_empty() {
         walk.step(doubtful)?;
         pause(server).await?;
@@ -198,11 +216,15 @@ fn clear_nameless(server: &Server, doubtful: &mut Doubtful) -> Result {
     cleared.map_err(|_| EIO)
 }
 
-async fn remove_unused(server: &Server, files: &Entries, mut doubtful: Doubtful) -> Result {
+async fn remove_unused(
+    server: &Server,
+    request: &Request,
+    files: &Entries,
+    mut doubtful: Doubtful,
+) -> Result {
     let (store, mut previous) = (files.directory(), None);
-    let top = store.parent()?;
     for _ in 0..MAX_WALKS {
-        let checksum = Some(walk(server, &top, &mut doubtful).await?);
+        let checksum = Some(walk(server, request, &mut doubtful).await?);
         if core::mem::replace(&mut previous, checksum) == checksum {
             break;
         }
@@ -218,7 +240,8 @@ async fn remove_unused(server: &Server, files: &Entries, mut doubtful: Doubtful)
     Ok(())
 }
 
-async fn sweep(server: &Server, store: &Path) -> Result {
+async fn sweep(server: &Server, request: &Request) -> Result {
+    let store = &request.store;
     let (now, searches) = (wall_clock().0, is_search_due(store));
     let mut files = Entries::new(store)?;
     let (mut doubtful, mut count) = (Doubtful::new(), 0usize);
@@ -235,12 +258,12 @@ async fn sweep(server: &Server, store: &Path) -> Result {
         drop(file);
         if count == MAX_DOUBTFUL {
             count = 0;
-            remove_unused(server, &files, core::mem::take(&mut doubtful)).await?;
+            remove_unused(server, request, &files, core::mem::take(&mut doubtful)).await?;
         }
         pause(server).await?;
     }
     if count != 0 {
-        remove_unused(server, &files, doubtful).await?;
+        remove_unused(server, request, &files, doubtful).await?;
     }
     if searches {
         let stamp = || store.set_xattr(SWEPT_XATTR, &now.to_le_bytes());
@@ -269,8 +292,8 @@ pub(crate) async fn serve_sweeps(server: Arc<Server>) {
         let is_due = || (!sweeps.requests.lock().is_empty()).then_some(());
         race(sweeps.arrivals.until(is_due), server.stopping.wait()).await;
         let start = Instant::<Monotonic>::now();
-        if let Some(store) = sweeps.take() {
-            match sweep(&server, &store).await {
+        if let Some(request) = sweeps.take() {
+            match sweep(&server, &request).await {
                 Err(error) if error != ECANCELED && kapi::system::may_log() => {
                     pr_warn!("the space of deleted streams is not freed yet: {error:?}\n");
                 }
