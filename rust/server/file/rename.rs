@@ -182,6 +182,10 @@ impl<'a> Destination<'a> {
         let Some(occupant) = self.occupant.as_ref() else {
             return Ok(true);
         };
+        // The NFS client first renames an occupant that is held, and loses it if the rest fails.
+        if occupant.is_on_nfs() && !occupant.is_directory() && !entry.is_directory() {
+            return Ok(false);
+        }
         if tree.is_posix {
             return Ok(occupant.is_directory()
                 || entry.is_directory()
