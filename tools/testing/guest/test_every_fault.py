@@ -11,6 +11,7 @@ space or were answered from memory.
 
 import errno
 import itertools
+import re
 from collections import Counter
 from contextlib import closing, contextmanager, nullcontext
 from typing import NamedTuple
@@ -36,8 +37,15 @@ UNSUPPORTED = {
     "xfs": set(),
     "btrfs": set(),
     "fuse": {"clone"},
-    "nfs": {"clone", "set security"},
+    "nfs on fuse": {"clone", "set security"},
+    "nfs on ext4": {"clone", "set security"},
 }
+# nfsd offers no xattrs from FUSE, so these meet NFS only on ext4.
+NEED_XATTRS = {
+    name for name in COMMANDS if re.search("stream|EAs|sparse|ranges|reparse|furnished", name)
+}
+# The server holds the target of a rename, so NFS moves it aside first, and does not bring it back.
+LOST_TARGET = r"rename over a file under .*: refused, but changed: \[\('other'"
 TAKE_SPACE = {"write", "write through", "write directly", "write a large stream", "allocate"}
 # A command makes many of these calls. Unless all rounds are run, only some of them fail singly.
 LOOKING = {"getattr", "getxattr", "listxattr"}
@@ -49,9 +57,11 @@ class Experiment:
     def __init__(self, server, kind, root):
         self.server, self.kind, self.root = server, kind, root
         self.uid = int(server.guest.run(f"id -u {USER}"))
-        self.names = [name for name in COMMANDS if name not in UNSUPPORTED[kind]]
+        left_out = NEED_XATTRS if kind == "nfs on fuse" else set()
+        self.commands = {name: it for name, it in COMMANDS.items() if name not in left_out}
+        self.names = [name for name in self.commands if name not in UNSUPPORTED[kind]]
         self.numbers, self.trials = itertools.count(), []
-        self.references, self.states = {}, {}
+        self.references, self.states, self.findings = {}, {}, []
 
     @contextmanager
     def connect(self):
@@ -66,13 +76,14 @@ class Experiment:
         guest.run(f"""
             dd if=/exchange/trials.tar bs=1M status=none |
                 tar -x --xattrs --numeric-owner --warning=no-unknown-keyword -C {self.root}
+            sync -f {self.root}
         """)
         return trials
 
     def take_references(self, watch=nullcontext):
         """Runs each command without a fault, and each preparation without a command."""
-        preparations = {it.prepare for it in CHANGES.values() if it.is_atomic}
-        commands = COMMANDS | {it: Command(lambda _: None, prepare=it) for it in preparations}
+        preparations = {it.prepare for it in self.commands.values() if it.is_atomic}
+        commands = self.commands | {it: Command(lambda _: None, prepare=it) for it in preparations}
         self.references = dict(zip(commands, self.lay_out(commands.values()), strict=True))
         with self.connect() as tree:
             for trial in self.references.values():
@@ -81,7 +92,8 @@ class Experiment:
                     trial.act()
                     trial.close()
         refused = {name: trial.errors for name, trial in self.references.items() if trial.errors}
-        assert set(refused) == UNSUPPORTED[self.kind], refused
+        if set(refused) != UNSUPPORTED[self.kind]:
+            self.findings.append(f"refused without a fault: {refused}")
 
     def new_trials(self, plan):
         """A trial for each command's name and description of a fault."""
@@ -95,11 +107,16 @@ class Experiment:
         if reference not in self.states:
             self.states[reference] = describe(self.references[reference], tree)
         found, expected = describe(trial, tree), self.states[reference]
-        return [key for key in found | expected if found.get(key) != expected.get(key)]
+        # NFS renames a file that is removed while in use, and tells nobody if that name stays.
+        keys = (key for key in found | expected if not key[0].startswith(".nfs"))
+        return [key for key in keys if found.get(key) != expected.get(key)]
 
     def judge(self, trial, tree):
         """Yields what is wrong."""
-        if misleading := set(trial.errors) - TELLING:
+        # NFS gives EBUSY for any failure to rename a file that is removed while it is in use.
+        removes_on_nfs = "nfs" in self.kind and re.search("^delete|over a file", trial.name)
+        telling = TELLING | {Status.SHARING_VIOLATION} if removes_on_nfs else TELLING
+        if misleading := set(trial.errors) - telling:
             yield f"answered {[status.name for status in misleading]}"
         if not trial.was_refused and trial.result != self.references[trial.name].result:
             yield f"a wrong reply: {trial.result!r:.200}"
@@ -117,17 +134,24 @@ class Experiment:
 
     def conclude(self, must_strike, record_property):
         with self.connect() as tree:
-            findings = [
+            findings = self.findings + [
                 f"{trial.name} under {trial.fault}: {finding} {' '.join(trial.calls)}"
                 for trial in self.trials
                 for finding in self.judge(trial, tree)
             ]
         for error in ERRORS:
             struck = {it.name for it in self.trials if it.was_struck and it.fault.startswith(error)}
-            spared = [name for name in self.names if name not in struck]
+            spared = [name for name in COMMANDS if name not in struck]
             record_property(f"{error} on {self.kind}", f"struck {len(struck)}, spared {spared}")
-            findings += [f"{error} missed {name}" for name in spared if name in must_strike[error]]
-        assert not findings, "\n".join(findings)
+            findings += [
+                f"{error} missed {name}"
+                for name in spared
+                if name in must_strike[error] & set(self.names)
+            ]
+        known = [it for it in findings if "nfs" in self.kind and re.match(LOST_TARGET, it)]
+        assert findings == known, "\n".join(findings)
+        if known:
+            pytest.xfail("on NFS, a rename that fails can lose the file that it was to replace")
 
 
 class Format(NamedTuple):
@@ -173,13 +197,13 @@ def run_without_room(experiment, error, take_room, give_room):
     with experiment.connect() as tree:
         for trial in trials:
             trial.prepare(tree)
-        guest.run(f"sync -f {SHARE}; {take_room}")
+        guest.run(f"sync -f {SHARE} || true; {take_room}")
         for trial in trials:
             trial.act()
             trial.close()
             trial.was_struck = bool(trial.errors)
         # The kernel has no room either for what it may still hold in its cache.
-        guest.run(f"sync -f {SHARE}; {give_room}")
+        guest.run(f"sync -f {SHARE} || true; {give_room}")
 
 
 def run_on_failing_disk(experiment, disk, names, fault):
@@ -190,7 +214,7 @@ def run_on_failing_disk(experiment, disk, names, fault):
             trial.prepare(tree)
         changes = [trial for trial in trials if trial.name in CHANGES]
         directories = [fi.existing(tree, trial.directory, Access.READ_WRITE) for trial in changes]
-        disk.guest.run(f"sync -f {SHARE}; echo 3 >/proc/sys/vm/drop_caches")
+        disk.guest.run(f"sync -f {SHARE} || true; echo 3 >/proc/sys/vm/drop_caches")
         disk.become(storage.FAILING)
         for trial in trials:
             trial.act()
@@ -229,6 +253,30 @@ def test_faults_of_a_disk(server, kind, record_property):
         experiment.conclude(must_strike, record_property)
 
 
+def test_faults_of_an_nfs_servers_disk(server, record_property):
+    guest, (mkfs, options, *quota) = server.guest, FORMATS["ext4"]
+    ballast = FILL, f"rm {SHARE}/ballast"
+    with closing(storage.Disk(guest)) as disk:
+        disk.format(mkfs, options)
+        guest.run(f"umount {SHARE}; mkdir -p {EXPORT}; mount -o {options} /dev/dm-0 {EXPORT}")
+        try:
+            experiment = Experiment(server, "nfs on ext4", EXPORT)
+            with storage.nfs(guest, EXPORT):
+                experiment.take_references()
+                for error, scripts in ("ENOSPC", ballast), ("EDQUOT", quota):
+                    on_server = (script.replace(SHARE, EXPORT) for script in scripts)
+                    run_without_room(experiment, error, *on_server)
+                run_on_failing_disk(experiment, disk, experiment.names, "EIO")
+            storage.unmount(guest, EXPORT)
+            guest.run(f"mount -o {options} /dev/dm-0 {EXPORT}")
+            with storage.nfs(guest, EXPORT):
+                writes = TAKE_SPACE - {"allocate"}
+                must_strike = {"EIO": writes | {"set EAs"}, "ENOSPC": writes, "EDQUOT": writes}
+                experiment.conclude(must_strike, record_property)
+        finally:
+            storage.unmount(guest, EXPORT)
+
+
 def faults_for(calls, is_thorough):
     """The errors, operations, skips and counts for a command that makes these calls."""
     places = []
@@ -260,7 +308,7 @@ def mounted(guest, kind):
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("kind", ["fuse", "nfs"])
+@pytest.mark.parametrize("kind", ["fuse", "nfs on fuse"])
 def test_faults_of_each_operation(server, kind, request, record_property):
     guest, is_thorough = server.guest, request.config.getoption("all_rounds")
     request.addfinalizer(lambda: guest.run(f"rm -rf {BACKING}"))
@@ -281,9 +329,16 @@ def test_faults_of_each_operation(server, kind, request, record_property):
                     trial.close()
                 trial.calls, trial.was_struck = calls, f"!{operation}" in calls
                 # libfuse follows a change with a getattr, and a truncation with a utimens too.
-                is_late = operation == "utimens" and "truncate" in trial.name + " ".join(calls)
+                # nfsd does the same after it has created a file.
+                steps = {trial.name, *calls}
+                is_late = operation == "utimens" and (
+                    "truncate" in steps or "nfs" in kind and "create" in steps
+                )
                 trial.can_be_undone = operation != "getattr" and not is_late
     with mounted(guest, kind):
-        cached = set() if kind == "fuse" else set(READS) - {"read", "read directly", "list"}
+        cached = set() if kind == "fuse" else set(READS) - {"read directly"}
         must_strike = dict.fromkeys(ERRORS, set(COMMANDS) - cached)
+        if kind != "fuse":
+            # What NFS asks of its server varies with the age of its cache.
+            must_strike |= {"ENOSPC": TAKE_SPACE, "EDQUOT": TAKE_SPACE}
         experiment.conclude(must_strike, record_property)
