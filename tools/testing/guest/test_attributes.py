@@ -46,13 +46,13 @@ def test_a_temporary_dot_file_becomes_an_ordinary_file(server):
         assert fi.content(tree, "x") == b"third"
 
 
-def test_rsync_to_a_mount_leaves_ordinary_files(server):
-    with server.mount() as mount:
-        server.guest.run(f"""
+def test_rsync_to_a_mount_leaves_ordinary_files(either):
+    with either.mount() as mount:
+        either.guest.run(f"""
             echo data >/tmp/x; chmod 444 /tmp/x; rsync -a /tmp/x {mount}/x
             chmod 644 /tmp/x; echo more >>/tmp/x; rsync -a /tmp/x {mount}/x; rm /tmp/x
         """)
-    with connect(server) as tree:
+    with connect(either) as tree:
         assert not fi.listing(tree)["x"].basic.attributes & HIDDEN
         create(tree, "x", b"overwritten").close()
 

@@ -44,8 +44,6 @@ UNSUPPORTED = {
 NEED_XATTRS = {
     name for name in COMMANDS if re.search("stream|EAs|sparse|ranges|reparse|furnished", name)
 }
-# The server holds the target of a rename, so NFS moves it aside first, and does not bring it back.
-LOST_TARGET = r"rename over a file under .*: refused, but changed: \[\('other'"
 TAKE_SPACE = {"write", "write through", "write directly", "write a large stream", "allocate"}
 # A command makes many of these calls. Unless all rounds are run, only some of them fail singly.
 LOOKING = {"getattr", "getxattr", "listxattr"}
@@ -148,10 +146,7 @@ class Experiment:
                 for name in spared
                 if name in must_strike[error] & set(self.names)
             ]
-        known = [it for it in findings if "nfs" in self.kind and re.match(LOST_TARGET, it)]
-        assert findings == known, "\n".join(findings)
-        if known:
-            pytest.xfail("on NFS, a rename that fails can lose the file that it was to replace")
+        assert not findings, "\n".join(findings)
 
 
 class Format(NamedTuple):
