@@ -4,7 +4,7 @@
 
 use kapi::errno::{
     EBADMSG, ECANCELED, ECONNABORTED, ECONNRESET, EDQUOT, EILSEQ, ELOOP, ENAMETOOLONG, ENOBUFS,
-    ENODATA, ENOLCK, ENOSYS, ENOTCONN, ENOTEMPTY, EOPNOTSUPP, ESHUTDOWN, ESTALE, EUCLEAN,
+    ENODATA, ENOLCK, ENOSYS, ENOTCONN, ENOTEMPTY, EOPNOTSUPP, ESHUTDOWN, EUCLEAN,
 };
 use kernel::{alloc::AllocError, error::code::*};
 use proto::Status;
@@ -72,7 +72,7 @@ impl From<kernel::error::Error> for Error {
             E2BIG => Status::FILE_SYSTEM_LIMITATION,
             EROFS => Status::MEDIA_WRITE_PROTECTED,
             EINVAL | EOVERFLOW | ERANGE => Status::INVALID_PARAMETER,
-            EBADF | ESTALE => Status::INVALID_HANDLE,
+            EBADF => Status::INVALID_HANDLE,
             EMFILE | ENFILE => Status::TOO_MANY_OPENED_FILES,
             ENOMEM | ENOBUFS | ENOLCK => Status::INSUFFICIENT_RESOURCES,
             EOPNOTSUPP | ENOSYS | ENOTTY => Status::NOT_SUPPORTED,
@@ -86,6 +86,7 @@ impl From<kernel::error::Error> for Error {
             ECONNRESET | ECONNABORTED | ENOTCONN | EPIPE | ESHUTDOWN => {
                 Status::CONNECTION_DISCONNECTED
             }
+            // ESTALE too: an NFS server gives it for a failing disk, and the SMB handle is valid.
             _ => Status::UNEXPECTED_IO_ERROR,
         })
     }

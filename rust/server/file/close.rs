@@ -102,7 +102,8 @@ pub(super) fn discard(open: &Arc<Open>) {
 }
 
 /// CLOSE. An error says that data was not stored or the file not deleted; the open is closed all
-/// the same. If the file is delete-pending, it also waits until it is gone or others really hold it open.
+/// the same. If the file is delete-pending, it also waits until it is gone or others really hold
+/// it open.
 pub(crate) async fn close(request: &mut TreeRequest<'_>, open: &Arc<Open>) -> Result {
     flush_and_finish(open, |_| true)?;
     if !open.is_delete_pending() {
@@ -131,11 +132,7 @@ pub(crate) fn close_session(server: &Arc<Server>, session: &Session, reason: End
 
 /// Closes what is left when no task runs any more.
 pub(crate) fn shut_down(server: &Arc<Server>) {
-    let mut next = 0;
-    while let Some(open) = server.files.open_from(next) {
-        next = open.id.saturating_add(1);
-        discard(&open);
-    }
+    server.files.for_each_open(discard);
 }
 
 /// Returns whether there was such an open.

@@ -22,7 +22,7 @@ impl Files {
     }
 
     /// The first open with at least this id.
-    pub(super) fn open_from(&self, id: u64) -> Option<Arc<Open>> {
+    fn open_from(&self, id: u64) -> Option<Arc<Open>> {
         let id = OpenId(id);
         let mut shards = self.opens.shards_from(&id);
         shards.find_map(|shard| Some(shard.lock().cursor_lower_bound(&id)?.current().1.clone()))
