@@ -246,14 +246,15 @@ fn share_draft(open: &Open, name: &Name) -> Result {
 fn modify(open: &Open, name: &Name, edit: impl FnOnce(Host<'_>) -> Result) -> Result {
     share_draft(open, name)?;
     let (host, change) = (open.host(), Change::begin(open).ready()?);
+    // The time goes first, as in a file system's own write: the data cannot be taken back.
+    change.touch()?;
     let locked = open.node.meta.xattrs.lock();
     let old_size = host.size(name)?;
     edit(host)?;
     let resized = host.size(name) != Ok(old_size);
     drop(locked);
-    let touched = change.touch();
     open.modified(Filter::STREAM_WRITE | Filter::STREAM_SIZE.when(resized));
-    touched.and(change.finish())
+    change.finish()
 }
 
 pub(super) fn write(open: &Open, name: &Name, offset: u64, bytes: &[u8]) -> Result {
