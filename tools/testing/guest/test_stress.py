@@ -19,8 +19,9 @@ from windows_site import USER, refused, round_trip, wait_until
 
 pytestmark = pytest.mark.timeout(7200)
 
-# A bound against hangs under emulation and load, not a measure of speed.
-STOP_LIMIT = 300 if kernel_checks_itself() else 30
+# A bound against hangs under emulation and load, not a measure of speed. A stop waits 10 seconds
+# for the client that does not answer its break.
+STOP_LIMIT = 300 if kernel_checks_itself() else 45
 STOPS = ["rsmbctl stop && rmmod rsmbd", "rmmod rsmbd"]
 EXCLUSIVE = 2
 LEASE, ALL_CACHING, ANY_CHANGE = 0xFF, 7, 0xFFF
