@@ -118,7 +118,7 @@ impl Half<'_> {
 
     /// Denies each user the rights that the user's entry withholds, and that a group's or
     /// everyone's would add in a DACL.
-    fn restrict_users<'e>(&self, sid_of: &dyn Fn(Id) -> Sid, add: Add<'_, 'e>) -> Result {
+    fn restrict_users(&self, sid_of: &dyn Fn(Id) -> Sid, add: Add<'_, '_>) -> Result {
         let of_groups = (self.entries().filter(|(it, _)| is_group(*it)))
             .fold(Permissions::NONE, |all, (_, permissions)| all | permissions);
         let other = self.permissions(Trustee::Everyone);
