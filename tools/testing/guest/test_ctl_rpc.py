@@ -68,7 +68,8 @@ def test_the_server_describes_itself(server):
 
 
 def test_names_and_sids(server, guest):
-    sid = json.loads(guest.run("rsmbctl user list --json"))[0]["sid"]
+    users = json.loads(guest.run("rsmbctl user list --json"))
+    (sid,) = (user["sid"] for user in users if user["name"] == USER)
     machine, rid = sid.rsplit("-", 1)
     many = " ".join(f"S-1-5-21-1-2-3-{n}" for n in range(200))
     output = rpcclient(
