@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The RDMA half of the test client. See Documentation/winclient.rst. */
 #include <err.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,11 +21,12 @@
 
 static noreturn void usage(void)
 {
-	fputs("usage: winclient agent ADDRESS PORT\n"
+	fputs("usage: winclient agent ADDRESS PORT [NETNS]\n"
 	      "       winclient relay ADDRESS PORT SERVER RDMA-PORT\n"
 	      "Listens on the TCP address and port, prints its process id and goes into the\n"
-	      "background. An agent takes orders from the Python library. A relay carries each\n"
-	      "SMB connection to SERVER over SMB Direct.\n",
+	      "background. An agent takes orders from the Python library, and connects from the\n"
+	      "network namespace in the file NETNS. A relay carries each SMB connection to\n"
+	      "SERVER over SMB Direct.\n",
 	      stderr);
 	exit(2);
 }
@@ -107,12 +110,15 @@ int main(int argc, char **argv)
 		snprintf(settings.address, sizeof(settings.address), "%s", argv[4]);
 		settings.port = parse_port(argv[5]);
 		settings.fragmented_size = RELAY_FRAGMENTED_SIZE;
-	} else if (argc != 4 || strcmp(argv[1], "agent")) {
+	} else if ((argc != 4 && argc != 5) || strcmp(argv[1], "agent")) {
 		usage();
 	}
 	signal(SIGCHLD, SIG_IGN);
 	signal(SIGPIPE, SIG_IGN);
 	listener = listen_on(argv[2], argv[3]);
+	/* The listener stays where it is. */
+	if (argc == 5 && setns(open(argv[4], O_RDONLY | O_CLOEXEC), CLONE_NEWNET))
+		err(1, "cannot enter %s", argv[4]);
 	detach();
 	accept_peer(listener);
 	if (relaying)
