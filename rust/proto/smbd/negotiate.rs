@@ -31,17 +31,17 @@ wire_struct! {
     }
 
     pub struct NegotiateResponse {
-        min_version: U16,
-        max_version: U16,
-        negotiated_version: U16,
-        reserved: U16,
-        credits_requested: U16,
-        credits_granted: U16,
-        status: U32,
-        max_read_write_size: U32,
-        preferred_send_size: U32,
-        max_receive_size: U32,
-        max_fragmented_size: U32,
+        pub min_version: U16,
+        pub max_version: U16,
+        pub negotiated_version: U16,
+        pub reserved: U16,
+        pub credits_requested: U16,
+        pub credits_granted: U16,
+        pub status: U32,
+        pub max_read_write_size: U32,
+        pub preferred_send_size: U32,
+        pub max_receive_size: U32,
+        pub max_fragmented_size: U32,
     }
 }
 
