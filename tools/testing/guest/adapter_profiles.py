@@ -33,8 +33,6 @@ class Profile:
     max_sge_rd: int
     # Above so many segments, an RDMA Read is faster through a region. 0 gives no such hint.
     max_sgl_rd: int = 0
-    # The segments of an RDMA Write, or 0 for as many as a Send has.
-    max_write_sge: int = 0
     max_fast_reg_page_list_len: int
     max_qp_rd_atom: int
     max_qp_init_rd_atom: int
@@ -50,15 +48,18 @@ class Profile:
     # The iWARP port mapper may move a listener to another port.
     port_mapper: bool = False
 
-    # What becomes of a request for a queue pair that has failed, or is not yet connected.
-    post_in_error: Literal["flush", "refuse"] = "flush"
-    send_before_rts: Literal["refuse"] = "refuse"
+    # The adapter holds back RDMA Reads beyond the depth that the connection was accepted with.
+    keeps_read_depth: bool = True
+    # The driver passes on the read depths of a connection request.
+    states_read_depths: bool = True
     # The connection manager's events pass through a work queue, so a completion can overtake them.
     receive_before_established: bool = True
 
     # Whether a reset of the adapter completes the outstanding requests.
     flushes_after_reset: bool = True
     post_after_reset: Literal["flush", "refuse"] = "flush"
+    # Whether a queue pair can still be moved to the error state.
+    modifies_after_reset: bool = True
     # Who gets a fatal event before the device is removed: its own handlers, or each queue pair's.
     event_on_reset: Literal["device", "qp", "both", "none"] = "device"
 
@@ -78,6 +79,7 @@ MLX4 = Profile(
     max_inline_data=0,
     max_segment_size=1 << 30,
     post_after_reset="refuse",
+    modifies_after_reset=False,
 )
 
 # ConnectX-4 and later.
@@ -114,6 +116,7 @@ BNXT_RE = Profile(
     num_comp_vectors=1,
     max_inline_data=96,
     flushes_after_reset=False,
+    modifies_after_reset=False,
     event_on_reset="qp",
 )
 
@@ -132,6 +135,7 @@ IONIC = Profile(
     num_comp_vectors=2,
     max_inline_data=224,  # assumed: what a request of 256 bytes holds
     max_segment_size=DEFAULT_SEGMENT_SIZE,
+    modifies_after_reset=False,
 )
 
 # Intel E810.
@@ -166,6 +170,8 @@ IRDMA_IWARP = Profile(
     max_inline_data=48,
     page_size_cap=0x201000,
     port_mapper=True,
+    keeps_read_depth=False,
+    states_read_depths=False,
     event_on_reset="none",
 )
 
