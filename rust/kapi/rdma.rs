@@ -4,11 +4,13 @@
 //!
 //! Callbacks only record what happened and wake tasks. A device that is removed ends its listeners
 //! and connections, and the connection manager makes it wait until their ids are destroyed. So an
-//! id keeps its device valid, and must outlive the verbs objects that were made for it.
+//! id keeps its device valid. A queue pair outlives its id, and has a reference of its own.
 
 bindings!("rdma");
 
 mod cm;
+mod dma;
+mod fault;
 mod fifo;
 mod listener;
 mod memory;
@@ -23,10 +25,11 @@ mod watcher;
 mod work;
 
 pub use cm::{resolve, Events, NodeType};
+pub use fault::Fault;
 pub use listener::{Listener, Request};
 pub use port::{Port, PortId, Protocol};
 pub use queue_pair::{Progress, QueuePair, Sizes};
 pub use read::ReadId;
-pub use send::MAX_COPIED;
+pub use send::{Carry, MAX_COPIED};
 pub use transfer::Remote;
 pub use watcher::Watcher;

@@ -11,21 +11,12 @@ use kapi::buffer::{Buffer, Payload, Pool};
 use kernel::{prelude::*, sync::Arc};
 use proto::smb2::Descriptor;
 
-/// Data for the client's registered memory. The descriptors may describe more than there is.
-pub(crate) struct Placement {
-    pub(crate) payload: Payload,
-    /// As they were on the wire.
-    pub(crate) descriptors: Buffer,
-}
-
 /// One message: `head`, `data` and `tail`, in that order.
 #[derive(Default)]
 pub(crate) struct Outgoing {
     pub(crate) head: Buffer,
     pub(crate) data: Option<Payload>,
     pub(crate) tail: Option<Buffer>,
-    /// It is in the client's memory before the message arrives.
-    pub(crate) placement: Option<Placement>,
     /// A token of the client's that the message invalidates.
     pub(crate) invalidate: Option<u32>,
 }
@@ -102,7 +93,7 @@ impl Transport {
         }
     }
 
-    /// A position beyond the data of all messages for which [`Self::send`] has resolved.
+    /// A position beyond all data for which [`Self::send`] or [`Self::push`] has resolved.
     pub(crate) fn sent(&self) -> u64 {
         match self {
             Self::Tcp(link) => link.sent(),
@@ -115,6 +106,15 @@ impl Transport {
         match self {
             Self::Tcp(link) => link.delivered(),
             Self::Direct(link) => link.delivered(),
+        }
+    }
+
+    /// Writes `payload` to the client's registered memory. It is there before any message that is
+    /// sent later arrives, and goes out at the latest with the next.
+    pub(crate) async fn push(&self, descriptors: &[Descriptor], payload: Payload) -> Result {
+        match self {
+            Self::Tcp(_) => Err(EINVAL),
+            Self::Direct(link) => link.push(descriptors, payload).await,
         }
     }
 

@@ -2,6 +2,7 @@
 
 #include <linux/bvec.h>
 #include <linux/netdevice.h>
+#include <linux/uio.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
@@ -88,9 +89,33 @@ u32 rsmbd_helper_ib_pd_lkey(struct ib_pd *pd)
 	return pd->local_dma_lkey;
 }
 
-struct ib_cq *rsmbd_helper_ib_alloc_direct_cq(struct ib_device *device, void *context, int entries)
+u32 rsmbd_helper_ib_online_comp_vectors(struct ib_device *device)
 {
-	return ib_alloc_cq_any(device, context, entries, IB_POLL_DIRECT);
+	return min_t(u32, device->num_comp_vectors, num_online_cpus());
+}
+
+struct ib_cq *rsmbd_helper_ib_create_cq(struct ib_device *device, ib_comp_handler completed,
+					void (*happened)(struct ib_event *, void *), void *context,
+					u32 entries, u32 vector)
+{
+	struct ib_cq_init_attr attributes = { .cqe = entries, .comp_vector = vector };
+
+	return ib_create_cq(device, completed, happened, context, &attributes);
+}
+
+void rsmbd_helper_ib_destroy_cq(struct ib_cq *cq)
+{
+	ib_destroy_cq(cq);
+}
+
+void rsmbd_helper_ib_destroy_qp(struct ib_qp *qp)
+{
+	ib_destroy_qp(qp);
+}
+
+int rsmbd_helper_ib_qp_enter_error(struct ib_qp *qp)
+{
+	return ib_modify_qp(qp, &(struct ib_qp_attr){ .qp_state = IB_QPS_ERR }, IB_QP_STATE);
 }
 
 int rsmbd_helper_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
@@ -111,6 +136,29 @@ int rsmbd_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 int rsmbd_helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
 {
 	return ib_post_recv(qp, wr, NULL);
+}
+
+size_t rsmbd_helper_ib_dma_max_mapping_size(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device) ? SIZE_MAX : dma_max_mapping_size(device->dma_device);
+}
+
+unsigned int rsmbd_helper_ib_dma_max_seg_size(struct ib_device *device)
+{
+	return ib_dma_max_seg_size(device);
+}
+
+u32 rsmbd_helper_dma_cache_line_size(void)
+{
+	return max(L1_CACHE_BYTES, dma_get_cache_alignment());
+}
+
+size_t rsmbd_helper_copy_from_bvec(void *to, const struct bio_vec *bvec)
+{
+	struct iov_iter iter;
+
+	iov_iter_bvec(&iter, ITER_SOURCE, bvec, 1, bvec->bv_len);
+	return copy_from_iter(to, bvec->bv_len, &iter);
 }
 
 u64 rsmbd_helper_ib_dma_map_single(struct ib_device *device, void *start, size_t size,

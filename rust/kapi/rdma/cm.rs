@@ -2,7 +2,11 @@
 
 //! Ids of the connection manager, and what their callbacks record.
 
-use super::{bindings, Port};
+use super::{
+    bindings,
+    fault::{device_event_name, manager_event_name, Ending},
+    Fault, Port,
+};
 use crate::{
     net::{Namespace, RawAddress},
     task::WaitQueue,
@@ -12,7 +16,7 @@ use core::{future::Future, net::SocketAddr, ptr};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::atomic::{Acquire, Atomic, Release},
+    sync::atomic::{Acquire, Atomic, Full, Release},
 };
 
 /// The two kinds of device, which have separate port spaces.
@@ -28,7 +32,8 @@ pub enum NodeType {
 #[pin_data]
 pub struct Events {
     established: Atomic<u32>,
-    ended: Atomic<u32>,
+    /// Zero, or the first [`Ending`].
+    ending: Atomic<u64>,
     #[pin]
     waiters: WaitQueue,
 }
@@ -37,7 +42,7 @@ impl Events {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             established: Atomic::new(0),
-            ended: Atomic::new(0),
+            ending: Atomic::new(0),
             waiters <- WaitQueue::new(),
         })
     }
@@ -50,13 +55,23 @@ impl Events {
     /// Whether it is over. Its owner must then drop it soon: a device may be waiting to leave.
     #[inline]
     pub fn has_ended(&self) -> bool {
-        self.ended.load(Acquire) != 0
+        self.ending.load(Acquire) != 0
     }
 
     /// Makes [`Self::has_ended`] true.
     pub fn end(&self) {
-        self.ended.store(1, Release);
+        self.end_by(Ending::ORDERLY);
+    }
+
+    fn end_by(&self, ending: Ending) {
+        // Whatever comes later is an effect of the first.
+        let _ = self.ending.cmpxchg(0, ending.0, Full);
         self.wake();
+    }
+
+    /// The event that ended it, unless either side meant to.
+    pub(super) fn fault(&self) -> Option<Fault> {
+        Ending(self.ending.load(Acquire)).fault()
     }
 
     /// Resolves once `condition` returns a value. It is called now, after each change of state,
@@ -74,14 +89,27 @@ impl Events {
 
     /// On an id that only listens or accepts, every other event is terminal.
     pub(super) fn record(&self, event: &bindings::rdma_cm_event) {
-        // SAFETY: It returns a static C string for any event.
-        let name = unsafe { CStr::from_char_ptr(bindings::rdma_event_msg(event.event)) };
-        trace::rdma_event(name, event.status);
+        trace::rdma_event(manager_event_name(event.event), event.status);
         if event.event != bindings::rdma_cm_event_type_RDMA_CM_EVENT_ESTABLISHED {
-            return self.end();
+            return self.end_by(Ending::by_manager(event));
         }
         self.established.store(1, Release);
         self.wake();
+    }
+
+    /// Takes an event of the queue pair or of its completion queue.
+    pub(super) fn record_of_queue(&self, event: bindings::ib_event_type) {
+        trace::rdma_event(device_event_name(event), 0);
+        if matches!(
+            event,
+            bindings::ib_event_type_IB_EVENT_QP_FATAL
+                | bindings::ib_event_type_IB_EVENT_QP_REQ_ERR
+                | bindings::ib_event_type_IB_EVENT_QP_ACCESS_ERR
+                | bindings::ib_event_type_IB_EVENT_CQ_ERR
+                | bindings::ib_event_type_IB_EVENT_DEVICE_FATAL
+        ) {
+            self.end_by(Ending::by_device(event));
+        }
     }
 }
 

@@ -94,6 +94,46 @@ impl Drop for Slot {
     }
 }
 
+/// The slots of Sends that are not in use. One is held back for when no new one can be made.
+pub(super) struct SendSlots {
+    free: KVec<Slot>,
+    reserve: Option<Slot>,
+    size: usize,
+    handles: Handles,
+}
+
+impl SendSlots {
+    pub(super) fn new(handles: Handles, size: usize) -> Result<Self> {
+        Ok(Self {
+            free: KVec::new(),
+            reserve: Some(Slot::new(handles, size, TO_DEVICE)?),
+            size,
+            handles,
+        })
+    }
+
+    /// `None` only while [`Self::is_exhausted`].
+    pub(super) fn take(&mut self) -> Option<Slot> {
+        let new = || Slot::new(self.handles, self.size, TO_DEVICE).ok();
+        self.free.pop().or_else(new).or_else(|| self.reserve.take())
+    }
+
+    /// Whether even the reserve is in use.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.reserve.is_none()
+    }
+
+    /// Takes a slot that is not lent.
+    pub(super) fn give_back(&mut self, slot: Slot) {
+        if self.is_exhausted() {
+            self.reserve = Some(slot);
+        } else {
+            // Without memory for the list, the slot is freed.
+            let _ = self.free.push(slot, GFP_KERNEL);
+        }
+    }
+}
+
 /// The most pieces of a payload in one Send: 8 KiB at any offset.
 pub(super) const MAX_GATHERED: usize = 3;
 
@@ -109,16 +149,22 @@ pub(super) struct Gather {
 }
 
 impl Gather {
+    /// The first segment is left for [`Self::lead_with`]. `ENOMEM` if a piece cannot be mapped.
+    ///
     /// # Safety
     ///
     /// The pages of `pieces` outlive the result.
     pub(super) unsafe fn new(
         handles: Handles,
-        first: bindings::ib_sge,
         pieces: impl Iterator<Item = bindings::bio_vec>,
     ) -> Result<Self> {
+        let empty = bindings::ib_sge {
+            addr: 0,
+            length: 0,
+            lkey: handles.key,
+        };
         let mut gather = Self {
-            segments: [first; 1 + MAX_GATHERED],
+            segments: [empty; 1 + MAX_GATHERED],
             count: 1,
             handles,
         };
@@ -133,6 +179,10 @@ impl Gather {
             gather.count += 1;
         }
         Ok(gather)
+    }
+
+    pub(super) fn lead_with(&mut self, first: bindings::ib_sge) {
+        self.segments[0] = first;
     }
 
     pub(super) fn segments(&self) -> &[bindings::ib_sge] {

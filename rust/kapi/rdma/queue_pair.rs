@@ -7,20 +7,28 @@ use super::{
     read::{Reads, READ},
     receive::{Receives, RECEIVED},
     send::{Sends, SENT},
-    verbs::{Handles, Verbs},
-    Events, Request,
+    verbs::{DeviceRef, Handles, Verbs},
+    Events, Fault, Protocol, Request,
 };
 use crate::{
     errno::{ECONNRESET, EISCONN},
     trace,
 };
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::Arc,
+    time::{delay::fsleep, Delta, Instant, Monotonic},
+};
 
 const POLL_BATCH: usize = 16;
 /// The batches after which other work on the CPU gets its turn.
 const POLL_ROUNDS: usize = 16;
 /// Retries when the peer has no receive posted. 7 would mean for ever.
 const RNR_RETRIES: u8 = 6;
+/// A working adapter flushes its queue in milliseconds. One that was reset may never do so.
+const FLUSH_TIME: Delta = Delta::from_secs(2);
+const FLUSH_POLL_TIME: Delta = Delta::from_millis(1);
 
 /// What a queue pair is made for. The device must allow it.
 pub struct Sizes {
@@ -56,31 +64,34 @@ pub struct Progress {
     pub retired: bool,
 }
 
-/// The status of a completion, or the worst of many.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Status(bindings::ib_wc_status);
+/// What the completions so far have said.
+#[derive(Clone, Copy)]
+enum Health {
+    Good,
+    /// The rest was flushed, or could not be handled, and none has named a cause.
+    Flushed(Option<Fault>),
+    Failed(Fault),
+}
 
-impl Status {
-    const SUCCESS: Self = Self(bindings::ib_wc_status_IB_WC_SUCCESS);
-    const FLUSHED: Self = Self(bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR);
-
-    fn is_failure(self) -> bool {
-        !matches!(self, Self::SUCCESS | Self::FLUSHED)
-    }
-
-    fn text(self) -> &'static CStr {
-        // SAFETY: It returns a static C string for any status.
-        unsafe { CStr::from_char_ptr(bindings::ib_wc_status_msg(self.0)) }
+impl Health {
+    fn is_good(&self) -> bool {
+        matches!(self, Self::Good)
     }
 
     /// Keeps the first failure, which flushes may precede as well as follow.
-    fn note(&mut self, new: Self) {
-        if new == Self::SUCCESS || self.is_failure() {
-            return;
-        }
-        *self = new;
-        if new.is_failure() {
-            trace::rdma_event(new.text(), new.0 as i32);
+    fn note(&mut self, completion: &bindings::ib_wc) {
+        let fault = || Fault::of_completion(completion);
+        match (completion.status, &self) {
+            (bindings::ib_wc_status_IB_WC_SUCCESS, _) | (_, Self::Failed(_)) => {}
+            (bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR, Self::Flushed(_)) => {}
+            (bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR, _) => *self = Self::Flushed(Some(fault())),
+            (number, _) => {
+                let fault = fault();
+                if let Fault::Completion { status, .. } = fault {
+                    trace::rdma_event(status, number as i32);
+                }
+                *self = Self::Failed(fault);
+            }
         }
     }
 }
@@ -92,8 +103,8 @@ impl Status {
 ///
 /// # Invariants
 ///
-/// The fields are dropped in order. The memory of all work outlives the queue pair, since draining
-/// can fail, and all need the device, which `request` keeps.
+/// The fields are dropped in order. The memory of all work outlives the queue pair, since flushing
+/// can fail, and all need the device, which `_device` keeps.
 pub struct QueuePair {
     verbs: Verbs,
     pub(super) sends: Sends,
@@ -101,9 +112,11 @@ pub struct QueuePair {
     pub(super) receives: Receives,
     handles: Handles,
     completions: KVec<bindings::ib_wc>,
-    status: Status,
+    health: Health,
+    /// iWARP flushes the queues in an orderly disconnect too, and may do so before it reports that.
+    flushes_on_close: bool,
     accepted: bool,
-    request: Request,
+    _device: DeviceRef,
 }
 
 // SAFETY: The completions are scratch space, and all other fields are `Send`.
@@ -113,16 +126,16 @@ impl QueuePair {
     /// Receives can be posted at once; the rest must wait until the connection is established.
     pub fn new(request: Request, sizes: &Sizes) -> Result<KBox<Self>> {
         let port = request.port()?;
-        // The core would shorten the queue without a word, and the drain might then not fit.
+        // The core would shorten the queue without a word.
         if sizes.send_depth > port.max_qp_wr {
             return Err(EINVAL);
         }
-        // One request is left for the drain.
-        let requests = (sizes.send_depth as usize).saturating_sub(1);
+        let requests = sizes.send_depth as usize;
         let for_reads = requests / 4;
-        // SAFETY: A request has no queue pair, and a parameter outlives local variables. In `Self`
+        let _device = DeviceRef::of(&request.id)?;
+        // SAFETY: A request has no queue pair, and `_device` outlives later variables. In `Self`
         // the order of the fields does the rest; before, the queues hold no work.
-        let (verbs, handles) = unsafe { Verbs::new(&request, sizes) }?;
+        let (verbs, handles) = unsafe { Verbs::new(request.id, request.events, sizes) }?;
         let sends = Sends::new(handles, &port, sizes.segments, requests - for_reads)?;
         let reads = Reads::new(handles, &port, sizes, for_reads)?;
         let receives = Receives::new(handles, sizes.receive_depth.into())?;
@@ -134,9 +147,10 @@ impl QueuePair {
             receives,
             handles,
             completions,
-            status: Status::SUCCESS,
+            health: Health::Good,
+            flushes_on_close: port.protocol == Some(Protocol::Iwarp),
             accepted: false,
-            request,
+            _device,
         };
         Ok(KBox::new(queue_pair, GFP_KERNEL)?)
     }
@@ -144,13 +158,13 @@ impl QueuePair {
     /// The state of the connection, and where to wait for completions.
     #[inline]
     pub fn events(&self) -> &Arc<Events> {
-        &self.request.events
+        &self.verbs.events
     }
 
     /// Posts what is staged, with one doorbell for Sends and Writes and one for Reads.
     pub fn post(&mut self) -> Result {
-        self.sends.post()?;
-        self.reads.post()
+        self.sends.queue.post()?;
+        self.reads.queue.post()
     }
 
     /// Answers the request, with the depths of RDMA Reads from this side and from the peer's.
@@ -166,7 +180,7 @@ impl QueuePair {
             rnr_retry_count: RNR_RETRIES,
             ..Default::default()
         };
-        let id = self.request.id.as_ptr();
+        let id = self.verbs.id();
         // SAFETY: The id is valid, and its handler lock is held as the call requires. The private
         // data is copied.
         to_result(unsafe {
@@ -185,22 +199,16 @@ impl QueuePair {
     pub fn poll(&mut self, mut keep: impl FnMut(&[u8]) -> Result<bool>) -> Result<Progress> {
         let (mut progress, mut emptied) = (Progress::default(), false);
         for _ in 0..POLL_ROUNDS {
-            let polled = self.poll_batch(&mut keep, &mut progress);
-            // After an error the rest of the batch is lost, and later completions would match the
-            // wrong work.
-            emptied = polled.inspect_err(|_| self.status.note(Status::FLUSHED))? < POLL_BATCH;
+            emptied = self.poll_batch(&mut keep, &mut progress)? < POLL_BATCH;
             if emptied {
                 break;
             }
         }
-        if self.status != Status::SUCCESS || self.events().has_ended() {
+        if !self.health.is_good() || self.events().has_ended() {
             return Err(ECONNRESET);
         }
         if progress.received && !self.events().is_established() {
-            let (id, event) = (
-                self.request.id.as_ptr(),
-                bindings::ib_event_type_IB_EVENT_COMM_EST,
-            );
+            let (id, event) = (self.verbs.id(), bindings::ib_event_type_IB_EVENT_COMM_EST);
             // SAFETY: The id is valid. This stands in for an acknowledgement that may be lost.
             unsafe { bindings::rdma_notify(id, event) };
         }
@@ -216,18 +224,27 @@ impl QueuePair {
         progress: &mut Progress,
     ) -> Result<usize> {
         let completions = self.verbs.poll(&mut self.completions)?;
+        let mut result = Ok(completions.len());
         for completion in completions {
-            self.status.note(Status(completion.status));
-            if self.status != Status::SUCCESS {
+            // SAFETY: Any bits make a pointer, which is only compared.
+            let marker = unsafe { completion.__bindgen_anon_1.wr_cqe };
+            if marker == SENT.as_ptr() {
+                self.sends.queue.count_completion();
+            } else if marker == READ.as_ptr() {
+                self.reads.queue.count_completion();
+            }
+            self.health.note(completion);
+            if !self.health.is_good() {
                 continue;
             }
-            // SAFETY: Any bits make a pointer, which is only compared. It tells whose work this is,
-            // and that work has succeeded like all before it.
+            // SAFETY: The marker tells whose work this is, and that work has succeeded like all
+            // before it.
             unsafe {
-                let marker = completion.__bindgen_anon_1.wr_cqe;
                 if marker == RECEIVED.as_ptr() {
-                    self.receives
-                        .complete(completion.byte_len as usize, &mut keep)?;
+                    let len = completion.byte_len as usize;
+                    if let Err(error) = self.receives.complete(len, &mut keep) {
+                        (self.health, result) = (Health::Flushed(None), Err(error));
+                    }
                     progress.received = true;
                     continue;
                 } else if marker == SENT.as_ptr() {
@@ -238,29 +255,52 @@ impl QueuePair {
             }
             progress.retired = true;
         }
-        Ok(completions.len())
+        result
     }
 
-    /// What the first failing completion said, unless it was only flushed by a disconnect.
-    pub fn failure(&self) -> Option<&'static CStr> {
-        self.status.is_failure().then(|| self.status.text())
+    /// Why the connection broke, as far as [`Self::poll`] has seen. `None` if it did not.
+    ///
+    /// A failed completion comes before an event, since it has the vendor's code.
+    pub fn fault(&self) -> Option<Fault> {
+        match self.health {
+            Health::Failed(fault) => Some(fault),
+            Health::Flushed(flush) if !self.flushes_on_close => self.events().fault().or(flush),
+            _ => self.events().fault(),
+        }
+    }
+
+    /// Waits until the device, whose queue pair is in the error state, has given up the transfers.
+    ///
+    /// `ib_drain_sq` is only for queues of `ib_alloc_cq`, and waits for ever for a dead adapter.
+    /// Each chain with a transfer is signalled, so no further request is needed.
+    /// Some drivers make the flushes only for a poll, and wake nobody.
+    fn flush(&mut self) {
+        let is_quiet = |this: &Self| this.sends.queue.is_quiet() && this.reads.queue.is_quiet();
+        self.health = Health::Flushed(None);
+        let start = Instant::<Monotonic>::now();
+        while !is_quiet(self) && start.elapsed() < FLUSH_TIME {
+            let polled = self.poll_batch(|_| Ok(false), &mut Progress::default());
+            if polled != Ok(POLL_BATCH) && !is_quiet(self) {
+                fsleep(FLUSH_POLL_TIME);
+            }
+        }
     }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
         self.events().end();
-        // SAFETY: The id and the queue pair are valid, and the send queue has a request left.
-        // Nothing else polls or posts any more.
-        unsafe {
-            if self.accepted {
-                bindings::rdma_disconnect(self.request.id.as_ptr());
-            }
-            if !self.sends.is_idle() || !self.reads.is_idle() {
-                bindings::ib_drain_sq(self.handles.qp);
+        if self.accepted {
+            // An iWARP disconnect alone would wait for the peer, and flush nothing meanwhile. An
+            // adapter that refuses the error state is dead, or flushes already.
+            // SAFETY: The queue pair and the id are valid.
+            unsafe {
+                bindings::ib_qp_enter_error(self.handles.qp);
+                bindings::rdma_disconnect(self.verbs.id());
             }
         }
-        self.sends.abort();
-        self.reads.abort();
+        self.flush();
+        self.sends.queue.abort();
+        self.reads.queue.abort();
     }
 }

@@ -4,6 +4,7 @@
 
 use super::{
     bindings,
+    dma::DmaLimits,
     memory::FROM_DEVICE,
     transfer::{Chunk, Remote},
     verbs::{Handles, Marker},
@@ -42,7 +43,7 @@ struct Sink {
 /// Each entry's owner is the index of its sink. A sink stays, and its buffer is not touched, while
 /// it has `pending` bytes; those are within the buffer's room, and zeroed if `may_fall_short`.
 pub(super) struct Reads {
-    queue: WorkQueue<usize>,
+    pub(super) queue: WorkQueue<usize>,
     sinks: KVec<Option<Sink>>,
     chunk: Chunk,
     /// The software devices report success for a Read that the peer has ended early.
@@ -62,25 +63,14 @@ impl Reads {
             Some(super::Protocol::Iwarp) => u32::MAX,
             _ => segments,
         };
+        let limits = DmaLimits::of(handles);
         Ok(Self {
-            queue: WorkQueue::new(handles, &READ, sizes.reads as usize, requests)?,
+            queue: WorkQueue::new(handles, &READ, sizes.reads as usize, requests, limits)?,
             sinks: KVec::new(),
-            chunk: Chunk::new(port.max_fast_reg_page_list_len, segments, requests / 2)?,
-            // SAFETY: The connection's id keeps its device valid.
+            chunk: Chunk::new(port, limits, segments, requests / 2)?,
+            // SAFETY: The device is valid.
             may_fall_short: unsafe { bindings::ib_uses_virt_dma(handles.device) },
         })
-    }
-
-    pub(super) fn post(&mut self) -> Result {
-        self.queue.post()
-    }
-
-    pub(super) fn abort(&mut self) {
-        self.queue.abort();
-    }
-
-    pub(super) fn is_idle(&self) -> bool {
-        self.queue.is_empty()
     }
 
     /// # Safety
@@ -133,6 +123,10 @@ impl QueuePair {
         let start = sink.buffer.len() + sink.pending;
         let pieces = sink.buffer.segments(start..start.saturating_add(len));
         self.reads.chunk.fill(pieces)?;
+        // The DMA API allows no two mappings that a device writes to share a cache line.
+        if sink.pending != 0 && !self.reads.chunk.starts_cache_line() {
+            return Err(EAGAIN);
+        }
         if self.reads.may_fall_short {
             let room = sink.buffer.end().wrapping_add(sink.pending);
             // SAFETY: The chunk starts there and is within the room. No entry refers to it yet.

@@ -32,7 +32,7 @@ unsafe impl Send for Posted {}
 pub(super) struct Receives {
     posted: Fifo<Posted>,
     kept: Fifo<(Slot, usize)>,
-    free: KVec<Slot>,
+    free: KVVec<Slot>,
     depth: usize,
     broken: bool,
     handles: Handles,
@@ -43,23 +43,36 @@ impl Receives {
         Ok(Self {
             posted: Fifo::new(depth)?,
             kept: Fifo::new(depth)?,
-            free: KVec::new(),
+            free: KVVec::new(),
             depth,
             broken: false,
             handles,
         })
     }
 
-    fn post_chain(&mut self, count: usize, size: usize) -> Result {
+    fn allocate(&mut self, count: usize, size: usize) -> Result {
+        self.free.clear();
+        let in_use = self.posted.len() + self.kept.len();
+        if in_use != 0 || count > self.depth {
+            return Err(EINVAL);
+        }
+        self.free.reserve(count, GFP_KERNEL)?;
+        for _ in 0..count {
+            let slot = Slot::new(self.handles, size, FROM_DEVICE)?;
+            self.free.push_within_capacity(slot)?;
+        }
+        Ok(())
+    }
+
+    fn post_chain(&mut self, count: usize) -> Result {
         let first = self.posted.len();
-        if self.broken || count > self.depth - first - self.kept.len() {
+        if self.broken || count > self.free.len() {
             return Err(ENOBUFS);
         }
         for _ in 0..count {
-            let free = self.free.pop().filter(|slot| slot.bytes().len() == size);
-            let mut slot = free.map_or_else(|| Slot::new(self.handles, size, FROM_DEVICE), Ok)?;
+            let mut slot = self.free.pop().ok_or(ENOBUFS)?;
             self.posted.push(Posted {
-                segment: slot.lend(size),
+                segment: slot.lend(usize::MAX),
                 slot,
                 request: Opaque::uninit(),
             })?;
@@ -110,21 +123,26 @@ impl Receives {
     }
 
     fn recycle(&mut self, slot: Slot) {
-        // Without memory for the list, the slot is freed.
-        let _ = self.free.push(slot, GFP_KERNEL);
+        // The list has room for all that were allocated.
+        let _ = self.free.push_within_capacity(slot);
     }
 }
 
 impl QueuePair {
-    /// Posts `count` buffers of `size` bytes. Posted and kept ones together must fit the queue's
-    /// depth. After an error, nothing more is received.
+    /// Replaces the receive buffers, none of which may be posted or kept, by `count` of `size`
+    /// bytes. Receiving needs no other memory.
+    pub fn allocate_receives(&mut self, count: u16, size: usize) -> Result {
+        self.receives.allocate(count.into(), size)
+    }
+
+    /// Posts `count` of the free buffers. After an error, nothing more is received.
     #[inline]
-    pub fn post_receives(&mut self, count: usize, size: usize) -> Result {
+    pub fn post_receives(&mut self, count: usize) -> Result {
         if count == 0 {
             return Ok(());
         }
         self.receives
-            .post_chain(count, size)
+            .post_chain(count)
             .inspect_err(|_| self.receives.broken = true)
     }
 

@@ -3,7 +3,9 @@
 //! Sends and RDMA Writes. Nobody waits for them: they own their memory until they complete.
 
 use super::{
-    memory::{Gather, Slot, MAX_GATHERED, TO_DEVICE},
+    bindings,
+    dma::DmaLimits,
+    memory::{Gather, SendSlots, MAX_GATHERED, TO_DEVICE},
     transfer::{Chunk, Remote},
     verbs::{Handles, Marker},
     work::{Entry, Message, Work, WorkQueue},
@@ -19,6 +21,15 @@ const MAX_ENTRIES: usize = 128;
 
 pub(super) static SENT: Marker = Marker::new();
 
+/// How a Send carries its part of the source.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Carry {
+    /// The device reads it where it is. It must be within [`QueuePair::reach`].
+    Mapped,
+    /// It is copied, and counts towards [`MAX_COPIED`]. This never lacks memory.
+    Copied,
+}
+
 /// Takes its data from one loaded payload at a time.
 ///
 /// # Invariants
@@ -26,10 +37,10 @@ pub(super) static SENT: Marker = Marker::new();
 /// A payload that entries refer to is the `source`, or the owner of the last of them or of a later
 /// entry. If `source_used`, the newest entry owns none.
 pub(super) struct Sends {
-    queue: WorkQueue<Option<Payload>>,
+    pub(super) queue: WorkQueue<Option<Payload>>,
     source: Option<Payload>,
     source_used: bool,
-    free: KVec<Slot>,
+    slots: SendSlots,
     chunk: Chunk,
     max_gathered: usize,
 }
@@ -41,26 +52,37 @@ impl Sends {
         segments: u32,
         requests: usize,
     ) -> Result<Self> {
+        let limits = DmaLimits::of(handles);
         Ok(Self {
-            queue: WorkQueue::new(handles, &SENT, MAX_ENTRIES, requests)?,
+            queue: WorkQueue::new(handles, &SENT, MAX_ENTRIES, requests, limits)?,
             source: None,
             source_used: false,
-            free: KVec::new(),
-            chunk: Chunk::new(port.max_fast_reg_page_list_len, segments, requests / 2)?,
+            slots: SendSlots::new(handles, MAX_COPIED)?,
+            chunk: Chunk::new(port, limits, segments, requests / 2)?,
             max_gathered: MAX_GATHERED.min((segments as usize).saturating_sub(1)),
         })
     }
 
-    pub(super) fn post(&mut self) -> Result {
-        self.queue.post()
+    fn pieces(&self, range: Range<usize>) -> impl Iterator<Item = bindings::bio_vec> + '_ {
+        let source = self.source.iter();
+        source.flat_map(move |source| source.segments(range.clone()))
     }
 
-    pub(super) fn abort(&mut self) {
-        self.queue.abort();
-    }
-
-    pub(super) fn is_idle(&self) -> bool {
-        self.queue.is_empty()
+    /// Copies `parts` and `range` of the source to `room`, and returns their length.
+    fn copy(&self, parts: &[&[u8]], range: Range<usize>, room: &mut [u8]) -> Result<usize> {
+        let mut filled = 0;
+        for part in parts {
+            let room = room.get_mut(filled..filled + part.len());
+            room.ok_or(EMSGSIZE)?.copy_from_slice(part);
+            filled += part.len();
+        }
+        for piece in self.pieces(range) {
+            let room = room.get_mut(filled..filled + piece.bv_len as usize);
+            let start = room.ok_or(EMSGSIZE)?.as_mut_ptr().cast();
+            // SAFETY: The source keeps the piece's pages, and there is room for its length.
+            filled += unsafe { bindings::copy_from_bvec(start, &piece) };
+        }
+        Ok(filled)
     }
 
     /// # Safety
@@ -72,8 +94,7 @@ impl Sends {
             if let Work::Message(Message { mut slot, .. }) = { work } {
                 // SAFETY: Its Send has completed.
                 unsafe { slot.reclaim() };
-                // Without memory for the list, the slot is freed.
-                let _ = self.free.push(slot, GFP_KERNEL);
+                self.slots.give_back(slot);
             }
             drop(owner);
         };
@@ -98,54 +119,45 @@ impl QueuePair {
         self.sends.queue.in_flight()
     }
 
-    /// Whether a Send can be staged.
-    #[inline]
-    pub fn can_send(&self) -> bool {
-        self.sends.queue.has_room(1)
-    }
-
     /// How many bytes from the start of `range` of the source one Send can gather.
     pub fn reach(&self, range: Range<usize>) -> usize {
-        let pieces = self
-            .sends
-            .source
-            .iter()
-            .flat_map(|source| source.segments(range.clone()));
-        let lengths = pieces.map(|piece| piece.bv_len as usize);
+        let lengths = self.sends.pieces(range).map(|piece| piece.bv_len as usize);
         lengths.take(self.sends.max_gathered).sum()
     }
 
-    /// Stages a Send of a copy of `copied`, followed by `range` of the source, which must be within
-    /// [`Self::reach`]. It has the peer invalidate the key `invalidate`.
+    /// Stages a Send of a copy of `parts`, followed by `range` of the source. It has the peer
+    /// invalidate the key `invalidate`. `ENOMEM` means that `range` could not be mapped.
     pub fn stage_send(
         &mut self,
-        copied: &[&[u8]],
+        parts: &[&[u8]],
         range: Range<usize>,
+        carry: Carry,
         invalidate: Option<u32>,
     ) -> Result {
-        let (handles, len) = (self.sends.queue.handles, range.len());
-        let new = || Slot::new(handles, MAX_COPIED, TO_DEVICE);
-        let (mut slot, mut filled) = (self.sends.free.pop().map_or_else(new, Ok)?, 0);
-        for part in copied {
-            let room = slot.bytes_mut().get_mut(filled..filled + part.len());
-            room.ok_or(EMSGSIZE)?.copy_from_slice(part);
-            filled += part.len();
+        let (sends, len) = (&mut self.sends, range.len());
+        if !sends.queue.has_room(1) {
+            return Err(EAGAIN);
         }
-        let pieces = self
-            .sends
-            .source
-            .iter()
-            .flat_map(|source| source.segments(range.clone()));
+        let (mapped, copied) = match carry {
+            Carry::Mapped => (range, 0..0),
+            Carry::Copied => (0..0, range),
+        };
         // SAFETY: The source outlives the entry, since it is marked as used once there is one.
-        let gather = unsafe { Gather::new(handles, slot.lend(filled), pieces) }?;
+        let mut gather = unsafe { Gather::new(sends.queue.handles, sends.pieces(mapped)) }?;
+        let mut slot = sends.slots.take().ok_or(EAGAIN)?;
+        let filled = sends.copy(parts, copied, slot.bytes_mut())?;
+        gather.lead_with(slot.lend(filled));
         let message = Message {
             slot,
             gather,
             invalidate,
             request: Opaque::uninit(),
         };
-        self.sends.queue.stage_message(message, len, None)?;
-        self.sends.source_used |= len != 0;
+        sends.queue.stage_message(message, len, None)?;
+        sends.source_used |= len != 0;
+        if sends.slots.is_exhausted() {
+            sends.queue.ask_for_completion();
+        }
         Ok(())
     }
 

@@ -2,8 +2,8 @@
 
 //! RDMA Reads and Writes, in chunks that each take one `rdma_rw_ctx` and at most one region.
 
-use super::{bindings, verbs::Handles};
-use crate::buffer::Segments;
+use super::{bindings, dma::DmaLimits, verbs::Handles, Port};
+use crate::{buffer::Segments, trace};
 use kernel::{error::to_result, page::PAGE_SIZE, prelude::*, types::Opaque};
 
 /// The length of the regions that the core keeps for a queue pair, if the device allows as much.
@@ -26,6 +26,7 @@ pub(super) struct Chunk {
     len: usize,
     max_pieces: usize,
     max_pages: usize,
+    piece_pages: usize,
     segments: usize,
 }
 
@@ -34,8 +35,13 @@ unsafe impl Send for Chunk {}
 
 impl Chunk {
     /// For chunks of at most `requests` work requests, with `segments` each.
-    pub(super) fn new(region_pages: u32, segments: u32, requests: usize) -> Result<Self> {
-        let max_pages = MAX_REGION_PAGES.min(region_pages as usize);
+    pub(super) fn new(
+        port: &Port,
+        limits: DmaLimits,
+        segments: u32,
+        requests: usize,
+    ) -> Result<Self> {
+        let max_pages = MAX_REGION_PAGES.min(port.max_fast_reg_page_list_len as usize);
         let segments = segments as usize;
         if max_pages == 0 || segments == 0 || requests < REGION_REQUESTS {
             return Err(EINVAL);
@@ -45,6 +51,7 @@ impl Chunk {
             len: 0,
             max_pieces: segments.saturating_mul(requests),
             max_pages,
+            piece_pages: limits.piece_pages,
             segments,
         })
     }
@@ -52,26 +59,43 @@ impl Chunk {
     /// Takes as much from the start of `pieces` as one chunk holds.
     ///
     /// The core sizes regions by pieces and not by pages, and neither a region nor an IOVA range
-    /// can have a gap.
+    /// can have a gap. A bounce buffer moves a piece to another offset in its page unless it is
+    /// made of whole pages, so any other piece is a chunk of its own.
     pub(super) fn fill(&mut self, pieces: Segments<'_>) -> Result {
         self.pieces.clear();
         self.len = 0;
         let mut pages_left = self.max_pages;
-        for mut piece in pieces.take(self.max_pieces) {
-            let start = piece.bv_offset as usize % PAGE_SIZE;
-            if start != 0 && self.len != 0 {
-                break;
-            }
-            let end = (start + piece.bv_len as usize).min(pages_left * PAGE_SIZE);
-            piece.bv_len = (end - start) as u32;
-            self.pieces.push(piece, GFP_KERNEL)?;
-            self.len += end - start;
-            pages_left -= end.div_ceil(PAGE_SIZE);
-            if pages_left == 0 || end % PAGE_SIZE != 0 {
-                break;
+        for mut rest in pieces {
+            while rest.bv_len != 0 {
+                let start = rest.bv_offset as usize % PAGE_SIZE;
+                let limit = pages_left.min(self.piece_pages) * PAGE_SIZE;
+                let end = limit.min(start + rest.bv_len as usize);
+                let is_whole = start == 0 && end % PAGE_SIZE == 0;
+                if !is_whole && self.len != 0 {
+                    return Ok(());
+                }
+                let bv_len = (end - start) as u32;
+                self.pieces
+                    .push(bindings::bio_vec { bv_len, ..rest }, GFP_KERNEL)?;
+                self.len += end - start;
+                pages_left -= end.div_ceil(PAGE_SIZE);
+                if !is_whole || pages_left == 0 || self.pieces.len() == self.max_pieces {
+                    return Ok(());
+                }
+                rest.bv_offset += bv_len;
+                rest.bv_len -= bv_len;
             }
         }
         Ok(())
+    }
+
+    pub(super) fn starts_cache_line(&self) -> bool {
+        // SAFETY: It only reads a constant of the machine.
+        let line = unsafe { bindings::dma_cache_line_size() };
+        self.pieces
+            .iter()
+            .take(1)
+            .all(|it| it.bv_offset % line == 0)
     }
 
     pub(super) fn len(&self) -> usize {
@@ -104,7 +128,8 @@ impl Transfer {
         }
     }
 
-    /// Returns the number of work requests. `EAGAIN` means that all regions are in use.
+    /// Returns the number of work requests. `EAGAIN` means that all regions are in use, and
+    /// `ENOMEM` that it could not be mapped.
     ///
     /// # Safety
     ///
@@ -126,7 +151,14 @@ impl Transfer {
                 self.direction,
             )
         };
-        to_result(requests)?;
+        to_result(requests).map_err(|error| {
+            if error == EAGAIN {
+                return error;
+            }
+            // The errno depends on the kind of mapping: a full bounce pool can be `EIO`.
+            trace::rdma_event(c"mapping failed", requests);
+            ENOMEM
+        })?;
         self.pieces = pieces;
         Ok(requests as usize)
     }

@@ -2,13 +2,19 @@
 
 //! The verbs objects of one connection.
 
-use super::{bindings, Events, Request, Sizes};
+use super::{bindings, cm::Id, Events, Sizes};
 use core::ptr;
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
+
+/// Counts completion queues, to spread them over a device's interrupts.
+static QUEUES: Atomic<u32> = Atomic::new(0);
 
 /// Tells completions of one kind from the others. It has no state: only its address counts.
 #[repr(transparent)]
@@ -16,9 +22,7 @@ pub(super) struct Marker(bindings::ib_cqe);
 
 impl Marker {
     pub(super) const fn new() -> Self {
-        // `ib_drain_sq` calls this for the completions that it polls.
-        extern "C" fn ignore(_: *mut bindings::ib_cq, _: *mut bindings::ib_wc) {}
-        Self(bindings::ib_cqe { done: Some(ignore) })
+        Self(bindings::ib_cqe { done: None })
     }
 
     /// Nobody writes through it.
@@ -45,12 +49,43 @@ pub(super) struct Handles {
 // SAFETY: Verbs objects belong to no thread.
 unsafe impl Send for Handles {}
 
+/// A reference to a device, for which its removal waits.
+pub(super) struct DeviceRef(*mut bindings::ib_device);
+
+// SAFETY: The reference belongs to no thread.
+unsafe impl Send for DeviceRef {}
+
+impl DeviceRef {
+    pub(super) fn of(id: &Id) -> Result<Self> {
+        // SAFETY: The id is valid, and keeps its device if it has one.
+        unsafe {
+            let device = (*id.as_ptr()).device;
+            let is_held = !device.is_null() && bindings::ib_device_try_get(device);
+            is_held.then(|| Self(device)).ok_or(ENODEV)
+        }
+    }
+}
+
+impl Drop for DeviceRef {
+    fn drop(&mut self) {
+        // SAFETY: It owns the reference.
+        unsafe { bindings::ib_device_put(self.0) };
+    }
+}
+
+/// A connection's id, protection domain, completion queue and queue pair.
+///
+/// The queue comes from `ib_create_cq`, since its user polls it and only wants to be woken.
+/// `ib_alloc_cq` would poll it in a softirq or a work item of its own.
+///
 /// # Invariants
 ///
-/// It owns `pd`, `cq` and the queue pair of `id`, each unless it is null. `id` outlives it, and so
-/// do the events that they report to.
+/// It owns `pd`, `cq` and `qp`, each unless it is null, and their device outlives it. They and `id`
+/// report to `events`. `id` is `None` only while it is dropped.
 pub(super) struct Verbs {
-    id: *mut bindings::rdma_cm_id,
+    id: Option<Id>,
+    pub(super) events: Arc<Events>,
+    qp: *mut bindings::ib_qp,
     pd: *mut bindings::ib_pd,
     cq: *mut bindings::ib_cq,
 }
@@ -61,25 +96,35 @@ unsafe impl Send for Verbs {}
 impl Verbs {
     /// # Safety
     ///
-    /// `request` has no queue pair, and outlives the result. The handles are kept as their
-    /// invariants say.
-    pub(super) unsafe fn new(request: &Request, sizes: &Sizes) -> Result<(Self, Handles)> {
-        let id = request.id.as_ptr();
+    /// `id` reports to `events`, has no queue pair, and has a device that outlives the result. The
+    /// handles are kept as their invariants say.
+    pub(super) unsafe fn new(
+        id: Id,
+        events: Arc<Events>,
+        sizes: &Sizes,
+    ) -> Result<(Self, Handles)> {
         let mut verbs = Self {
-            id,
+            id: Some(id),
+            events,
+            qp: ptr::null_mut(),
             pd: ptr::null_mut(),
             cq: ptr::null_mut(),
         };
-        let events = Arc::as_ptr(&request.events).cast_mut().cast();
+        let (id, events) = (verbs.id(), Arc::as_ptr(&verbs.events).cast_mut().cast());
         let entries = sizes.send_depth.saturating_add(sizes.receive_depth.into());
-        // SAFETY: The request keeps its id, its device and `events` valid. A directly polled queue
-        // starts unarmed, so its handler is not called before it is replaced.
+        // SAFETY: The id and its device are valid, and `verbs` keeps `events` for the handlers.
         unsafe {
             let (device, port) = ((*id).device, (*id).port_num);
             verbs.pd = from_err_ptr(bindings::ib_alloc_pd(device))?;
-            let cq = bindings::ib_alloc_direct_cq(device, events, entries.try_into()?);
-            verbs.cq = from_err_ptr(cq)?;
-            (*verbs.cq).comp_handler = Some(Self::completed);
+            let vectors = bindings::ib_online_comp_vectors(device).max(1);
+            verbs.cq = from_err_ptr(bindings::ib_create_cq(
+                device,
+                Some(Self::completed),
+                Some(Self::happened),
+                events,
+                entries,
+                QUEUES.fetch_add(1, Relaxed) % vectors,
+            ))?;
             let mut attributes = bindings::ib_qp_init_attr {
                 event_handler: Some(Self::happened),
                 qp_context: events,
@@ -91,14 +136,20 @@ impl Verbs {
                 ..Default::default()
             };
             to_result(bindings::rdma_create_qp(id, verbs.pd, &mut attributes))?;
+            verbs.qp = (*id).qp;
             let handles = Handles {
                 device,
-                qp: (*id).qp,
+                qp: verbs.qp,
                 port,
                 key: bindings::ib_pd_lkey(verbs.pd),
             };
             Ok((verbs, handles))
         }
+    }
+
+    /// Valid as long as `self`.
+    pub(super) fn id(&self) -> *mut bindings::rdma_cm_id {
+        self.id.as_ref().map_or(ptr::null_mut(), Id::as_ptr)
     }
 
     /// The next completions, as many as fit into `completions`.
@@ -120,7 +171,7 @@ impl Verbs {
         to_result(missed).map(|()| missed != 0)
     }
 
-    /// Polling is left to the woken task, which spares a softirq or a work item in between.
+    /// Most adapters call this in a hard interrupt.
     ///
     /// # Safety
     ///
@@ -135,28 +186,23 @@ impl Verbs {
     /// `event` is valid, and `events` points to valid [`Events`].
     unsafe extern "C" fn happened(event: *mut bindings::ib_event, events: *mut c_void) {
         // SAFETY: By the caller's guarantee.
-        let (event, events) = unsafe { ((*event).event, &*events.cast::<Events>()) };
-        if matches!(
-            event,
-            bindings::ib_event_type_IB_EVENT_QP_FATAL
-                | bindings::ib_event_type_IB_EVENT_QP_REQ_ERR
-                | bindings::ib_event_type_IB_EVENT_QP_ACCESS_ERR
-        ) {
-            events.end();
-        }
+        unsafe { (*events.cast::<Events>()).record_of_queue((*event).event) };
     }
 }
 
 impl Drop for Verbs {
     fn drop(&mut self) {
+        // iWARP's connection manager refers to the queue pair as long as the id exists, and irdma
+        // does not wait for that reference during a reset.
+        self.id = None;
         // SAFETY: It owns what is not null, and frees users before what they use. Drivers wait for
         // running callbacks.
         unsafe {
-            if !(*self.id).qp.is_null() {
-                bindings::rdma_destroy_qp(self.id);
+            if !self.qp.is_null() {
+                bindings::ib_destroy_qp(self.qp);
             }
             if !self.cq.is_null() {
-                bindings::ib_free_cq(self.cq);
+                bindings::ib_destroy_cq(self.cq);
             }
             if !self.pd.is_null() {
                 bindings::ib_dealloc_pd(self.pd);

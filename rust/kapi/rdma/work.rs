@@ -8,6 +8,7 @@
 
 use super::{
     bindings,
+    dma::DmaLimits,
     fifo::Fifo,
     memory::{Gather, Slot},
     transfer::{Chunk, Remote, Transfer},
@@ -16,9 +17,6 @@ use super::{
 use crate::errno::ECONNABORTED;
 use core::{ops::Range, ptr};
 use kernel::{error::to_result, prelude::*, types::Opaque};
-
-/// Far more than a link has in flight. It bounds what a peer that stalls can pin.
-const MAX_BYTES: usize = 16 << 20;
 
 pub(super) struct Message {
     pub(super) slot: Slot,
@@ -84,13 +82,16 @@ pub(super) struct WorkQueue<T> {
     staged: usize,
     free_requests: usize,
     bytes: usize,
+    max_bytes: usize,
     /// The bytes of all entries that were retired.
     retired_bytes: u64,
     /// Entries since the last signalled one, and how many of them there may be.
     unsignalled: usize,
     max_unsignalled: usize,
-    /// Staged work pins memory that is worth a completion to release.
-    pins_memory: bool,
+    /// Staged work holds something that is worth a completion to release.
+    wants_completion: bool,
+    /// The signalled requests whose completions, good or bad, have not been polled.
+    awaited: usize,
     broken: bool,
     marker: &'static Marker,
     pub(super) handles: Handles,
@@ -102,26 +103,40 @@ impl<T> WorkQueue<T> {
         marker: &'static Marker,
         entries: usize,
         requests: usize,
+        limits: DmaLimits,
     ) -> Result<Self> {
         Ok(Self {
             entries: Fifo::new(entries)?,
             staged: 0,
             free_requests: requests,
             bytes: 0,
+            max_bytes: limits.in_flight,
             retired_bytes: 0,
             unsignalled: 0,
             // A chunk takes half of the requests at most, so whoever finds no room has a
             // completion to wait for.
             max_unsignalled: entries.min(requests) / 4,
-            pins_memory: false,
+            wants_completion: false,
+            awaited: 0,
             broken: false,
             marker,
             handles,
         })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.entries.len() == 0
+    /// Whether the device has finished with, or given up, all transfers that were posted.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.awaited == 0
+    }
+
+    /// Counts a completion that has this queue's marker, whatever its status.
+    pub(super) fn count_completion(&mut self) {
+        self.awaited = self.awaited.saturating_sub(1);
+    }
+
+    /// Has the chain that is staged signalled.
+    pub(super) fn ask_for_completion(&mut self) {
+        self.wants_completion = true;
     }
 
     /// Where the work that is not retired lies, among all bytes that it ever moved outside slots.
@@ -130,7 +145,7 @@ impl<T> WorkQueue<T> {
     }
 
     pub(super) fn has_room(&self, requests: usize) -> bool {
-        !self.entries.is_full() && requests <= self.free_requests && self.bytes < MAX_BYTES
+        !self.entries.is_full() && requests <= self.free_requests && self.bytes < self.max_bytes
     }
 
     pub(super) fn newest_owner(&mut self) -> Option<&mut T> {
@@ -144,7 +159,8 @@ impl<T> WorkQueue<T> {
         Ok(())
     }
 
-    /// `EAGAIN` if there is no room.
+    /// `EAGAIN` if there is no room. `ENOMEM` if it cannot be mapped, and this queue has no
+    /// mappings whose end might help.
     ///
     /// # Safety
     ///
@@ -165,7 +181,10 @@ impl<T> WorkQueue<T> {
         };
         let Ok(requests) = mapped else {
             self.entries.pop_newest();
-            return mapped.map(drop);
+            let may_pass = self.bytes != 0;
+            return mapped
+                .map(drop)
+                .map_err(|error| if may_pass { EAGAIN } else { error });
         };
         entry.requests = requests;
         self.count(requests, chunk.len());
@@ -189,7 +208,7 @@ impl<T> WorkQueue<T> {
         self.free_requests = self.free_requests.saturating_sub(requests);
         self.bytes += len;
         self.staged += 1;
-        self.pins_memory |= len != 0;
+        self.wants_completion |= len != 0;
     }
 
     /// Posts what is staged. After an error nothing more is posted or retired.
@@ -204,8 +223,9 @@ impl<T> WorkQueue<T> {
         self.unsignalled += staged;
         let (mut next, mut marker) = (ptr::null_mut(), ptr::null_mut());
         // A transfer is never empty, so a chain that ends with one is always signalled.
-        if core::mem::take(&mut self.pins_memory) || self.unsignalled >= self.max_unsignalled {
+        if core::mem::take(&mut self.wants_completion) || self.unsignalled >= self.max_unsignalled {
             (last.signalled, self.unsignalled) = (true, 0);
+            self.awaited += 1;
             marker = self.marker.as_ptr();
         }
         let chain = self.entries.len() - staged..self.entries.len();

@@ -108,7 +108,7 @@ wire_struct! {
         action: U32,
         summary: Summary,
         reserved: U32,
-        file_id: FileId,
+        pub file_id: FileId,
         contexts_offset: U32,
         contexts_length: U32,
     }

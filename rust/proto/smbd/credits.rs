@@ -28,7 +28,7 @@ pub struct Stamp {
     pub probe: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Credits {
     /// The receives that the peer has posted for the server.
     own: u16,
@@ -61,6 +61,16 @@ impl Credits {
         let granted = credits.window().min(requested);
         credits.peer = granted;
         (credits, granted)
+    }
+
+    /// For the connecting side, to which the Negotiate Response has granted `own` credits.
+    pub fn connecting(requested: u16, buffers: u16, own: u16) -> Self {
+        let (credits, _) = Self::new(requested, buffers);
+        Self {
+            own,
+            peer: 0,
+            ..credits
+        }
     }
 
     /// If the fragment has data, its buffer is held until [`Self::release`].

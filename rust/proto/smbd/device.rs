@@ -2,15 +2,19 @@
 
 //! Whether a port of an RDMA device can carry SMB Direct, and with what queues.
 
-use super::{credits::MAX_BUFFERS, depths::MAX_READS, Reason};
+use super::{credits::MAX_BUFFERS, depths::MAX_READS, ReadDepths, Reason};
 use crate::uapi::rdma_protocol_value;
 
 const MIN_DEPTH: u32 = 64;
-const MAX_SEND_DEPTH: u32 = 512;
+/// With the 96 that the RDMA core may add, a driver's ring then stays within 512 entries. Some take
+/// it in one contiguous allocation.
+const MAX_SEND_DEPTH: u32 = 400;
+/// A bounce buffer can move a few bytes across the end of a page.
+const MIN_REGION_PAGES: u32 = 2;
 /// A Send gathers its header and its data.
 const MIN_SEGMENTS: u32 = 2;
-/// More would make every entry of the send queue larger.
-const MAX_SEGMENTS: u32 = 8;
+/// More would double every entry of irdma's send queue.
+const MAX_SEGMENTS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -41,6 +45,7 @@ pub struct Device {
     pub max_qp_wr: u32,
     pub max_cqe: u32,
     pub max_send_sge: u32,
+    pub max_sge_rd: u32,
     pub max_qp_rd_atom: u32,
     pub max_qp_init_rd_atom: u32,
 }
@@ -51,7 +56,6 @@ pub struct Queues {
     pub send_depth: u32,
     pub receive_depth: u16,
     pub segments: u32,
-    pub reads: u32,
 }
 
 impl Device {
@@ -72,11 +76,24 @@ impl Device {
             send_depth: depth.min(MAX_SEND_DEPTH),
             receive_depth: u16::try_from(depth).unwrap_or(u16::MAX).min(MAX_BUFFERS),
             segments: self.max_send_sge.min(MAX_SEGMENTS),
-            reads: MAX_READS.into(),
         };
-        let suffices =
-            depth >= MIN_DEPTH && queues.segments >= MIN_SEGMENTS && self.max_qp_init_rd_atom != 0;
+        // iWARP reads through a region, and needs no segment list for that.
+        let can_read = self.max_qp_init_rd_atom != 0
+            && (self.max_sge_rd != 0 || self.protocol == Some(Protocol::Iwarp));
+        let suffices = depth >= MIN_DEPTH
+            && queues.segments >= MIN_SEGMENTS
+            && self.max_fast_reg_page_list_len >= MIN_REGION_PAGES
+            && can_read;
         suffices.then_some(queues).ok_or(Reason::DeviceLimits)
+    }
+
+    /// How many chunks of a transfer may be read at once. On iWARP each is one RDMA Read, and
+    /// irdma does not hold them to the depth that a connection is accepted with.
+    pub fn read_chunks(&self, agreed: ReadDepths) -> u32 {
+        match self.protocol {
+            Some(Protocol::Iwarp) => agreed.initiator.into(),
+            _ => MAX_READS.into(),
+        }
     }
 
     pub fn reason(&self) -> Reason {
@@ -101,6 +118,7 @@ pub(super) mod tests {
         max_qp_wr: 32768,
         max_cqe: 4_194_303,
         max_send_sge: 30,
+        max_sge_rd: 30,
         max_qp_rd_atom: 128,
         max_qp_init_rd_atom: 128,
     };
@@ -117,7 +135,9 @@ pub(super) mod tests {
         for (device, reason) in [
             (ADAPTER, Ready),
             (changed(|d| d.protocol = Some(Protocol::Roce)), Ready),
-            (changed(|d| d.max_fast_reg_page_list_len = 1), Ready),
+            (changed(|d| d.max_fast_reg_page_list_len = 2), Ready),
+            (changed(|d| d.max_fast_reg_page_list_len = 1), DeviceLimits),
+            (changed(|d| d.max_sge_rd = 0), DeviceLimits),
             (changed(|d| d.active = false), PortInactive),
             (
                 changed(|d| d.connection_manager = false),
@@ -144,10 +164,21 @@ pub(super) mod tests {
             let queues = device.queues().unwrap();
             (queues.send_depth, queues.receive_depth, queues.segments)
         };
-        assert_eq!(sizes(ADAPTER), (512, 288, 8));
-        assert_eq!(sizes(changed(|d| d.max_send_sge = 3)), (512, 288, 3));
-        assert_eq!(sizes(changed(|d| d.max_qp_wr = 100)), (100, 100, 8));
-        assert_eq!(sizes(changed(|d| d.max_cqe = 601)), (300, 288, 8));
+        assert_eq!(sizes(ADAPTER), (400, 288, 6));
+        assert_eq!(sizes(changed(|d| d.max_send_sge = 3)), (400, 288, 3));
+        assert_eq!(sizes(changed(|d| d.max_qp_wr = 100)), (100, 100, 6));
+        assert_eq!(sizes(changed(|d| d.max_cqe = 601)), (300, 288, 6));
+    }
+
+    #[test]
+    fn iwarp_reads_stay_within_the_agreed_depth() {
+        let agreed = ReadDepths {
+            initiator: 4,
+            responder: 1,
+        };
+        let iwarp = changed(|d| d.protocol = Some(Protocol::Iwarp));
+        assert_eq!(iwarp.read_chunks(agreed), 4);
+        assert_eq!(ADAPTER.read_chunks(agreed), 32);
     }
 
     #[test]

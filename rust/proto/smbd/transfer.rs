@@ -86,7 +86,7 @@ impl<'a> Fragment<'a> {
 }
 
 /// Checks that the fragments with data add up to the message that the first one announced.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Reassembly {
     remaining: usize,
 }

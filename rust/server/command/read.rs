@@ -7,13 +7,12 @@ use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
     file::{Open, Transfer},
-    transport::Placement,
 };
 use kapi::{
     buffer::{Buffer, Payload, Pool},
     task::boxed,
 };
-use kernel::{prelude::IntoBytes, sync::Arc};
+use kernel::sync::Arc;
 use proto::{
     smb2::{
         data::{check_range, ReadRequest, ReadResponse},
@@ -64,14 +63,18 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         fetched,
         transfer,
     };
+    let mut placed = None;
     let (count, counter, response) = match region {
-        Some(region) => place(request, source, region, reply)?,
+        Some(_) => prepare_placement(request, source, &mut placed, reply)?,
         None => inline(request, source, reply)?,
     };
     if count < to_usize(body.minimum_count) && (count < wanted || wanted == len)
         || count == 0 && len != 0
     {
         return Err(Status::END_OF_FILE.into());
+    }
+    if let Some((region, payload)) = region.zip(placed) {
+        place(request, region, payload).await?;
     }
     request.count(counter, to_u64(count));
     Ok(reply.patch(HEADER_LEN, &response)?)
@@ -145,10 +148,11 @@ fn inline(request: &mut TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) 
     Ok((count, counter, ReadResponse::inline(count)?))
 }
 
-fn place(
+/// Sets `placed` to the data, as it is to arrive in the client's memory.
+fn prepare_placement(
     request: &mut TreeRequest<'_>,
     source: Source<'_>,
-    region: Region<'_>,
+    placed: &mut Option<Payload>,
     reply: &mut Reply,
 ) -> Outcome {
     let negotiated = request.connection.terms()?.rdma_transforms;
@@ -159,7 +163,7 @@ fn place(
     }
     let protected =
         encrypted || request.signer().is_some() && negotiated.contains(RdmaTransforms::SIGNING);
-    let (pool, start) = (source.pool, reply.position());
+    let start = reply.position();
     let (payload, shared) = if protected || !request.is_last() {
         let (mut data, shared) = source.take()?;
         if protected && !data.is_empty() {
@@ -175,17 +179,22 @@ fn place(
         true => Counter::ReadRdmaZeroCopy,
         false => Counter::ReadRdmaCopied,
     };
-    let count = payload.len();
-    kapi::trace::rdma_transfer(request.connection.id, true, count, region.descriptors.len());
-    let mut descriptors = Buffer::with_capacity(pool, size_of_val(region.descriptors))?;
-    descriptors.append(region.descriptors.as_bytes())?;
-    reply.placement = Some(Placement {
-        payload,
-        descriptors,
-    });
-    request.session.rdma.reach(rdma_step_value::MOVED_DATA);
+    let count = placed.insert(payload).len();
     let transform_len = reply.position().saturating_sub(start);
     Ok((count, counter, ReadResponse::placed(count, transform_len)?))
+}
+
+/// Runs before the reply is made, so that a transfer that cannot start fails its request alone.
+async fn place(request: &mut TreeRequest<'_>, region: Region<'_>, payload: Payload) -> Result {
+    let (connection, stopwatch) = (request.connection, Stopwatch::start());
+    kapi::trace::rdma_transfer(connection.id, true, payload.len(), region.descriptors.len());
+    connection
+        .transport
+        .push(region.descriptors, payload)
+        .await?;
+    request.count_time(Counter::NetworkTime, stopwatch);
+    request.session.rdma.reach(rdma_step_value::MOVED_DATA);
+    Ok(())
 }
 
 /// Encrypts or signs `data`, and appends the transform that says how.

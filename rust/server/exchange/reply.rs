@@ -7,7 +7,6 @@ use crate::{
     error::{Error, Result},
     file::Announcement,
     session::Channel,
-    transport::Placement,
 };
 use kapi::buffer::{Buffer, Payload, Pool};
 use kernel::sync::Arc;
@@ -37,7 +36,6 @@ pub(crate) struct Reply {
     pool: Arc<Pool>,
     /// Follows the body, by reference. Only for a reply that is neither signed nor encrypted.
     pub(crate) data: Option<Payload>,
-    pub(crate) placement: Option<Placement>,
     /// A token of the client's to invalidate, also if the command fails.
     pub(crate) invalidate: Option<u32>,
     /// Whether the client wants it compressed.
@@ -61,7 +59,6 @@ impl Reply {
             explained: None,
             pool,
             data: None,
-            placement: None,
             invalidate: None,
             compress: false,
             preauth: None,
@@ -108,7 +105,7 @@ impl Reply {
             self.put(&[0])?;
         }
         self.status = error.status();
-        (self.data, self.placement, self.preauth) = (None, None, None);
+        (self.data, self.preauth) = (None, None);
         Ok(())
     }
 

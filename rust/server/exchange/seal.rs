@@ -60,11 +60,10 @@ impl Output {
         self.message.len()
     }
 
-    /// A message carries one piece of data by reference, one placement and one token.
+    /// A message carries one piece of data by reference, and one token.
     pub(super) fn has_room_for(&self, reply: &Reply, max_len: usize) -> bool {
         let message = &self.message;
         let taken = message.data.is_some() && reply.data.is_some()
-            || message.placement.is_some() && reply.placement.is_some()
             || message.invalidate.is_some() && reply.invalidate.is_some();
         let len = message.len().saturating_add(reply.len()).saturating_add(16);
         self.last.is_none() || !taken && len <= max_len
@@ -136,7 +135,6 @@ impl Exchange {
         self.output.compress |= reply.compress;
         let message = &mut self.output.message;
         message.data = message.data.take().or(reply.data);
-        message.placement = message.placement.take().or(reply.placement);
         message.invalidate = message.invalidate.or(reply.invalidate);
         if let Some(announcement) = reply.announcement {
             self.output.announcements.push(announcement, GFP_KERNEL)?;

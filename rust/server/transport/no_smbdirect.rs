@@ -4,7 +4,7 @@
 
 use super::{Arrival, Outgoing};
 use core::net::SocketAddr;
-use kapi::buffer::{Buffer, Pool};
+use kapi::buffer::{Buffer, Payload, Pool};
 use kernel::{prelude::*, sync::Arc};
 use proto::smb2::Descriptor;
 
@@ -41,6 +41,10 @@ impl Link {
     }
 
     pub(crate) fn delivered(&self) -> u64 {
+        match *self {}
+    }
+
+    pub(crate) async fn push(&self, _descriptors: &[Descriptor], _payload: Payload) -> Result {
         match *self {}
     }
 

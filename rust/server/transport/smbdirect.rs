@@ -7,12 +7,15 @@
 //! file, and it alone tears the connection down, so neither a peer nor a device that is being
 //! removed waits for file I/O.
 
+mod failure;
 mod handshake;
+mod placement;
 mod pump;
 mod receive;
 mod region;
 mod send;
 
+pub(crate) use failure::Failure;
 pub(crate) use handshake::{accept, describe};
 pub(crate) use pump::Pump;
 
@@ -21,13 +24,18 @@ use kapi::{
     buffer::Pool,
     errno::ECONNRESET,
     rdma::{Events, QueuePair},
-    task::{Semaphore, WaitQueue},
+    task::{sleep, Semaphore, WaitQueue},
 };
 use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
+    time::Delta,
 };
-use proto::smbd::{Credits, Parameters, Stamp};
+use proto::smbd::{Credits, Parameters};
+
+/// The waits, in ms, after which a step that lacked memory or a DMA mapping is tried again. Bounce
+/// buffers are shared with other connections and the disks, who soon give theirs back.
+const MEMORY_WAITS: [i64; 5] = [1, 4, 16, 64, 256];
 
 struct State {
     queues: KBox<QueuePair>,
@@ -36,16 +44,26 @@ struct State {
     incoming: receive::Incoming,
     /// The message that waits for credits or for room in the send queue.
     outgoing: Option<send::Job>,
+    /// Why this side ended the connection.
+    failure: Option<Failure>,
 }
 
 impl State {
-    /// Spends a credit and posts the receives that go with it. `EAGAIN` if a Send has to wait.
-    fn stamp(&mut self) -> Result<Stamp> {
-        let stamp = self.queues.can_send().then(|| self.credits.spend());
-        let stamp = stamp.flatten().ok_or(EAGAIN)?;
-        let size = self.parameters.receive_size();
-        self.queues.post_receives(stamp.granted.into(), size)?;
-        Ok(stamp)
+    /// Ends the connection, and returns the error that says so.
+    fn fail(&mut self, failure: Failure) -> Error {
+        let events = self.queues.events();
+        // A step that fails after the end is an effect of that.
+        if !events.has_ended() {
+            self.failure = Some(failure);
+            events.end();
+        }
+        ECONNRESET
+    }
+
+    /// Posts what is staged, or ends the connection.
+    fn post(&mut self) -> Result {
+        let posted = self.queues.post();
+        posted.map_err(|error| self.fail(Failure::local(c"posting work", error)))
     }
 }
 
@@ -77,6 +95,13 @@ impl Shared {
         action(state.ok_or(ECONNRESET)?)
     }
 
+    /// Runs `action` even if the connection has ended, unless it is torn down.
+    fn clean_up(&self, action: impl FnOnce(&mut State)) {
+        if let Some(state) = &mut *self.state.lock() {
+            action(state);
+        }
+    }
+
     /// Repeats `attempt` after each wake-up of `queue`, until it does not fail with `EAGAIN`.
     fn retry<'a, T>(
         &'a self,
@@ -84,6 +109,22 @@ impl Shared {
         mut attempt: impl FnMut(&mut State) -> Result<T> + Send + 'a,
     ) -> impl Future<Output = Result<T>> + Send + 'a {
         queue.until(move || Some(self.with(&mut attempt)).filter(|it| !matches!(it, Err(EAGAIN))))
+    }
+
+    /// Like [`Self::retry`], and also after each of [`MEMORY_WAITS`] if it fails with `ENOMEM`.
+    async fn retry_for_memory<T>(
+        &self,
+        queue: &WaitQueue,
+        mut attempt: impl FnMut(&mut State) -> Result<T> + Send,
+    ) -> Result<T> {
+        let mut waits = MEMORY_WAITS.iter();
+        loop {
+            let wait = match (self.retry(queue, &mut attempt).await, waits.next()) {
+                (Err(ENOMEM), Some(&wait)) => wait,
+                (outcome, _) => return outcome,
+            };
+            sleep(Delta::from_millis(wait)).await;
+        }
     }
 }
 

@@ -6,14 +6,13 @@ use crate::{
     connection::{self, Peer},
     counters::Counter,
     transport::{
-        smbdirect::{self, Pump},
+        smbdirect::{self, Failure, Pump},
         Transport,
     },
     Server,
 };
 use core::net::SocketAddr;
 use kapi::{
-    errno::ESHUTDOWN,
     netdev::Changes,
     rdma::{Listener, NodeType, Request},
     system::may_log,
@@ -101,32 +100,43 @@ async fn serve(server: Arc<Server>, admission: Arc<Admission>, request: Request)
     let outcome = shake_hands(&server, request).await;
     drop(permit);
     match outcome {
-        Ok(pump) => {
+        Ok(Some(pump)) => {
             for entry in &mut table.lock().entries {
                 entry.has_connected |= entry.address.ip == local.ip();
             }
-            pump.run().await;
+            if let Some(failure) = pump.run().await {
+                report(peer, "failed", failure);
+            }
         }
-        Err(error) if error != ESHUTDOWN && may_log() => {
-            pr_info!("SMB Direct with {} did not start: {error:?}\n", Peer(peer));
-        }
-        Err(_) => (),
+        Ok(None) => (),
+        Err(failure) => report(peer, "did not start", failure),
     }
 }
 
-async fn shake_hands(server: &Arc<Server>, request: Request) -> Result<Pump> {
+fn report(peer: SocketAddr, what: &str, failure: Failure) {
+    if may_log() {
+        pr_warn!("SMB Direct with {} {what}: {}\n", Peer(peer), failure.text);
+    }
+}
+
+async fn shake_hands(server: &Arc<Server>, request: Request) -> Result<Option<Pump>, Failure> {
     let config = server.config();
     let largest = config.max_write.max(config.max_transact);
     let offer = Offer {
-        max_placement: config.max_rdma_io.try_into()?,
+        max_placement: config.max_rdma_io.try_into().unwrap_or(u32::MAX),
         // Linux's client sends a signed or encrypted write inline, and whole.
-        max_message: largest.saturating_add(HEADERS).try_into()?,
+        max_message: largest
+            .saturating_add(HEADERS)
+            .try_into()
+            .unwrap_or(u32::MAX),
     };
-    let handshake = boxed(|| smbdirect::accept(request, offer, &server.pool))?;
+    let handshake = boxed(|| smbdirect::accept(request, offer, &server.pool));
+    let handshake =
+        handshake.map_err(|error| Failure::local(c"allocating the connection", error))?;
     let Either::Second(accepted) = race(server.stopping.wait(), handshake).await else {
-        return Err(ESHUTDOWN);
+        return Ok(None);
     };
     let (link, pump) = accepted?;
     connection::serve(server, Transport::Direct(link));
-    Ok(pump)
+    Ok(Some(pump))
 }

@@ -2,11 +2,12 @@
 
 //! From a connection request to a negotiated link (MS-SMBD 3.1.7.2 and 3.1.5.6).
 
-use super::{pump::Pump, Link, Shared, State};
+use super::{pump::Pump, Failure, Link, Shared, State};
+use core::net::SocketAddr;
 use kapi::{
     buffer::Pool,
-    errno::{EOPNOTSUPP, EPROTO},
-    rdma::{self, Port, QueuePair, Request, Sizes},
+    errno::{ECONNRESET, EOPNOTSUPP},
+    rdma::{self, Carry, Port, QueuePair, Request, Sizes},
     task::{timeout, Semaphore, WaitQueue},
 };
 use kernel::{new_mutex, prelude::*, sync::Arc, time::Delta};
@@ -18,6 +19,8 @@ use proto::{
     Status,
 };
 use zerocopy::IntoBytes;
+
+const REFUSAL_TIME: Delta = Delta::from_secs(2);
 
 pub(crate) fn describe(port: &Port) -> Device {
     Device {
@@ -33,9 +36,15 @@ pub(crate) fn describe(port: &Port) -> Device {
         max_qp_wr: port.max_qp_wr,
         max_cqe: port.max_cqe,
         max_send_sge: port.max_send_sge,
+        max_sge_rd: port.max_sge_rd,
         max_qp_rd_atom: port.max_qp_rd_atom,
         max_qp_init_rd_atom: port.max_qp_init_rd_atom,
     }
+}
+
+/// Names a step on this side, for `map_err`.
+fn step(name: &'static CStr) -> impl Fn(Error) -> Failure {
+    move |error| Failure::local(name, error)
 }
 
 /// The link works only while its pump runs.
@@ -43,14 +52,18 @@ pub(crate) async fn accept(
     request: Request,
     offer: Offer,
     pool: &Arc<Pool>,
-) -> Result<(Link, Pump)> {
-    let addresses = request.addresses()?;
+) -> Result<(Link, Pump), Failure> {
+    let addresses = request.addresses().map_err(step(c"reading the request"))?;
     let (mut queues, buffers) = connect(request)?;
     let limit = Delta::from_secs(NEGOTIATE_SECONDS);
     let parameters = timeout(limit, negotiate(&mut queues, offer)).await;
-    let parameters = parameters.ok_or(ETIMEDOUT)??;
+    let parameters = parameters.unwrap_or(Err(Failure::peer(c"no negotiation in time")))?;
     let (credits, granted) = Credits::new(parameters.credits_requested, buffers);
-    queues.post_receives(granted.into(), parameters.receive_size())?;
+    queues
+        .allocate_receives(buffers, parameters.receive_size())
+        .map_err(step(c"allocating receive buffers"))?;
+    let posted = queues.post_receives(granted.into());
+    posted.map_err(step(c"posting receives"))?;
     respond(&mut queues, &parameters.response(granted))?;
     let state = State {
         queues,
@@ -58,11 +71,21 @@ pub(crate) async fn accept(
         credits,
         incoming: Default::default(),
         outgoing: None,
+        failure: None,
     };
+    let shared = share(state, addresses, pool).map_err(step(c"allocating the connection"))?;
+    Ok((Link(shared.clone()), Pump(shared)))
+}
+
+fn share(
+    state: State,
+    addresses: (SocketAddr, SocketAddr),
+    pool: &Arc<Pool>,
+) -> Result<Arc<Shared>> {
     let pool = pool.branch()?;
     let shared = pin_init!(Shared {
         addresses,
-        parameters,
+        parameters: state.parameters,
         pool,
         events: state.queues.events().clone(),
         state <- new_mutex!(Some(state)),
@@ -71,54 +94,70 @@ pub(crate) async fn accept(
         send_turn <- Semaphore::new(1),
         pull_turn <- Semaphore::new(1),
     });
-    let shared = Arc::pin_init(shared, GFP_KERNEL)?;
-    Ok((Link(shared.clone()), Pump(shared)))
+    Arc::pin_init(shared, GFP_KERNEL)
 }
 
 /// Also returns the number of receive buffers.
-fn connect(request: Request) -> Result<(KBox<QueuePair>, u16)> {
-    let device = describe(&request.port()?);
-    let sizes = device.queues().map_err(|_| EOPNOTSUPP)?;
+fn connect(request: Request) -> Result<(KBox<QueuePair>, u16), Failure> {
+    let device = describe(&request.port().map_err(step(c"reading the request"))?);
+    let unfit = Failure::local(c"checking the device", EOPNOTSUPP);
+    let sizes = device.queues().map_err(|_| unfit)?;
     let offered = ReadDepths {
         initiator: request.initiator_depth,
         responder: request.responder_resources,
     };
     let accepted = offered.accept(request.private_data(), &device);
-    let (depths, reply) = accepted.ok_or(EPROTO)?;
+    let (depths, reply) = accepted.ok_or(Failure::peer(c"no RDMA Reads allowed"))?;
     let sizes = Sizes {
         send_depth: sizes.send_depth,
         receive_depth: sizes.receive_depth,
         segments: sizes.segments,
-        reads: sizes.reads,
+        reads: device.read_chunks(depths),
     };
-    let mut queues = QueuePair::new(request, &sizes)?;
+    let mut queues = QueuePair::new(request, &sizes).map_err(step(c"creating the queues"))?;
     // The request may arrive before the connection is reported as established.
-    queues.post_receives(1, NEGOTIATE_SIZE)?;
+    queues
+        .allocate_receives(1, NEGOTIATE_SIZE)
+        .map_err(step(c"allocating receive buffers"))?;
+    queues.post_receives(1).map_err(step(c"posting receives"))?;
     let reply = reply.as_slice().as_flattened();
-    queues.accept(depths.initiator, depths.responder, reply)?;
+    let accepted = queues.accept(depths.initiator, depths.responder, reply);
+    accepted.map_err(|error| cause(&queues, Failure::local(c"accepting", error)))?;
     Ok((queues, sizes.receive_depth))
 }
 
-async fn negotiate(queues: &mut QueuePair, offer: Offer) -> Result<Parameters> {
+/// What the adapter or the connection manager has reported, or else `failure`.
+fn cause(queues: &QueuePair, failure: Failure) -> Failure {
+    queues.fault().map_or(failure, Failure::from)
+}
+
+async fn negotiate(queues: &mut QueuePair, offer: Offer) -> Result<Parameters, Failure> {
     let events = queues.events().clone();
     let arrival = events.until(|| match queues.poll(|_| Ok(true)) {
         Ok(_) => {
             let request = queues.oldest_message().filter(|_| events.is_established());
             Some(Ok(Parameters::negotiate(request?, offer)))
         }
-        Err(error) => Some(Err(error)),
+        Err(ECONNRESET) => Some(Err(Failure::peer(c"disconnected before negotiating"))),
+        Err(error) => Some(Err(Failure::local(c"polling completions", error))),
     });
-    let outcome = arrival.await?;
+    let outcome = arrival.await.map_err(|failure| cause(queues, failure))?;
     queues.release_message();
-    if let Err(status @ Status::NOT_SUPPORTED) = outcome {
-        respond(queues, &NegotiateResponse::refusal(status))?;
-        // A disconnect could overtake the refusal, so leave it to the peer or the time limit.
-        events.until(|| events.has_ended().then_some(())).await;
+    match outcome {
+        Ok(parameters) => Ok(parameters),
+        Err(status @ Status::NOT_SUPPORTED) => {
+            respond(queues, &NegotiateResponse::refusal(status))?;
+            // A disconnect could overtake the refusal, so give the peer time to leave first.
+            let end = events.until(|| events.has_ended().then_some(()));
+            timeout(REFUSAL_TIME, end).await;
+            Err(Failure::peer(c"no common version"))
+        }
+        Err(_) => Err(Failure::peer(c"malformed negotiation")),
     }
-    outcome.map_err(|_| EPROTO)
 }
 
-fn respond(queues: &mut QueuePair, response: &NegotiateResponse) -> Result {
-    queues.stage_send(&[response.as_bytes()], 0..0, None)?;
-    queues.post()
+fn respond(queues: &mut QueuePair, response: &NegotiateResponse) -> Result<(), Failure> {
+    let staged = queues.stage_send(&[response.as_bytes()], 0..0, Carry::Copied, None);
+    let posted = staged.and_then(|()| queues.post());
+    posted.map_err(|error| cause(queues, Failure::local(c"posting work", error)))
 }

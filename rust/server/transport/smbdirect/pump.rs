@@ -2,31 +2,42 @@
 
 //! The task that keeps a connection going, and ends it.
 
-use super::{Shared, State};
-use crate::connection::Peer;
+use super::{Failure, Shared};
 use kapi::{
     errno::{ECONNRESET, EPROTO},
-    system::may_log,
     task::timeout,
 };
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use proto::smbd::{Fragment, TICK_SECONDS};
 
+/// An adapter may flush the queues first, and then send the event that says why.
+const EVENT_TIME: Delta = Delta::from_millis(20);
+
 /// Dropping it tears the connection down.
 pub(crate) struct Pump(pub(super) Arc<Shared>);
 
 impl Pump {
-    pub(crate) async fn run(self) {
+    /// Resolves at the connection's end, with the first cause unless either side meant to end it.
+    pub(crate) async fn run(self) -> Option<Failure> {
         let link = &*self.0;
-        let error = loop {
-            let failure = link.events.until(|| link.service().err());
-            let failure = timeout(Delta::from_secs(TICK_SECONDS), failure).await;
-            let tick = |state: &mut State| state.credits.tick().map_err(|_| ETIMEDOUT);
-            if let Some(error) = failure.or_else(|| link.with(tick).err()) {
-                break error;
+        loop {
+            let end = link.events.until(|| link.service().err());
+            if timeout(Delta::from_secs(TICK_SECONDS), end).await.is_some() {
+                break;
             }
-        };
-        link.report(error);
+            link.clean_up(|state| {
+                if state.credits.tick().is_err() {
+                    state.fail(Failure::peer(c"keepalive not answered"));
+                }
+            });
+        }
+        let end = link.events.until(|| link.events.has_ended().then_some(()));
+        timeout(EVENT_TIME, end).await;
+        // A step may have failed because the adapter had, whose completions then say why.
+        let _ = link.service();
+        let state = link.state.lock();
+        let state = (*state).as_ref()?;
+        state.queues.fault().map(Failure::from).or(state.failure)
     }
 }
 
@@ -51,6 +62,11 @@ impl Shared {
             let fragment = Fragment::parse(message).map_err(|_| EPROTO)?;
             state.credits.receive(&fragment).map_err(|_| EPROTO)?;
             Ok(!fragment.data.is_empty())
+        });
+        let progress = progress.map_err(|error| match error {
+            ECONNRESET => error,
+            EPROTO => state.fail(Failure::peer(c"malformed message")),
+            _ => state.fail(Failure::local(c"polling completions", error)),
         })?;
         state.flush()?;
         let has_data = state.queues.oldest_message().is_some();
@@ -62,19 +78,5 @@ impl Shared {
             self.room.wake_all();
         }
         Ok(())
-    }
-
-    fn report(&self, error: Error) {
-        let (state, peer) = (self.state.lock(), Peer(self.addresses.1));
-        let failure = state.as_ref().and_then(|state| state.queues.failure());
-        if failure.is_none() && error == ECONNRESET || !may_log() {
-            return;
-        }
-        match (failure, error) {
-            (Some(status), _) => pr_warn!("SMB Direct with {peer} failed: {}\n", status),
-            (_, EPROTO) => pr_warn!("SMB Direct with {peer} failed: malformed message\n"),
-            (_, ETIMEDOUT) => pr_warn!("SMB Direct with {peer} failed: keepalive not answered\n"),
-            _ => pr_warn!("SMB Direct with {peer} failed: {error:?}\n"),
-        }
     }
 }

@@ -27,10 +27,6 @@ impl Cursor {
         }
     }
 
-    pub(super) fn remaining(&self) -> usize {
-        self.local.len()
-    }
-
     /// Offers each stretch to `stage`, which says how much it took. After an error it can resume.
     pub(super) fn walk(
         &mut self,

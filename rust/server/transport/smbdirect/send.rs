@@ -1,22 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Placing data and sending messages in fragments (MS-SMBD 3.1.5.1 and 3.1.5.4).
+//! Sending messages in fragments (MS-SMBD 3.1.5.1 and 3.1.5.4).
+//!
+//! Half of a message cannot be taken back, so sending never fails for lack of memory.
 
-use super::{region::Cursor, Link, State};
+use super::{Failure, Link, State};
 use crate::transport::Outgoing;
 use core::{mem, ops::Range};
 use kapi::{
     buffer::{Buffer, Payload},
-    rdma::{QueuePair, MAX_COPIED},
+    rdma::{Carry, MAX_COPIED},
 };
 use kernel::prelude::*;
-use proto::{smb2::Descriptor, smbd::DataHeader, wire::to_u64};
-use zerocopy::{FromBytes, IntoBytes};
+use proto::{smbd::DataHeader, wire::to_u64};
+use zerocopy::IntoBytes;
+
+/// The most bytes of a fragment that can be copied behind its header.
+const MAX_COPIED_DATA: usize = MAX_COPIED - DataHeader::PADDED_LEN;
 
 /// One message on its way into the send queue.
 pub(super) struct Job {
-    /// Where the loaded payload is written to, before anything is sent.
-    placement: Option<(Buffer, Cursor)>,
     /// A short start of the message, and what is left of it. It is copied behind the header.
     head: Buffer,
     copied: Range<usize>,
@@ -28,17 +31,11 @@ pub(super) struct Job {
 }
 
 impl Job {
-    fn start(outgoing: Outgoing, queues: &mut QueuePair) -> Self {
+    fn new(outgoing: Outgoing) -> Self {
         let (remaining, mut head) = (outgoing.len(), outgoing.head);
-        let is_long = head.len() > MAX_COPIED - DataHeader::PADDED_LEN;
+        let is_long = head.len() > MAX_COPIED_DATA;
         let long_head = is_long.then(|| Payload::Owned(mem::take(&mut head)));
-        let placement = outgoing.placement.map(|placement| {
-            let cursor = Cursor::new(placement.payload.len());
-            queues.load(Some(placement.payload));
-            (placement.descriptors, cursor)
-        });
         Self {
-            placement,
             copied: 0..head.len(),
             head,
             gathered: 0..0,
@@ -48,66 +45,86 @@ impl Job {
         }
     }
 
-    /// The bytes that are still to be staged by reference.
+    /// The bytes that are still to be staged from a source.
     fn unstaged(&self) -> usize {
-        let placed = self.placement.as_ref().map_or(0, |(_, it)| it.remaining());
-        let gathered = self.remaining.saturating_sub(self.copied.len());
-        placed.saturating_add(gathered)
+        self.remaining.saturating_sub(self.copied.len())
     }
 
     /// Stages all that it can. After `EAGAIN` it can resume.
     fn stage(&mut self, state: &mut State) -> Result {
-        if let Some((descriptors, cursor)) = &mut self.placement {
-            let descriptors = <[Descriptor]>::ref_from_bytes(descriptors).map_err(|_| EINVAL)?;
-            cursor.walk(descriptors, |range, remote| {
-                state.queues.stage_write(range, remote)
-            })?;
-        }
         while self.remaining != 0 {
-            self.stage_fragment(state)?;
+            while self.gathered.is_empty() {
+                let Some(part) = self.parts.iter_mut().find_map(Option::take) else {
+                    break;
+                };
+                self.gathered = 0..part.len();
+                state.queues.load(Some(part));
+            }
+            match self.stage_fragment(state, Carry::Mapped) {
+                Err(ENOMEM) => self.stage_fragment(state, Carry::Copied)?,
+                staged => staged?,
+            }
         }
         state.queues.load(None);
         Ok(())
     }
 
-    fn stage_fragment(&mut self, state: &mut State) -> Result {
-        while self.gathered.is_empty() {
-            let Some(part) = self.parts.iter_mut().find_map(Option::take) else {
-                break;
-            };
-            self.gathered = 0..part.len();
-            state.queues.load(Some(part));
-        }
-        let stamp = state.stamp()?;
-        let room = state.parameters.fragment_len();
-        let copied = take(&mut self.copied, room);
-        let wanted = take(
-            &mut self.gathered.clone(),
-            room.saturating_sub(copied.len()),
-        );
-        let gathered = take(&mut self.gathered, state.queues.reach(wanted));
+    /// Changes nothing if it fails with `EAGAIN` or `ENOMEM`.
+    fn stage_fragment(&mut self, state: &mut State, carry: Carry) -> Result {
+        let room = match carry {
+            Carry::Mapped => state.parameters.fragment_len(),
+            Carry::Copied => state.parameters.fragment_len().min(MAX_COPIED_DATA),
+        };
+        let copied = first(&self.copied, room);
+        let wanted = first(&self.gathered, room.saturating_sub(copied.len()));
+        let gathered = first(&self.gathered, state.queues.reach(wanted));
         let len = copied.len().saturating_add(gathered.len());
-        self.remaining = self.remaining.saturating_sub(len);
-        let header = DataHeader::new(stamp, len, self.remaining).map_err(|_| EMSGSIZE)?;
-        let copied = self.head.get(copied).ok_or(EINVAL)?;
-        let copied = [header.as_bytes(), header.padding(), copied];
-        let invalidate = self.invalidate.filter(|_| self.remaining == 0);
-        state.queues.stage_send(&copied, gathered, invalidate)
+        let remaining = self.remaining.saturating_sub(len);
+        state.stage_fragment(Fragment {
+            copied: self.head.get(copied.clone()).ok_or(EINVAL)?,
+            gathered: gathered.clone(),
+            carry,
+            remaining,
+            invalidate: self.invalidate.filter(|_| remaining == 0),
+        })?;
+        (self.copied.start, self.gathered.start) = (copied.end, gathered.end);
+        self.remaining = remaining;
+        Ok(())
     }
 }
 
-/// Splits up to `len` from the start of `range`.
-fn take(range: &mut Range<usize>, len: usize) -> Range<usize> {
-    let end = range.end.min(range.start.saturating_add(len));
-    mem::replace(&mut range.start, end)..end
+/// Up to `len` from the start of `range`.
+fn first(range: &Range<usize>, len: usize) -> Range<usize> {
+    range.start..range.end.min(range.start.saturating_add(len))
+}
+
+/// The data of one Send: `copied`, then `gathered` of the loaded source.
+struct Fragment<'a> {
+    copied: &'a [u8],
+    gathered: Range<usize>,
+    carry: Carry,
+    /// The bytes of the message that follow.
+    remaining: usize,
+    invalidate: Option<u32>,
+}
+
+impl Fragment<'_> {
+    /// It only carries credits.
+    const EMPTY: Self = Self {
+        copied: &[],
+        gathered: 0..0,
+        carry: Carry::Copied,
+        remaining: 0,
+        invalidate: None,
+    };
 }
 
 impl State {
-    /// Posts what can go out now. An error is the end of the connection.
+    /// Posts what can go out now, or ends the connection.
     pub(super) fn flush(&mut self) -> Result {
         match self.stage() {
-            Ok(()) | Err(EAGAIN) => self.queues.post(),
-            Err(error) => Err(error),
+            Ok(()) | Err(EAGAIN) => self.post(),
+            Err(error) => Err(self.fail(Failure::local(c"sending a message", error))),
         }
     }
 
@@ -117,10 +134,31 @@ impl State {
             job.stage(self).inspect_err(|_| self.outgoing = Some(job))?;
         }
         if self.credits.wants_message() {
-            let header = DataHeader::new(self.stamp()?, 0, 0).map_err(|_| EINVAL)?;
-            self.queues.stage_send(&[header.as_bytes()], 0..0, None)?;
+            self.stage_fragment(Fragment::EMPTY)?;
         }
         Ok(())
+    }
+
+    /// Spends a credit on it, and posts the receives that it grants. `EAGAIN` if it has to wait.
+    fn stage_fragment(&mut self, fragment: Fragment<'_>) -> Result {
+        let mut credits = self.credits.clone();
+        let stamp = credits.spend().ok_or(EAGAIN)?;
+        let len = fragment
+            .copied
+            .len()
+            .saturating_add(fragment.gathered.len());
+        let header = DataHeader::new(stamp, len, fragment.remaining).map_err(|_| EMSGSIZE)?;
+        let parts = [header.as_bytes(), header.padding(), fragment.copied];
+        self.queues.stage_send(
+            &parts,
+            fragment.gathered,
+            fragment.carry,
+            fragment.invalidate,
+        )?;
+        self.credits = credits;
+        // The grant is staged, so a driver's `EAGAIN` or `ENOMEM` must not lead to another try.
+        let posted = self.queues.post_receives(stamp.granted.into());
+        posted.map_err(|error| self.fail(Failure::local(c"posting receives", error)))
     }
 }
 
@@ -153,8 +191,8 @@ impl Link {
             let outgoing = outgoing
                 .take_if(|_| state.outgoing.is_none())
                 .ok_or(EAGAIN)?;
-            state.outgoing = Some(Job::start(outgoing, &mut state.queues));
-            state.flush().inspect_err(|_| self.shut_down())
+            state.outgoing = Some(Job::new(outgoing));
+            state.flush()
         });
         started.await
     }
