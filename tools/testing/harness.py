@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fabric import Fabric, RealDmaFabric
 from labkit.network import Guest
 from winclient import Credentials, Offer, Protection, WindowsClient
 
 USER, OTHER_USER, PASSWORD = "alice", "bob", "open-sesame"
-# Inside the guest, on dummy interfaces with soft-RoCE and soft-iWARP.
+# Inside the guest, on interfaces with soft-RoCE and soft-iWARP.
 ROCE_ADDRESS, ROCE_ADDRESS6 = "198.18.100.1", "fd00:100::1"
 IWARP_ADDRESS, IWARP_ADDRESS6 = "198.18.101.1", "fd00:101::1"
 CONFIG_PATH = "/etc/rsmbd/rsmbd.conf"
@@ -30,7 +31,7 @@ SHARES = """
 PREPARE = f"""
     # Only UNLOAD needs kmemleak's scans, which are slow.
     echo scan=off 2>/dev/null >/sys/kernel/debug/kmemleak || true
-    modprobe -a rsmbd dummy ext4 loop rdma_rxe siw rdma_ucm cifs
+    modprobe -a rsmbd dummy ext4 loop rdma_ucm cifs
     insmod /usr/lib/late_gid.ko
     mkfs.ext4 -q -O ea_inode -E nodiscard,lazy_itable_init,lazy_journal_init /dev/vda
     mount -o noinit_itable /dev/vda /srv
@@ -38,16 +39,6 @@ PREPARE = f"""
         useradd $user
         echo {PASSWORD} | rsmbctl user add $user --password-stdin
     done
-    ip -batch - <<END
-        link add roce0 mtu 9000 up type dummy
-        address add {ROCE_ADDRESS}/24 dev roce0
-        address add {ROCE_ADDRESS6}/64 dev roce0 nodad
-        link add iwarp0 mtu 9000 up type dummy
-        address add {IWARP_ADDRESS}/24 dev iwarp0
-        address add {IWARP_ADDRESS6}/64 dev iwarp0 nodad
-END
-    rdma link add rxe0 type rxe netdev roce0
-    rdma link add siw0 type siw netdev iwarp0
 """
 
 # kmemleak names an object that is 5 seconds old, and unchanged since the scan before.
@@ -72,6 +63,10 @@ class Server:
         self.guest = guest
         self.address = guest.address
         guest.run(PREPARE)
+        self.fabric = RealDmaFabric(guest) if guest.dma else Fabric(guest)
+        self.fabric.add_device("rxe0", "roce0", ROCE_ADDRESS, ROCE_ADDRESS6)
+        self.fabric.add_device("siw0", "iwarp0", IWARP_ADDRESS, IWARP_ADDRESS6)
+        self.fabric.assert_in_force("rxe0")
 
     def configure(self, options: str = "", shares: str = SHARES) -> None:
         """Starts or reloads the server, with more global `options` and these share sections."""
@@ -159,7 +154,8 @@ class Server:
         """Mounts with cifs.ko in the guest; by default over soft-RoCE if `options` has `rdma`."""
         address = address or (ROCE_ADDRESS if "rdma" in options.split(",") else self.address)
         options = f"user={USER},password={PASSWORD},ip={address},nosharesock,{options}"
-        self.guest.run(f"mkdir -p {at}; mount -t cifs //server/{share} {at} -o {options}")
+        enter = self.fabric.enter_clients(address)
+        self.guest.run(f"mkdir -p {at}; {enter} mount -t cifs //server/{share} {at} -o {options}")
         try:
             yield at
         finally:

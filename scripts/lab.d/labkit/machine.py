@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,7 +18,26 @@ SCRATCH_BYTES = 8 << 30
 KERNEL_REPORT = re.compile(
     r"WARNING:|\bBUG[: ]|Oops|Kernel panic|general protection|blocked for more than"
     r"|soft lockup|rcu.*stall|UBSAN:|KASAN:|Call Trace:|rust_kernel: panicked"
+    r"|DMA-API: .*disabl"
 )
+# tools/testing/emulated_adapter borrows the DMA mapping of these PCI functions.
+IDLE_FUNCTIONS = 7
+
+
+class Dma(StrEnum):
+    """What lies between a guest's PCI functions and its memory. virtio devices bypass both."""
+
+    BOUNCE = "bounce"
+    IOMMU = "iommu"
+
+    @property
+    def cmdline(self) -> str:
+        return "swiotlb=force" if self is Dma.BOUNCE else "intel_iommu=on iommu.strict=1"
+
+    @property
+    def devices(self) -> list[str]:
+        iommu = ["-device", "intel-iommu,intremap=off"] if self is Dma.IOMMU else []
+        return iommu + ["-device", "pci-testdev"] * IDLE_FUNCTIONS
 
 
 def release() -> str:
@@ -70,7 +90,14 @@ class Machine:
 
     running: ClassVar[list["Machine"]] = []
 
-    def __init__(self, job: str, cpus: int | None = None, memory_mib: int | None = None) -> None:
+    def __init__(
+        self,
+        job: str,
+        cpus: int | None = None,
+        memory_mib: int | None = None,
+        dma: Dma | None = None,
+    ) -> None:
+        self.dma = dma
         self.cpus = cpus or int(os.environ.get("RSMBD_LAB_CPUS", "2"))
         memory_mib = memory_mib or int(os.environ.get("RSMBD_LAB_MEMORY", "2048"))
         self.memory_mib = with_room_for_checks(memory_mib)
@@ -112,6 +139,7 @@ class Machine:
             "console=ttyS0 loglevel=7 panic=-1 oops=panic mitigations=off audit=0 no_timer_check "
             "cryptomgr.notests tsc=reliable rootfstype=virtiofs root=root ro "
             "sysctl.kernel.hung_task_timeout_secs=60 init_on_alloc=1 init=/bin/sh "
+            f"{self.dma.cmdline if self.dma else ''} "
             f"{cmdline} {os.environ.get('RSMBD_LAB_CMDLINE', '')} "
             '-- -c "mount -t virtiofs -o ro source /src && exec /src/scripts/lab.d/init"'
         )
@@ -120,6 +148,8 @@ class Machine:
             *("-smp", str(self.cpus), "-m", str(self.memory_mib), "-append", arguments),
             *("-object", f"memory-backend-memfd,id=ram,size={self.memory_mib}M,share=on"),
             *("-machine", "q35,memory-backend=ram,sata=off,i8042=off,smbus=off"),
+            # An IOMMU must come before every PCI device.
+            *(self.dma.devices if self.dma else []),
             *("-serial", f"file:{self.console}", "-device", "virtio-rng-pci"),
             *("-drive", f"file={self.disk},format=raw,if=virtio,cache=unsafe"),
             *self._share("root", Path("/guest-root"), "always"),

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .machine import Machine
+from .machine import Dma, Machine
 
 BRIDGE = "lab0"
 AGENT_PORT = 7000
@@ -68,7 +68,11 @@ class Guest(Machine):
     """A running guest with eth0 at `address` and `address6`."""
 
     def __init__(
-        self, cpus: int | None = None, memory_mib: int | None = None, cmdline: str = ""
+        self,
+        cpus: int | None = None,
+        memory_mib: int | None = None,
+        cmdline: str = "",
+        dma: Dma | None = None,
     ) -> None:
         number = next(_numbers)
         self.address, self.address6 = f"198.18.0.{number}", f"fd00:18::{number}"
@@ -81,7 +85,7 @@ class Guest(Machine):
             socat -t 86400 TCP-LISTEN:{AGENT_PORT},fork,reuseaddr,backlog=64 \
                 EXEC:'bash /run/agent',nofork
         """
-        super().__init__(job, cpus, memory_mib)
+        super().__init__(job, cpus, memory_mib, dma)
         (self.exchange / "agent").write_text(AGENT)
         create_bridge()
         tap = f"tap{number}"

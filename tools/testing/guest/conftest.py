@@ -8,9 +8,12 @@ import pytest
 
 from control import Samba
 from harness import Server
-from labkit.machine import Machine
+from labkit.machine import Dma, Machine
 from labkit.network import Guest
 from rdma_network import Network
+
+# What the tests of `network` call the devices that they add.
+TEMPORARY_DEVICE = "device"
 
 
 def pytest_configure(config):
@@ -21,6 +24,9 @@ def pytest_configure(config):
 
 def pytest_addoption(parser):
     parser.addoption("--all-rounds", action="store_true", help="repeat the stress tests in full")
+    parser.addoption(
+        "--dma", type=Dma, choices=list(Dma), help="make the server's RDMA devices do real DMA"
+    )
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -29,13 +35,15 @@ def pytest_terminal_summary(terminalreporter):
             terminalreporter.line(f"{name}: {value}")
 
 
-pytest_plugins = ["users", "windows_site"]
+pytest_plugins = ["scheduling", "users", "windows_site", "adapters"]
 
 
 @pytest.fixture(scope="session")
-def shared_server():
-    with closing(Guest()) as guest:
+def shared_server(request):
+    with closing(Guest(dma=request.config.getoption("dma"))) as guest:
         server = Server(guest)
+        if guest.dma:
+            guest.run(server.fabric.emulate(TEMPORARY_DEVICE))
         yield server
         server.unload()
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import pytest
 
 import harness
+from fabric import add_link
 from labkit.machine import kernel_checks_itself
 from labkit.network import Guest, ip
 from winclient import (
@@ -51,7 +52,7 @@ class Device(NamedTuple):
 
     @property
     def add(self):
-        return f"rdma link add {self.name} type {self.name[:3]} netdev {self.interface}"
+        return add_link(self.name, self.interface)
 
 
 ROCE = Device("rxe0", "roce0", harness.ROCE_ADDRESS, ROCE_PORT)
@@ -122,22 +123,31 @@ class Site:
     def __init__(self, guest):
         self.guest = guest
         self.server = harness.Server(guest)
+        self.fabric = self.server.fabric
         guest.run(f"""
-            ip link add {STEADY.interface} up type veth peer far0
-            ip link set far0 up
-            ip address add {STEADY.address}/24 dev {STEADY.interface}
-            ip address add {STEADY_ADDRESS6}/64 dev {STEADY.interface} nodad
-            {STEADY.add}
             mkdir -m 777 /srv/share /srv/small
             mount -t tmpfs -o size=16M,nr_inodes=4k,mode=777 tmpfs /srv/small
             echo secret >/srv/secret
             ln -s .. /srv/share/up
             ln -s /srv/secret /srv/share/absolute
-            winclient agent {guest.address} {AGENT_PORT}
+            winclient agent {guest.address} {AGENT_PORT} {self.fabric.clients_namespace}
         """)
         self.server.configure(shares=SHARES)
-        ip(f"route add {STEADY.address} via {guest.address}")
-        ip(f"route add {STEADY_ADDRESS6} via {guest.address6}")
+
+    def add_steady_device(self):
+        """The host has one route to it, so only one site can have it."""
+        self.fabric.add_device(
+            STEADY.name, STEADY.interface, STEADY.address, STEADY_ADDRESS6, veth=True
+        )
+        self.await_reason(STEADY, "ready")
+        ip(f"route add {STEADY.address} via {self.guest.address}")
+        ip(f"route add {STEADY_ADDRESS6} via {self.guest.address6}")
+
+    def await_reason(self, device, reason):
+        def reasons():
+            return {entry["address"]: entry["reason"] for entry in self.report("rdma")["addresses"]}
+
+        wait_until(lambda: reasons().get(device.address) == reason)
 
     def client(self, protection=Protection.SIGNED, offer=None, credentials=USER):
         return WindowsClient(self.guest.address, credentials, protection, offer)
@@ -165,7 +175,7 @@ class Site:
             (kind, e["id"]) for kind in ("connections", "sessions", "opens") for e in status[kind]
         }
         for device in json.loads(self.guest.run("rdma --json resource show")):
-            if device["ifname"] != STEADY.name:
+            if not device["ifname"].startswith(STEADY.name):
                 held |= {(device["ifname"], k, n) for k in ("qp", "mr") for n in range(device[k])}
         return held
 
@@ -194,11 +204,13 @@ class Idlers:
         client = stack.enter_context(site.client())
         (channel,) = client.bind(client.connect_rdma(*STEADY.place))
         self.answering = client.tree("share").open("idle").via(channel)
-        deaf, mute = (site.direct(STEADY, timeout=IDLE_PATIENCE_SECONDS) for _ in range(2))
+        deaf = site.direct(STEADY, timeout=IDLE_PATIENCE_SECONDS)
         client.bind(Connection(deaf.negotiate(), client.offer).negotiate())
         deaf.behave(answer_keepalives=False)
         watchers = ThreadPoolExecutor()
         self.deaf = watchers.submit(seconds_until_dropped, deaf)
+        # Its time runs from here, so nothing may come between this and its watcher.
+        mute = site.direct(STEADY, timeout=IDLE_PATIENCE_SECONDS)
         self.mute = watchers.submit(seconds_until_dropped, mute)
         for link in (deaf, mute):
             stack.callback(link.close)
@@ -206,8 +218,9 @@ class Idlers:
 
 @pytest.fixture(scope="session")
 def site(request):
-    with closing(Guest(memory_mib=1024)) as guest:
+    with closing(Guest(memory_mib=1024, dma=request.config.getoption("dma"))) as guest:
         site = Site(guest)
+        site.add_steady_device()
         with ExitStack() as stack:
             if any("idlers" in test.fixturenames for test in request.session.items):
                 site.idlers = Idlers(site, stack)
