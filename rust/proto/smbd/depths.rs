@@ -19,6 +19,39 @@ pub struct ReadDepths {
 /// The IRD/ORD Negotiate Header.
 type Header = [u8; 8];
 
+/// What a peer's header says.
+struct Offered {
+    ird: u32,
+    ord: u32,
+    is_big_endian: bool,
+}
+
+impl Offered {
+    /// Peers differ in byte order. The one that gives the smaller numbers is theirs.
+    fn parse(&[i0, i1, i2, i3, o0, o1, o2, o3]: &Header) -> Self {
+        let fields = [[i0, i1, i2, i3], [o0, o1, o2, o3]];
+        let big = fields.map(u32::from_be_bytes);
+        let little = fields.map(u32::from_le_bytes);
+        let is_big_endian = big.iter().max() <= little.iter().max();
+        let [ird, ord] = if is_big_endian { big } else { little };
+        Self {
+            ird,
+            ord,
+            is_big_endian,
+        }
+    }
+
+    /// The reply has the depths from the peer's side too (MS-SMBD 6.2).
+    fn answer(&self, depths: ReadDepths) -> Header {
+        let (ird, ord) = (depths.initiator, depths.responder);
+        if self.is_big_endian {
+            [0, 0, 0, ird, 0, 0, 0, ord]
+        } else {
+            [ird, 0, 0, 0, ord, 0, 0, 0]
+        }
+    }
+}
+
 impl ReadDepths {
     /// The depths to accept these with and the private data of the reply, or `None` to reject.
     pub fn accept(self, private_data: &[u8], device: &Device) -> Option<(Self, Option<Header>)> {
@@ -28,34 +61,28 @@ impl ReadDepths {
         };
         let ours = ours.limit(device.max_qp_init_rd_atom, device.max_qp_rd_atom);
         if device.protocol != Some(Protocol::Iwarp) {
-            let depths = ours.limit(self.initiator.into(), self.responder.into());
-            return (depths.initiator != 0).then_some((depths, None));
-        }
-        // Without RFC 6581 the connection manager learns no depths.
-        let stated = |depth: u8| if depth == 0 { u32::MAX } else { depth.into() };
-        let depths = ours.limit(stated(self.initiator), stated(self.responder));
-        let Some(header) = private_data.first_chunk() else {
+            let mut depths = ours.limit(self.initiator.into(), self.responder.into());
+            // mlx4 and mlx5 round it up to a power of two, and would then overrun the peer.
+            depths.initiator = 1u8.checked_shl(depths.initiator.checked_ilog2()?)?;
             return Some((depths, None));
-        };
-        let (depths, reply) = depths.answer(*header);
-        (depths.initiator != 0 && depths.responder != 0).then_some((depths, Some(reply)))
-    }
-
-    /// Peers differ in byte order. The one that gives the smaller numbers is theirs.
-    fn answer(self, [i0, i1, i2, i3, o0, o1, o2, o3]: Header) -> (Self, Header) {
-        let fields = [[i0, i1, i2, i3], [o0, o1, o2, o3]];
-        let [big, little] = [
-            fields.map(u32::from_be_bytes),
-            fields.map(u32::from_le_bytes),
-        ];
-        let is_big = big.iter().max() <= little.iter().max();
-        let [ird, ord] = if is_big { big } else { little };
-        let depths = self.limit(ird, ord);
-        let (ird, ord) = (depths.initiator, depths.responder);
-        match is_big {
-            true => (depths, [0, 0, 0, ird, 0, 0, 0, ord]),
-            false => (depths, [ird, 0, 0, 0, ord, 0, 0, 0]),
         }
+        // Drivers report 0 for a depth that they have not learned.
+        let stated = |depth: u8| if depth == 0 { u32::MAX } else { depth.into() };
+        let (initiator, responder) = (stated(self.initiator), stated(self.responder));
+        let Some(header) = private_data.first_chunk().map(Offered::parse) else {
+            return Some((ours.limit(initiator, responder), None));
+        };
+        let depths = match (header.ird, header.ord) {
+            // Padding states nothing.
+            (0, 0) => ours.limit(initiator, responder),
+            // This peer takes no Read, so its large writes would fail. Without RDMA they work.
+            (0, _) => return None,
+            // The header's IRD goes first: irdma can report 1 whatever the peer takes, and each
+            // driver keeps to the IRD of RFC 6581 by itself. A client has no use for Reads, so
+            // its ORD may be 0, but the handshake of RFC 6581 can end with an empty one.
+            (ird, ord) => ours.limit(ird, ord.min(responder).max(1)),
+        };
+        Some((depths, Some(header.answer(depths))))
     }
 
     fn limit(self, initiator: u32, responder: u32) -> Self {
@@ -106,7 +133,40 @@ mod tests {
     fn a_peer_that_cannot_be_read_from_is_rejected() {
         assert_eq!(depths(0, 8).accept(&[], &ADAPTER), None);
         assert_eq!(depths(8, 8).accept(&[0, 0, 0, 0, 0, 0, 0, 1], &IWARP), None);
-        assert_eq!(depths(8, 8).accept(&[0, 0, 0, 1, 0, 0, 0, 0], &IWARP), None);
+    }
+
+    #[test]
+    fn a_peer_that_never_reads_is_accepted() {
+        for offer in [depths(16, 0), depths(0, 0), depths(32, 32)] {
+            let accepted = offer.accept(&[0, 0, 0, 16, 0, 0, 0, 0], &IWARP);
+            assert_eq!(accepted, Some((depths(16, 1), Some([0, 0, 0, 16, 0, 0, 0, 1]))));
+            let accepted = offer.accept(&[16, 0, 0, 0, 0, 0, 0, 0], &IWARP);
+            assert_eq!(accepted, Some((depths(16, 1), Some([16, 0, 0, 0, 1, 0, 0, 0]))));
+        }
+    }
+
+    #[test]
+    fn a_header_of_zeros_states_nothing() {
+        let accepted = depths(8, 2).accept(&[0; 8], &IWARP);
+        assert_eq!(accepted, Some((depths(8, 2), Some([0, 0, 0, 8, 0, 0, 0, 2]))));
+    }
+
+    #[test]
+    fn a_depth_that_an_adapter_would_round_up_is_rounded_down() {
+        for (offered, expected) in [(1, 1), (3, 2), (15, 8), (16, 16), (31, 16)] {
+            let accepted = depths(offered, 3).accept(&[], &ADAPTER);
+            assert_eq!(accepted, Some((depths(expected, 3), None)));
+        }
+    }
+
+    /// It reports depths of its own, and counts four bytes too many as private data.
+    #[test]
+    fn requests_as_irdma_reports_them_are_understood() {
+        let accepted = depths(127, 0).accept(&[0xcc; 4], &IWARP);
+        assert_eq!(accepted, Some((depths(32, 32), None)));
+        let header = [0, 0, 0, 16, 0, 0, 0, 0, 0xcc, 0xcc, 0xcc, 0xcc];
+        let accepted = depths(1, 0).accept(&header, &IWARP);
+        assert_eq!(accepted, Some((depths(16, 1), Some([0, 0, 0, 16, 0, 0, 0, 1]))));
     }
 
     #[test]

@@ -202,10 +202,28 @@ def test_ird_ord_in_private_data(site, private_data, layout):
         assert placement.read(len(data)) == data
 
 
-@pytest.mark.parametrize("depths", [(0, 4), (4, 0)])
-def test_ird_ord_of_zero_is_rejected(site, depths):
+def test_ird_ord_a_peer_that_cannot_be_read_from_is_rejected(site):
     with pytest.raises(Disconnected, match="REJECTED"):
-        site.direct(IWARP, Parameters(private_data=struct.pack(">II", *depths)))
+        site.direct(IWARP, Parameters(private_data=struct.pack(">II", 0, 4)))
+
+
+@pytest.mark.parametrize(
+    ("device", "private_data"),
+    [
+        (IWARP, struct.pack(">II", 16, 0)),
+        (IWARP, struct.pack("<II", 16, 0)),
+        (IWARP, bytes(8)),
+        (IWARP, b""),
+        (ROCE, b""),
+    ],
+    ids=["big-endian", "little-endian", "zeros", "absent", "roce"],
+)
+def test_ird_ord_a_peer_that_never_reads_is_served(site, device, private_data):
+    parameters = Parameters(private_data=private_data, outgoing_reads=0)
+    with site.placement(device, parameters=parameters) as placement:
+        data = os.urandom(64 * KIB)
+        placement.write(data, lengths=[KIB] * 64)
+        assert placement.read(len(data)) == data
 
 
 @on_each_device
