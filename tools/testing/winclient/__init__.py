@@ -25,6 +25,7 @@ from .logon import ANONYMOUS, Credentials, Logon, log_on
 from .message import Reply, Request
 from .negotiation import Offer
 from .placement import Placement
+from .profiles import CLIENT_PROFILES, Profile
 from .session import Channel, Protection, Session
 from .transport import Tcp
 from .tree import File, Tree
@@ -32,6 +33,7 @@ from .windows import WindowsClient
 
 __all__ = [
     "ANONYMOUS",
+    "CLIENT_PROFILES",
     "Access",
     "Capability",
     "Channel",
@@ -50,6 +52,7 @@ __all__ = [
     "Option",
     "Parameters",
     "Placement",
+    "Profile",
     "Protection",
     "Reply",
     "Request",

@@ -53,6 +53,7 @@ class Capability(IntFlag):
     PERSISTENT_HANDLES = 0x10
     DIRECTORY_LEASING = 0x20
     ENCRYPTION = 0x40
+    NOTIFICATIONS = 0x80
 
 
 class Cipher(IntEnum):

@@ -4,7 +4,7 @@
 import os
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from .constants import KIB, Capability, Cipher, Command, Dialect, Signing, Transform
@@ -15,16 +15,18 @@ from .requests import utf16
 SIGNING_ENABLED, SIGNING_REQUIRED = 1, 2
 SHA512 = 1
 WILDCARD_DIALECT = 0x02FF
-LZ77, LZ77_HUFFMAN, LZNT1 = 2, 3, 1
+LZNT1, LZ77, LZ77_HUFFMAN, PATTERN_V1, LZ4 = 1, 2, 3, 4, 5
 POSIX_TAG = bytes.fromhex("93ad25509cb411e7b42383de968bcd7c")
 
 
 class Context(IntEnum):
+    """The negotiate contexts, in the order in which MS-SMB2 3.2.4.2.2.2 adds them."""
+
     PREAUTH = 1
     ENCRYPTION = 2
     COMPRESSION = 3
-    NETNAME = 5
     RDMA_TRANSFORM = 7
+    NETNAME = 5
     SIGNING = 8
     POSIX = 0x100
 
@@ -45,7 +47,7 @@ class Offer:
     """What the client offers. The defaults are those of Windows 11; () leaves a context out."""
 
     dialects: Sequence[int] = tuple(Dialect)
-    capabilities: int = sum(Capability)
+    capabilities: int = sum(Capability) - Capability.NOTIFICATIONS
     ciphers: Sequence[int] = (
         Cipher.AES128_GCM,
         Cipher.AES128_CCM,
@@ -57,6 +59,7 @@ class Offer:
     compression: Sequence[int] = (LZ77, LZ77_HUFFMAN, LZNT1)
     chained: bool = False
     posix: bool = False
+    netname: str = "server"
     hashes: Sequence[int] = (SHA512,)
     security_mode: int = SIGNING_ENABLED
     guid: bytes = field(default_factory=lambda: os.urandom(16))
@@ -70,13 +73,24 @@ class Offer:
             (Context.SIGNING, self.signing, b"", b""),
             (Context.RDMA_TRANSFORM, self.transforms, bytes(6), b""),
         ]
-        offered = [
-            (kind.value, words([len(ids)]) + before + words(ids) + after)
+        offered = {
+            kind: words([len(ids)]) + before + words(ids) + after
             for kind, ids, before, after in lists
             if ids
-        ]
-        offered += [(Context.POSIX.value, POSIX_TAG)] * self.posix
-        return [*offered, (Context.NETNAME, utf16("server"))]
+        }
+        offered[Context.NETNAME] = utf16(self.netname)
+        offered[Context.POSIX] = POSIX_TAG * self.posix
+        return [(kind.value, offered[kind]) for kind in Context if offered.get(kind)]
+
+    def for_another_channel(self, first: "Terms") -> "Offer":
+        """Offers only what the first connection agreed on (MS-SMB2 3.2.4.2.2.2)."""
+        return replace(
+            self,
+            dialects=[first.dialect],
+            ciphers=first.ids(Context.ENCRYPTION) or self.ciphers,
+            signing=first.ids(Context.SIGNING) or self.signing,
+            transforms=first.transforms or self.transforms,
+        )
 
     def request(self, contexts: Sequence[tuple[int, bytes]] | None = None) -> Request:
         if contexts is None:
@@ -142,6 +156,19 @@ class Terms:
     @property
     def transforms(self) -> list[int]:
         return self.ids(Context.RDMA_TRANSFORM)
+
+    def require_agreement(self, first: "Terms") -> None:
+        """Checks a further connection against the first.
+
+        MS-SMB2 3.2.5.2 has a client compare the first four. The others are the session's here:
+        a request is built before its channel is chosen, and replayed on another one.
+        """
+        for name in (
+            *("server_guid", "dialect", "security_mode", "capabilities"),
+            *("max_read", "max_write", "max_transact", "cipher", "signing", "transforms"),
+        ):
+            ours, theirs = getattr(self, name), getattr(first, name)
+            require(ours == theirs, f"{name} is {theirs} on the first channel and {ours} on this")
 
     def validation(self) -> bytes:
         """What FSCTL_VALIDATE_NEGOTIATE_INFO must return (MS-SMB2 2.2.32.6)."""

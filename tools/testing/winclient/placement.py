@@ -29,12 +29,16 @@ class Scattered:
 
     The first piece has a token of its own. The others share one, and lie in reverse order with
     guard bytes between them, so that only a server that follows each descriptor gets them right.
+    `skew` more guard bytes come first, which moves the pieces within their pages.
     """
 
-    def __init__(self, link: Direct, lengths: Sequence[int], content: bytes | None = None) -> None:
+    def __init__(
+        self, link: Direct, lengths: Sequence[int], content: bytes | None = None, skew: int = 0
+    ) -> None:
         self.link, self.lengths = link, lengths
-        self._places = [(0, len(GUARD))]
-        sizes = [lengths[0] + 2 * len(GUARD), len(GUARD)]
+        lead = skew + len(GUARD)
+        self._places = [(0, lead)]
+        sizes = [lead + lengths[0] + len(GUARD), lead]
         for length in reversed(lengths[1:]):
             self._places.insert(1, (1, sizes[1]))
             sizes[1] += length + len(GUARD)
@@ -124,9 +128,13 @@ class Placement:
     """Direct placement for a file on an RDMA channel.
 
     `lengths` gives the sizes of the descriptors; by default one covers the whole transfer.
+    `skew` is as for `Scattered`, and `unbuffered` asks the server to pass its cache.
     """
 
-    def __init__(self, file: File, invalidate: bool = True) -> None:
+    def __init__(
+        self, file: File, invalidate: bool = True, skew: int = 0, unbuffered: bool = False
+    ) -> None:
+        self.skew, self.unbuffered = skew, unbuffered
         self.file, self.channel = file, file.tree.channel
         link = self.channel.connection.transport
         assert isinstance(link, Direct), "placement needs an RDMA channel"
@@ -135,9 +143,9 @@ class Placement:
         self.mode = RdmaChannel.V1_INVALIDATE if self.invalidate else RdmaChannel.V1
 
     def prepare_read(self, length: int, offset: int = 0, lengths: Sequence[int] = ()) -> Transfer:
-        buffer = Scattered(self.link, lengths or [length])
-        request = requests.read(self.file.id, length, offset, self.mode, buffer.descriptors())
-        return Transfer(request, buffer)
+        buffer = Scattered(self.link, lengths or [length], skew=self.skew)
+        info, flags = buffer.descriptors(), requests.READ_UNBUFFERED * self.unbuffered
+        return Transfer(requests.read(self.file.id, length, offset, self.mode, info, flags), buffer)
 
     def finish_read(self, transfer: Transfer, reply: Reply) -> bytes:
         self._check(transfer, reply)
@@ -160,12 +168,14 @@ class Placement:
         self, data: bytes, crypto: bytes, offset: int = 0, lengths: Sequence[int] = ()
     ) -> Transfer:
         """A write of what `protect` returned."""
-        buffer = Scattered(self.link, lengths or [len(data)], data)
+        buffer = Scattered(self.link, lengths or [len(data)], data, self.skew)
         mode, info = self.mode, buffer.descriptors()
         if crypto:
             header = RDMA_TRANSFORM.pack(RDMA_TRANSFORM.size + len(crypto), len(info), mode, 1)
             mode, info = RdmaChannel.TRANSFORM, header + crypto + info
-        return Transfer(requests.placed_write(self.file.id, len(data), offset, mode, info), buffer)
+        flags = requests.WRITE_UNBUFFERED * self.unbuffered
+        request = requests.placed_write(self.file.id, len(data), offset, mode, info, flags)
+        return Transfer(request, buffer)
 
     def finish_write(self, transfer: Transfer, reply: Reply) -> int:
         self._check(transfer, reply)

@@ -12,6 +12,7 @@ NO_FILE = b"\xff" * 16  # In a related compound: the file of the previous reques
 SHARE_ALL = 7
 IMPERSONATION = 2
 IS_FSCTL = 1
+READ_UNBUFFERED, WRITE_UNBUFFERED = 1, 2
 
 
 class InfoType(IntEnum):
@@ -102,9 +103,11 @@ def write(file: bytes, data: bytes, offset: int = 0, flags: int = 0) -> Request:
     return Request(Command.WRITE, fixed + (data or b"\0"), len(data))
 
 
-def placed_write(file: bytes, length: int, offset: int, channel: int, info: bytes) -> Request:
-    fields = (49, offset, file, channel, length, HEADER.size + 48, len(info))
-    return Request(Command.WRITE, struct.pack("<H6xQ16sIIHH4x", *fields) + info, length)
+def placed_write(
+    file: bytes, length: int, offset: int, channel: int, info: bytes, flags: int = 0
+) -> Request:
+    fields = (49, offset, file, channel, length, HEADER.size + 48, len(info), flags)
+    return Request(Command.WRITE, struct.pack("<H6xQ16sIIHHI", *fields) + info, length)
 
 
 def lock(file: bytes, offset: int, length: int, flags: int) -> Request:

@@ -6,17 +6,17 @@ from typing import Self
 
 from . import interfaces
 from .connection import Connection
-from .constants import KIB, Capability, Transform
+from .constants import Capability, Transform
 from .direct import ROCE_PORT, Direct, Parameters
 from .errors import require
 from .logon import Credentials, Logon
 from .negotiation import Offer
 from .placement import Placement, transform_for
+from .profiles import INLINE_LIMIT, Profile
 from .session import Channel, Protection
 from .transport import Tcp, Transport
 from .tree import File, Tree
 
-INLINE_LIMIT = 4 * KIB
 CHANNELS_PER_RDMA_INTERFACE = 2
 
 
@@ -32,9 +32,20 @@ class WindowsClient:
     ) -> None:
         self.address, self.credentials = address, credentials
         self.offer = offer or Offer()
+        self.parameters = Parameters()
         self._connections: list[Connection] = []
-        first = self._adopt(Tcp(address)).negotiate(smb1_first=True)
+        first = self._adopt(Tcp(address), self.offer).negotiate(smb1_first=True)
         self.tcp = Logon(first, credentials, protection).run()
+        self.terms = first.terms
+
+    @classmethod
+    def of(
+        cls, profile: Profile, address: str, credentials: Credentials, protection: Protection
+    ) -> Self:
+        """A client that behaves as the Windows version of `profile`."""
+        client = cls(address, credentials, protection, profile.offer_for(protection))
+        client.parameters = profile.parameters
+        return client
 
     def __enter__(self) -> Self:
         return self
@@ -46,9 +57,12 @@ class WindowsClient:
         for connection in self._connections:
             connection.close()
 
-    def _adopt(self, transport: Transport) -> Connection:
-        self._connections.append(Connection(transport, self.offer))
+    def _adopt(self, transport: Transport, offer: Offer) -> Connection:
+        self._connections.append(Connection(transport, offer))
         return self._connections[-1]
+
+    def _negotiate_another(self, transport: Transport) -> Connection:
+        return self._adopt(transport, self.offer.for_another_channel(self.terms)).negotiate()
 
     def tree(self, share: str) -> Tree:
         return Tree.connect(self.tcp, share)
@@ -59,12 +73,13 @@ class WindowsClient:
         return interfaces.query(self.tree("IPC$"))
 
     def connect_tcp(self, address: str | None = None) -> Connection:
-        return self._adopt(Tcp(address or self.address)).negotiate()
+        return self._negotiate_another(Tcp(address or self.address))
 
     def connect_rdma(
         self, address: str, port: int = ROCE_PORT, parameters: Parameters | None = None
     ) -> Connection:
-        return self._adopt(Direct(self.address, address, port, parameters).negotiate()).negotiate()
+        link = Direct(self.address, address, port, parameters or self.parameters)
+        return self._negotiate_another(link.negotiate())
 
     def bind(self, *connections: Connection) -> list[Channel]:
         """Binds all connections at once: each step is sent on all before any reply is read."""
@@ -75,6 +90,8 @@ class WindowsClient:
             for logon in unfinished:
                 logon.send()
             channels |= {logon: done for logon in unfinished if (done := logon.receive())}
+        for connection in connections:
+            connection.terms.require_agreement(self.terms)
         return [channels[logon] for logon in logons]
 
     def go_direct(self, among: Sequence[str], port: int = ROCE_PORT) -> list[Channel]:
@@ -96,8 +113,10 @@ def places(file: File, length: int) -> bool:
 
 
 def read(file: File, length: int, offset: int = 0) -> bytes:
+    """One READ."""
     return (Placement(file) if places(file, length) else file).read(length, offset)
 
 
 def write(file: File, data: bytes, offset: int = 0) -> int:
+    """One WRITE."""
     return (Placement(file) if places(file, len(data)) else file).write(data, offset)
