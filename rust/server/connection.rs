@@ -7,12 +7,13 @@
 mod budget;
 mod intake;
 mod pending;
+mod ration;
 mod registry;
 mod terms;
 
 pub(crate) use budget::{Budgets, Charge};
 pub(crate) use registry::{reap, Connections};
-pub(crate) use terms::Terms;
+pub(crate) use terms::{Sizes, Terms};
 
 use crate::{
     config::Config,
@@ -80,6 +81,7 @@ pub(crate) struct Connection {
     /// Whether it has such a user, or a share took it as a guest. Anybody can log on anonymously,
     /// so that alone lifts no limit.
     invited: Atomic<bool>,
+    ration: ration::Ration,
     #[pin]
     pub(crate) closed: Latch,
     #[pin]
@@ -130,6 +132,7 @@ impl Connection {
             logged_on: Atomic::new(false),
             has_user: Atomic::new(false),
             invited: Atomic::new(false),
+            ration: ration::Ration::new(),
             closed <- Latch::new(),
             pending <- pending::Pending::new(),
             memory <- Semaphore::new(budget::per_connection()),
@@ -231,9 +234,10 @@ impl Connection {
     }
 
     pub(crate) fn grant_credits(&self, requested: u16) -> u16 {
-        let limit = match self.is_logged_on() {
-            true => self.config.max_credits,
-            false => MAX_CREDITS_BEFORE_LOGON,
+        let limit = if self.is_logged_on() {
+            self.credit_limit()
+        } else {
+            MAX_CREDITS_BEFORE_LOGON
         };
         self.window.lock().grant(requested, limit)
     }

@@ -18,7 +18,7 @@ pub(crate) use registry::Sessions;
 
 use crate::{
     bytes::to_vec,
-    connection::{Connection, Terms},
+    connection::{Connection, Sizes},
     error::Result,
     file::{self, OpenTable},
     identity::Identity,
@@ -31,7 +31,7 @@ use kernel::{
     prelude::*,
     rbtree::RBTree,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Acquire, Atomic, Relaxed, Release},
         Arc, Mutex, SetOnce,
     },
 };
@@ -85,6 +85,11 @@ pub(crate) struct Session {
     pub(crate) dialect: Dialect,
     pub(crate) signing: SigningAlgorithm,
     pub(crate) cipher: Option<Cipher>,
+    /// Those of its first connection.
+    pub(crate) sizes: Sizes,
+    pub(crate) began_on_rdma: bool,
+    /// Set once a channel with rationed credits, or a share, has shown that the client encrypts.
+    pub(crate) uses_encryption: Atomic<bool>,
     pub(crate) security: SetOnce<Security>,
     pub(crate) rdma: RdmaProgress,
     /// The capabilities of Apple's that were agreed on.
@@ -93,6 +98,7 @@ pub(crate) struct Session {
     pub(crate) is_overdue: Atomic<bool>,
     /// In seconds since 1970.
     expires: Atomic<i64>,
+    was_expired_early: Atomic<bool>,
     last_tree_id: Atomic<u32>,
     /// Set before its files are closed, so that a CREATE in flight can see that it lost.
     #[pin]
@@ -104,7 +110,8 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    fn new(id: u64, terms: &Terms) -> Result<Arc<Self>> {
+    fn new(id: u64, connection: &Connection) -> Result<Arc<Self>> {
+        let terms = connection.terms()?;
         let apple = Arc::new(Atomic::new(0), GFP_KERNEL)?;
         let session = pin_init!(Self {
             apple,
@@ -113,10 +120,14 @@ impl Session {
             dialect: terms.dialect,
             signing: terms.signing,
             cipher: terms.cipher,
+            sizes: terms.sizes(),
+            began_on_rdma: connection.transport.is_rdma(),
+            uses_encryption: Atomic::new(false),
             security: SetOnce::new(),
             rdma: RdmaProgress::new(),
             is_overdue: Atomic::new(false),
             expires: Atomic::new(NEVER),
+            was_expired_early: Atomic::new(false),
             last_tree_id: Atomic::new(0),
             ended <- Latch::new(),
             state <- new_mutex!(State::default()),
@@ -140,6 +151,16 @@ impl Session {
     pub(crate) fn is_expired(&self) -> bool {
         let expires = self.expires.load(Relaxed);
         expires != NEVER && wall_clock().0 >= expires
+    }
+
+    /// Makes the client log on again. Returns `false` if this was done before.
+    pub(crate) fn expire_once(&self) -> bool {
+        if self.was_expired_early.load(Acquire) {
+            return false;
+        }
+        self.expires.store(0, Relaxed);
+        self.was_expired_early.store(true, Release);
+        true
     }
 
     pub(crate) fn signing_required(&self) -> bool {
@@ -220,10 +241,14 @@ impl Session {
         connect: Arc<TreeConnect>,
         target: Target,
     ) -> Result {
-        let limit = match connection.is_invited() {
-            true => MAX_TREES,
-            false => MAX_STRANGER_TREES,
+        let limit = if connection.is_invited() {
+            MAX_TREES
+        } else {
+            MAX_STRANGER_TREES
         };
+        if connect.encrypted {
+            connection.note_encryption(self);
+        }
         let trees = &mut self.state.lock().trees;
         if self.ended.is_set() {
             return Err(Status::USER_SESSION_DELETED.into());

@@ -13,6 +13,13 @@ pub fn pays_for(charge: u16, payload: usize) -> bool {
     payload <= usize::from(charge.max(1)).saturating_mul(CREDIT_SIZE)
 }
 
+/// The most credits with which a client that sizes its requests by them asks for at most `payload`
+/// bytes at once. Such a client keeps some back, so that it can still reopen its files.
+pub fn ration(payload: usize) -> u16 {
+    const KEPT_BACK: u16 = 8;
+    u16::try_from(payload / CREDIT_SIZE).map_or(u16::MAX, |it| it.saturating_add(KEPT_BACK))
+}
+
 /// Ids from `low` up to `high` were granted. `low` is unused, unless the window is empty; `used`
 /// marks the later ones that are not, by id modulo [`MAX_CREDITS`].
 pub struct Window {
@@ -90,6 +97,13 @@ mod tests {
         assert_eq!(window.grant(1, MAX_CREDITS), 0);
         assert!(window.consume(0, 1));
         assert_eq!(window.grant(u16::MAX, MAX_CREDITS), MAX_CREDITS);
+    }
+
+    #[test]
+    fn a_ration_pays_only_for_whole_units_that_fit() {
+        assert_eq!(ration(2 * CREDIT_SIZE - 1), 9);
+        assert_eq!(ration(173_730), 10);
+        assert_eq!(ration(usize::MAX), u16::MAX);
     }
 
     #[test]

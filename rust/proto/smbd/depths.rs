@@ -139,16 +139,25 @@ mod tests {
     fn a_peer_that_never_reads_is_accepted() {
         for offer in [depths(16, 0), depths(0, 0), depths(32, 32)] {
             let accepted = offer.accept(&[0, 0, 0, 16, 0, 0, 0, 0], &IWARP);
-            assert_eq!(accepted, Some((depths(16, 1), Some([0, 0, 0, 16, 0, 0, 0, 1]))));
+            assert_eq!(
+                accepted,
+                Some((depths(16, 1), Some([0, 0, 0, 16, 0, 0, 0, 1])))
+            );
             let accepted = offer.accept(&[16, 0, 0, 0, 0, 0, 0, 0], &IWARP);
-            assert_eq!(accepted, Some((depths(16, 1), Some([16, 0, 0, 0, 1, 0, 0, 0]))));
+            assert_eq!(
+                accepted,
+                Some((depths(16, 1), Some([16, 0, 0, 0, 1, 0, 0, 0])))
+            );
         }
     }
 
     #[test]
     fn a_header_of_zeros_states_nothing() {
         let accepted = depths(8, 2).accept(&[0; 8], &IWARP);
-        assert_eq!(accepted, Some((depths(8, 2), Some([0, 0, 0, 8, 0, 0, 0, 2]))));
+        assert_eq!(
+            accepted,
+            Some((depths(8, 2), Some([0, 0, 0, 8, 0, 0, 0, 2])))
+        );
     }
 
     #[test]
@@ -166,7 +175,10 @@ mod tests {
         assert_eq!(accepted, Some((depths(32, 32), None)));
         let header = [0, 0, 0, 16, 0, 0, 0, 0, 0xcc, 0xcc, 0xcc, 0xcc];
         let accepted = depths(1, 0).accept(&header, &IWARP);
-        assert_eq!(accepted, Some((depths(16, 1), Some([0, 0, 0, 16, 0, 0, 0, 1]))));
+        assert_eq!(
+            accepted,
+            Some((depths(16, 1), Some([0, 0, 0, 16, 0, 0, 0, 1])))
+        );
     }
 
     #[test]

@@ -14,8 +14,7 @@ use proto::{
     smb2::{
         credits::CREDIT_SIZE,
         negotiate::{
-            self, Allowed, Capabilities, Cipher, Contexts, RdmaTransforms, Response, SecurityMode,
-            SigningAlgorithm,
+            self, Allowed, Capabilities, Cipher, Contexts, Response, SecurityMode, SigningAlgorithm,
         },
         Dialect, HEADER_LEN,
     },
@@ -30,8 +29,6 @@ pub(super) fn handle(request: &Request<'_>, reply: &mut Reply) -> Result {
     let dialect = Dialect::choose(offered, config.min_dialect, config.max_dialect);
     let dialect = dialect.ok_or(Status::NOT_SUPPORTED)?;
     let allowed = Allowed {
-        // It would cost RDMA the placement that it is used for.
-        compression: config.algorithms.compression && !connection.transport.is_rdma(),
         multichannel: config.multichannel
             && Capabilities(body.capabilities.get()).contains(Capabilities::MULTI_CHANNEL),
         ..config.algorithms
@@ -110,12 +107,12 @@ fn settle(
         .contains(Capabilities::ENCRYPTION)
         .then_some(Cipher::Aes128Ccm);
     let max_size = if modern { usize::MAX } else { CREDIT_SIZE };
-    let max_io = connection
-        .transport
-        .max_placement()
-        .unwrap_or(max_size)
-        .min(max_size);
-    let mut terms = Terms {
+    // A client that can add RDMA channels is told their limit on TCP too, so that all agree.
+    let may_add_rdma = config.smb_direct && capabilities.contains(Capabilities::MULTI_CHANNEL);
+    let max_placement = connection.transport.max_placement();
+    let max_placement = max_placement.or(may_add_rdma.then_some(config.max_rdma_io));
+    let max_io = max_placement.unwrap_or(max_size).min(max_size);
+    Terms {
         dialect,
         client_dialects: None,
         client_guid: offer.client_guid,
@@ -132,14 +129,7 @@ fn settle(
         max_read: config.max_read.min(max_io),
         max_write: config.max_write.min(max_io),
         max_transact: config.max_transact.min(max_size),
-    };
-    // Without the transform, encrypted data must fit a message. Linux's client asks for more all
-    // the same, and takes the rest of a short read for zeros.
-    if terms.cipher.is_some() && !terms.rdma_transforms.contains(RdmaTransforms::ENCRYPTION) {
-        let whole_pages = connection.max_output() & !0xfff;
-        terms.max_read = terms.max_read.min(whole_pages);
     }
-    terms
 }
 
 fn encode(

@@ -42,9 +42,13 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
 
     let transfer = Transfer::begin(&open, request.connection)?;
 
-    // The client's limit on a message may be below what it asks for. A short read is legal, and
-    // NEGOTIATE has kept those who would misread one from asking for that much.
-    let wanted = region.map_or(len.min(request.max_output()), |_| len);
+    // The client's limit on a message may be below what it asks for.
+    let wanted = if region.is_some() || len <= request.max_output() {
+        len
+    } else {
+        // Whole pages, so that an unbuffered reader can go on from there.
+        request.max_output() & !0xfff
+    };
     reply.put_value(&ReadResponse::default())?;
     let (offset, pool) = (body.offset.get(), request.connection.transport.pool());
     let fetched = match open.reads_directly(offset, wanted, body.is_unbuffered(terms.dialect)) {
@@ -54,7 +58,9 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     if let Some(data) = &fetched {
         request.count(Counter::ReadDirect, to_u64(data.len()));
     }
-    reply.compress = body.wants_compression() && terms.compression.lz77;
+    reply.compress = body.wants_compression()
+        && terms.compression.lz77
+        && !request.connection.transport.is_rdma();
     let source = Source {
         open: &open,
         pool,
@@ -68,9 +74,15 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         Some(_) => prepare_placement(request, source, &mut placed, reply)?,
         None => inline(request, source, reply)?,
     };
-    if count < to_usize(body.minimum_count) && (count < wanted || wanted == len)
-        || count == 0 && len != 0
-    {
+    let is_too_few = count < to_usize(body.minimum_count);
+    if count == wanted && wanted < len {
+        request.connection.allow_short_read(request.session)?;
+        if is_too_few {
+            // END_OF_FILE would be untrue.
+            return Err(Status::INVALID_PARAMETER.into());
+        }
+    }
+    if is_too_few || count == 0 && len != 0 {
         return Err(Status::END_OF_FILE.into());
     }
     if let Some((region, payload)) = region.zip(placed) {

@@ -155,6 +155,9 @@ fn check_binding(request: &Request<'_>, channel: &Channel) -> Result {
         Status::INVALID_PARAMETER
     } else if session.is_expired() {
         Status::NETWORK_SESSION_EXPIRED
+    } else if !terms.sizes().cover(session.sizes) {
+        // A reload has lowered them, and the client may size its requests by the first channel.
+        Status::REQUEST_NOT_ACCEPTED
     } else {
         if request.connection.transport.is_rdma() {
             session.rdma.reach(step::CONNECTED);
@@ -219,6 +222,7 @@ fn finish(
         session.security.populate(security);
         connection.counters.count(Counter::Logons);
     }
+    connection.start_ration(session)?;
     channel.establish(signer);
     connection.note_logon(user.anonymous);
     if connection.transport.is_rdma() {

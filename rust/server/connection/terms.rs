@@ -27,7 +27,30 @@ pub(crate) struct Terms {
     pub(crate) max_transact: usize,
 }
 
+/// The largest transfers that a client was told of.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes {
+    read: usize,
+    write: usize,
+    transact: usize,
+}
+
+impl Sizes {
+    /// Whether each request that keeps to `other` keeps to these too.
+    pub(crate) fn cover(self, other: Self) -> bool {
+        self.read >= other.read && self.write >= other.write && self.transact >= other.transact
+    }
+}
+
 impl Terms {
+    pub(crate) fn sizes(&self) -> Sizes {
+        Sizes {
+            read: self.max_read,
+            write: self.max_write,
+            transact: self.max_transact,
+        }
+    }
+
     pub(crate) fn is_multi_credit(&self) -> bool {
         self.capabilities.contains(Capabilities::LARGE_MTU)
     }

@@ -200,6 +200,7 @@ impl Exchange {
         if session.is_encrypted() && !encrypted {
             return Err(Status::ACCESS_DENIED.into());
         }
+        self.connection.adjust_ration(session, command, encrypted);
         let protected = encrypted || header.is_signed() || !session.is_authenticated();
         match command {
             // The signature is what proves that both sides saw the same negotiation.

@@ -38,7 +38,7 @@ impl Sessions {
     /// Starts a session on `connection` (MS-SMB2 3.3.5.5.1).
     pub(crate) fn start(&self, connection: &Arc<Connection>) -> Result<Arc<Channel>> {
         let id = self.last_id.fetch_add(1, Relaxed).saturating_add(1);
-        let session = Session::new(id, connection.terms()?)?;
+        let session = Session::new(id, connection)?;
         let channel = Channel::new(session.clone())?;
         self.all
             .lock()

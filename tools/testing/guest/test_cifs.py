@@ -1,15 +1,29 @@
 # SPDX-License-Identifier: GPL-2.0
 """Linux's own client, over soft-RoCE, soft-iWARP and TCP."""
 
+import re
+import textwrap
+
 import pytest
 
-from harness import IWARP_ADDRESS, IWARP_ADDRESS6, ROCE_ADDRESS, ROCE_ADDRESS6
+from harness import (
+    IWARP_ADDRESS,
+    IWARP_ADDRESS6,
+    PASSWORD,
+    ROCE_ADDRESS,
+    ROCE_ADDRESS6,
+    SHARES,
+    USER,
+)
 from labkit.machine import kernel_checks_itself
 
 KIB, MIB = 1 << 10, 1 << 20
 LARGEST = (9 if kernel_checks_itself() else 64) * MIB
 SIZES = [0, 1, 4095, 4096, 4097, 129 * KIB, MIB + 1, LARGEST]
 TRANSPORTS = {"rxe": ("rdma", ROCE_ADDRESS), "siw": ("rdma", IWARP_ADDRESS), "tcp": ("", None)}
+WITH_SEALED_SHARE = (
+    textwrap.dedent(SHARES) + "[sealed]\npath = /srv/share\nsmb encrypt = required\n"
+)
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +82,67 @@ def test_sealed_rdma_with_direct_mebibytes(server, originals, transport):
             dd if={mount}/file of=/tmp/back bs=1M iflag=direct
             head -c 4M {originals}/{LARGEST} | cmp - /tmp/back
         """)
+
+
+@pytest.mark.parametrize("transport", ["rxe", "siw"])
+def test_rdma_reads_a_mebibyte_in_one_request(server, originals, transport):
+    server.guest.run(f"cp {originals}/{MIB + 1} /srv/share/file")
+    with server.mount("rdma", TRANSPORTS[transport][1]) as mount:
+        options = server.guest.run(f"findmnt -no OPTIONS {mount}")
+        assert int(re.search(r"rsize=(\d+)", options)[1]) >= MIB
+        statistics = server.guest.run(f"""
+            dd if={mount}/file of=/tmp/back bs=1M count=1 iflag=direct
+            head -c 1M /srv/share/file | cmp - /tmp/back
+            cat /proc/fs/cifs/Stats
+        """)
+    assert "Reads: 1 total 0 failed" in statistics
+
+
+def read_both_ways(server, mount):
+    """Through the client's cache, which fills a short read with zeros, and past it."""
+    server.guest.run(f"""
+        cmp {mount}/file /srv/share/file
+        dd if={mount}/file bs=4M iflag=direct status=none | cmp - /srv/share/file
+    """)
+
+
+@pytest.fixture
+def with_sealed_share(server):
+    server.configure(shares=WITH_SEALED_SHARE)
+    server.guest.run("head -c 3M /dev/urandom >/srv/share/file")
+
+
+@pytest.mark.usefixtures("with_sealed_share")
+@pytest.mark.parametrize(
+    ("options", "share"),
+    [("", "sealed"), ("vers=3.0,seal", "share"), ("seal,multichannel,max_channels=2", "share")],
+)
+def test_encrypted_rdma_reads_fit_the_clients_messages(server, options, share):
+    with server.mount(f"rdma,{options}", share=share) as mount:
+        before = server.counters()
+        read_both_ways(server, mount)
+        after = server.counters()
+    assert after["limit_refusals"] == before["limit_refusals"]
+    assert after["logons"] == before["logons"]
+
+
+@pytest.mark.usefixtures("with_sealed_share")
+@pytest.mark.parametrize(("options", "share"), [("", "sealed"), ("seal", "readonly")])
+def test_an_encrypted_mount_can_share_a_busy_rdma_connection(server, options, share):
+    logon = f"user={USER},password={PASSWORD},ip={ROCE_ADDRESS},rdma"
+    before = server.counters()["logons"]
+    try:
+        server.guest.run(f"mkdir -p /mnt/plain; mount -t cifs //server/share /mnt/plain -o {logon}")
+        read_both_ways(server, "/mnt/plain")
+        server.guest.run(f"""
+            mkdir -p /mnt/sealed
+            mount -t cifs //server/{share} /mnt/sealed -o {logon},{options}
+        """)
+        assert server.counters()["logons"] == before + 1
+        read_both_ways(server, "/mnt/sealed")
+        read_both_ways(server, "/mnt/plain")
+    finally:
+        server.guest.attempt("umount /mnt/plain /mnt/sealed")
 
 
 @pytest.mark.parametrize(
