@@ -200,17 +200,20 @@ impl Exchange {
     }
 
     fn end_element(&mut self, outcome: Result) {
+        self.leave_channel_sequence();
         let header = &self.element.header;
         if self.element.pending {
             self.connection.remove_pending(header.message_id.get());
         }
-        if let Some(open) = self.element.counted_by.take() {
-            open.channel_sequence
-                .lock()
-                .finish(header.channel_sequence());
-        }
         if let (Some(Command::Create), Err(error)) = (header.command(), outcome) {
             self.chain.file = Some(Err(error));
+        }
+    }
+
+    fn leave_channel_sequence(&mut self) {
+        if let Some(open) = self.element.counted_by.take() {
+            let sequence = self.element.header.channel_sequence();
+            open.channel_sequence.lock().finish(sequence);
         }
     }
 

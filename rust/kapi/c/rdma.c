@@ -128,9 +128,10 @@ int rsmbd_helper_ib_arm_cq(struct ib_cq *cq)
 	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);
 }
 
-int rsmbd_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+int rsmbd_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
+			      const struct ib_send_wr **refused)
 {
-	return ib_post_send(qp, wr, NULL);
+	return ib_post_send(qp, wr, refused);
 }
 
 int rsmbd_helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)

@@ -60,13 +60,17 @@ impl Events {
 
     /// Makes [`Self::has_ended`] true.
     pub fn end(&self) {
-        self.end_by(Ending::ORDERLY);
+        self.end_by(Ending::BY_OWNER);
     }
 
     fn end_by(&self, ending: Ending) {
         // Whatever comes later is an effect of the first.
         let _ = self.ending.cmpxchg(0, ending.0, Full);
         self.wake();
+    }
+
+    pub(super) fn was_ended_by_owner(&self) -> bool {
+        Ending(self.ending.load(Acquire)) == Ending::BY_OWNER
     }
 
     /// The event that ended it, unless either side meant to.

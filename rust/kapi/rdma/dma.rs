@@ -3,7 +3,12 @@
 //! The limits of a device's DMA mapping.
 
 use super::{bindings, verbs::Handles};
-use kernel::page::PAGE_SIZE;
+use crate::errno::ENOBUFS;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 
 /// Far more than a link has in flight. It bounds what a peer that stalls can pin.
 const MAX_IN_FLIGHT: usize = 16 << 20;
@@ -11,6 +16,34 @@ const MAX_IN_FLIGHT: usize = 16 << 20;
 const MAX_BOUNCED_IN_FLIGHT: usize = 2 << 20;
 /// The pool allows 256 KiB, but only where a whole segment of it happens to be free.
 const MAX_BOUNCED_PIECE: usize = 64 << 10;
+
+/// What the receive buffers of all connections may take of the pool. Anybody can connect.
+const MAX_BOUNCED_LASTING: usize = 24 << 20;
+/// The pool hands out multiples of this.
+const BOUNCE_SLOT: usize = 2048;
+
+static BOUNCED_LASTING: Atomic<usize> = Atomic::new(0);
+
+/// A share of the bounce pool, for buffers that stay mapped.
+#[derive(Default)]
+pub(super) struct BounceShare(usize);
+
+impl BounceShare {
+    /// For `count` buffers of `size` bytes. `ENOBUFS` if the disks would be left too little.
+    pub(super) fn take(count: u16, size: u16) -> Result<Self> {
+        let share = Self(usize::from(count) * usize::from(size).next_multiple_of(BOUNCE_SLOT));
+        let before = BOUNCED_LASTING.fetch_add(share.0, Relaxed);
+        (before + share.0 <= MAX_BOUNCED_LASTING)
+            .then_some(share)
+            .ok_or(ENOBUFS)
+    }
+}
+
+impl Drop for BounceShare {
+    fn drop(&mut self) {
+        BOUNCED_LASTING.fetch_sub(self.0, Relaxed);
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct DmaLimits {

@@ -27,6 +27,9 @@ pub enum Fault {
         /// A negated errno, the reason of an InfiniBand rejection, or 0.
         status: i32,
     },
+    /// The peer closed it during a transfer. Some iWARP drivers say no more of a Terminate message
+    /// or a TCP reset.
+    Abandoned,
 }
 
 impl Fault {
@@ -42,13 +45,14 @@ impl Fault {
 /// How a connection or listener ended, in one word that a callback can store in any context.
 ///
 /// It is never zero. The kind is in bits 0 to 7, the event in 8 to 31, and its status above.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Ending(pub(super) u64);
 
 impl Ending {
-    pub(super) const ORDERLY: Self = Self(1);
-    const DEVICE: u8 = 2;
-    const CONNECTION: u8 = 3;
+    pub(super) const BY_OWNER: Self = Self(1);
+    const BY_PEER: Self = Self(2);
+    const DEVICE: u8 = 3;
+    const CONNECTION: u8 = 4;
 
     pub(super) fn by_device(event: bindings::ib_event_type) -> Self {
         Self::pack(Self::DEVICE, event, 0)
@@ -56,7 +60,7 @@ impl Ending {
 
     pub(super) fn by_manager(event: &bindings::rdma_cm_event) -> Self {
         match (event.event, event.status) {
-            (bindings::rdma_cm_event_type_RDMA_CM_EVENT_DISCONNECTED, 0) => Self::ORDERLY,
+            (bindings::rdma_cm_event_type_RDMA_CM_EVENT_DISCONNECTED, 0) => Self::BY_PEER,
             (event, status) => Self::pack(Self::CONNECTION, event, status),
         }
     }

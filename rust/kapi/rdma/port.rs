@@ -34,6 +34,8 @@ pub struct Port {
     pub connection_manager: bool,
     pub fast_registration: bool,
     pub active: bool,
+    /// Its DMA goes through the machine's pool of bounce buffers.
+    pub bounces: bool,
     pub max_fast_reg_page_list_len: u32,
     pub max_qp_wr: u32,
     pub max_cqe: u32,
@@ -71,6 +73,7 @@ impl Port {
                 connection_manager: bindings::rdma_cap_cm(device, number),
                 fast_registration: attributes.device_cap_flags & extensions != 0,
                 active: state == bindings::ib_port_state_IB_PORT_ACTIVE,
+                bounces: bindings::ib_dma_max_mapping_size(device) != usize::MAX,
                 max_fast_reg_page_list_len: attributes.max_fast_reg_page_list_len,
                 max_qp_wr: unsigned(attributes.max_qp_wr),
                 max_cqe: unsigned(attributes.max_cqe),

@@ -138,7 +138,7 @@ impl QueuePair {
         let (verbs, handles) = unsafe { Verbs::new(request.id, request.events, sizes) }?;
         let sends = Sends::new(handles, &port, sizes.segments, requests - for_reads)?;
         let reads = Reads::new(handles, &port, sizes, for_reads)?;
-        let receives = Receives::new(handles, sizes.receive_depth.into())?;
+        let receives = Receives::new(handles, &port, sizes.receive_depth.into())?;
         let completions = KVec::from_elem(Default::default(), POLL_BATCH, GFP_KERNEL)?;
         let queue_pair = Self {
             verbs,
@@ -265,8 +265,19 @@ impl QueuePair {
         match self.health {
             Health::Failed(fault) => Some(fault),
             Health::Flushed(flush) if !self.flushes_on_close => self.events().fault().or(flush),
-            _ => self.events().fault(),
+            _ => self
+                .events()
+                .fault()
+                .or_else(|| self.is_abandoned().then_some(Fault::Abandoned)),
         }
+    }
+
+    fn is_abandoned(&self) -> bool {
+        let is_over = self.events().has_ended() || !self.health.is_good();
+        // Elsewhere the peer may have had the data, and left before its acknowledgment was polled.
+        let was_sending = self.flushes_on_close && !self.source_bytes_in_flight().is_empty();
+        let was_reading = !self.reads.queue.in_flight().is_empty();
+        is_over && !self.events().was_ended_by_owner() && (was_sending || was_reading)
     }
 
     /// Waits until the device, whose queue pair is in the error state, has given up the transfers.

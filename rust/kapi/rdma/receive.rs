@@ -4,10 +4,11 @@
 
 use super::{
     bindings,
+    dma::BounceShare,
     fifo::Fifo,
     memory::{Slot, FROM_DEVICE},
     verbs::{Handles, Marker},
-    QueuePair,
+    Port, QueuePair,
 };
 use crate::errno::ENOBUFS;
 use core::ptr;
@@ -35,17 +36,20 @@ pub(super) struct Receives {
     free: KVVec<Slot>,
     depth: usize,
     broken: bool,
+    /// `None` unless the device uses bounce buffers.
+    bounced: Option<BounceShare>,
     handles: Handles,
 }
 
 impl Receives {
-    pub(super) fn new(handles: Handles, depth: usize) -> Result<Self> {
+    pub(super) fn new(handles: Handles, port: &Port, depth: usize) -> Result<Self> {
         Ok(Self {
             posted: Fifo::new(depth)?,
             kept: Fifo::new(depth)?,
             free: KVVec::new(),
             depth,
             broken: false,
+            bounced: port.bounces.then(BounceShare::default),
             handles,
         })
     }
@@ -55,6 +59,9 @@ impl Receives {
         let in_use = self.posted.len() + self.kept.len();
         if in_use != 0 || count > self.depth {
             return Err(EINVAL);
+        }
+        if let Some(share) = &mut self.bounced {
+            *share = BounceShare::take(count.try_into()?, size.try_into()?)?;
         }
         self.free.reserve(count, GFP_KERNEL)?;
         for _ in 0..count {

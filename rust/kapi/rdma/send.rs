@@ -107,7 +107,9 @@ impl QueuePair {
     /// Makes `payload` the source. The one before is freed when the device has finished with it.
     pub fn load(&mut self, payload: Option<Payload>) {
         let previous = core::mem::replace(&mut self.sends.source, payload);
-        if core::mem::take(&mut self.sends.source_used) {
+        // An entry that has no data might not be signalled, and would keep it for long.
+        if core::mem::take(&mut self.sends.source_used) && !self.source_bytes_in_flight().is_empty()
+        {
             if let Some(owner) = self.sends.queue.newest_owner() {
                 *owner = previous;
             }

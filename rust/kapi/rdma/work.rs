@@ -225,9 +225,9 @@ impl<T> WorkQueue<T> {
         // A transfer is never empty, so a chain that ends with one is always signalled.
         if core::mem::take(&mut self.wants_completion) || self.unsignalled >= self.max_unsignalled {
             (last.signalled, self.unsignalled) = (true, 0);
-            self.awaited += 1;
             marker = self.marker.as_ptr();
         }
+        let is_signalled = !marker.is_null();
         let chain = self.entries.len() - staged..self.entries.len();
         for entry in chain.rev().filter_map(|index| self.entries.get(index)) {
             next = match &entry.work {
@@ -237,13 +237,19 @@ impl<T> WorkQueue<T> {
             };
             marker = ptr::null_mut();
         }
+        let mut refused = ptr::null();
         // SAFETY: The queue pair and the chain are valid, and the entries keep the memory.
-        to_result(unsafe { bindings::ib_post_send(self.handles.qp, next) })
-            .inspect_err(|_| self.broken = true)
+        let posted = unsafe { bindings::ib_post_send(self.handles.qp, next, &mut refused) };
+        self.broken = posted != 0;
+        // If a part was taken, the wait for the completion that never comes gives that part time.
+        if is_signalled && !(self.broken && refused == next.cast_const()) {
+            self.awaited += 1;
+        }
+        to_result(posted)
     }
 
-    /// Gives back what transfers took from the queue pair, which can then be destroyed. Their memory
-    /// stays.
+    /// Gives back what transfers took from the queue pair, which can then be destroyed. The core
+    /// unmaps them in the same call, so the device should be quiet or dead. Their memory stays.
     pub(super) fn abort(&mut self) {
         self.broken = true;
         for entry in self.entries.iter_mut() {

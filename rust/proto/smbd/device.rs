@@ -11,6 +11,8 @@ const MIN_DEPTH: u32 = 64;
 const MAX_SEND_DEPTH: u32 = 400;
 /// A bounce buffer can move a few bytes across the end of a page.
 const MIN_REGION_PAGES: u32 = 2;
+/// Receive buffers stay mapped, and the pool of bounce buffers is small. These allow 64 credits.
+const MAX_BOUNCED_BUFFERS: u16 = 72;
 /// A Send gathers its header and its data.
 const MIN_SEGMENTS: u32 = 2;
 /// More would double every entry of irdma's send queue.
@@ -41,6 +43,8 @@ pub struct Device {
     pub connection_manager: bool,
     pub fast_registration: bool,
     pub active: bool,
+    /// Its DMA goes through bounce buffers.
+    pub bounces: bool,
     pub max_fast_reg_page_list_len: u32,
     pub max_qp_wr: u32,
     pub max_cqe: u32,
@@ -72,9 +76,14 @@ impl Device {
         }
         // Both queues share one completion queue.
         let depth = self.max_qp_wr.min(self.max_cqe / 2);
+        let buffers = if self.bounces {
+            MAX_BOUNCED_BUFFERS
+        } else {
+            MAX_BUFFERS
+        };
         let queues = Queues {
             send_depth: depth.min(MAX_SEND_DEPTH),
-            receive_depth: u16::try_from(depth).unwrap_or(u16::MAX).min(MAX_BUFFERS),
+            receive_depth: u16::try_from(depth).unwrap_or(u16::MAX).min(buffers),
             segments: self.max_send_sge.min(MAX_SEGMENTS),
         };
         // iWARP reads through a region, and needs no segment list for that.
@@ -114,6 +123,7 @@ pub(super) mod tests {
         connection_manager: true,
         fast_registration: true,
         active: true,
+        bounces: false,
         max_fast_reg_page_list_len: 65536,
         max_qp_wr: 32768,
         max_cqe: 4_194_303,
@@ -166,6 +176,7 @@ pub(super) mod tests {
         };
         assert_eq!(sizes(ADAPTER), (400, 288, 6));
         assert_eq!(sizes(changed(|d| d.max_send_sge = 3)), (400, 288, 3));
+        assert_eq!(sizes(changed(|d| d.bounces = true)), (400, 72, 6));
         assert_eq!(sizes(changed(|d| d.max_qp_wr = 100)), (100, 100, 6));
         assert_eq!(sizes(changed(|d| d.max_cqe = 601)), (300, 288, 6));
     }

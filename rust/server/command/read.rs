@@ -199,6 +199,7 @@ fn prepare_placement(
 /// Runs before the reply is made, so that a transfer that cannot start fails its request alone.
 async fn place(request: &mut TreeRequest<'_>, region: Region<'_>, payload: Payload) -> Result {
     let (connection, stopwatch) = (request.connection, Stopwatch::start());
+    request.finish_with_open();
     kapi::trace::rdma_transfer(connection.id, true, payload.len(), region.descriptors.len());
     connection
         .transport

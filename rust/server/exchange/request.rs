@@ -231,6 +231,12 @@ impl TreeRequest<'_> {
         Ok(open)
     }
 
+    /// Says that only the reply is left. If that is stuck on a dead channel, it must not hold up
+    /// the writes that the client replays on another (MS-SMB2 3.3.5.2.10).
+    pub(crate) fn finish_with_open(&mut self) {
+        self.exchange.leave_channel_sequence();
+    }
+
     /// Like [`Self::wait`], but goes on while the session has any channel, since the client may
     /// replay the request on another.
     pub(crate) async fn wait_in_session<F: Future>(&mut self, future: F) -> Result<F::Output> {

@@ -62,6 +62,7 @@ impl From<Fault> for Failure {
                 vendor_code: Some(vendor_code),
                 ..Self::new(FailureKind::Completion, status, 0)
             },
+            Fault::Abandoned => Self::peer(c"disconnected during a transfer"),
             Fault::Device { event } => Self::new(FailureKind::DeviceEvent, event, 0),
             Fault::Connection { event, status } => {
                 Self::new(FailureKind::ConnectionEvent, event, status)

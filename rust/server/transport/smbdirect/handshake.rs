@@ -32,6 +32,7 @@ pub(crate) fn describe(port: &Port) -> Device {
         connection_manager: port.connection_manager,
         fast_registration: port.fast_registration,
         active: port.active,
+        bounces: port.bounces,
         max_fast_reg_page_list_len: port.max_fast_reg_page_list_len,
         max_qp_wr: port.max_qp_wr,
         max_cqe: port.max_cqe,

@@ -53,7 +53,8 @@ impl Link {
         let link = &*self.0;
         let message = link.retry_for_memory(&link.arrivals, move |state| {
             let message = state.reassemble(&link.pool, allowed)?;
-            if state.credits.wants_message() {
+            // A message may be waiting for a free buffer to grant with its last credit.
+            if state.outgoing.is_some() || state.credits.wants_message() {
                 state.flush()?;
                 link.room.wake_all();
             }
