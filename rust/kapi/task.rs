@@ -13,7 +13,7 @@ mod timer;
 mod wait;
 
 pub use combine::{boxed, race, yield_now, Either};
-pub use executor::{Affinity, Executor, Spawner};
+pub use executor::{Affinity, Executor, Spawner, TaskMemory};
 pub use semaphore::{Permit, Semaphore};
 pub use timer::{sleep, timeout};
 pub use wait::{Latch, WaitQueue};

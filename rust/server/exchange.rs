@@ -20,6 +20,7 @@ use crate::{
     counters::{Counter, Stopwatch},
     error::{Error, Result},
     file::{Open, Transfer},
+    memory::Backoff,
     session::Channel,
     tree::TreeConnect,
 };
@@ -159,7 +160,15 @@ impl Exchange {
                 continue;
             }
             self.count(Counter::Requests, 1);
-            let mut reply = Reply::new(self)?;
+            let mut backoff = Backoff::default();
+            let mut reply = loop {
+                if let Ok(reply) = Reply::new(self) {
+                    break reply;
+                }
+                if !backoff.wait().await {
+                    return Err(Status::INSUFFICIENT_RESOURCES.into());
+                }
+            };
             let outcome = match &admitted {
                 Ok(admitted) => {
                     let message = buffer.get(range).unwrap_or(&[]);

@@ -29,6 +29,7 @@ mod exchange;
 mod file;
 mod identity;
 mod instance;
+mod memory;
 mod network;
 mod pipe;
 mod session;

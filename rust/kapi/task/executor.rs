@@ -7,7 +7,7 @@ use crate::errno::ESHUTDOWN;
 use core::{
     cell::UnsafeCell,
     future::Future,
-    mem::{offset_of, ManuallyDrop},
+    mem::{offset_of, ManuallyDrop, MaybeUninit},
     ptr::NonNull,
     task::{Context, RawWaker, RawWakerVTable, Waker},
 };
@@ -15,7 +15,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Full, Relaxed},
-        Arc, Completion,
+        Arc, Completion, UniqueArc,
     },
     types::Opaque,
 };
@@ -115,12 +115,32 @@ pub struct Spawner(Arc<Shared>);
 impl Spawner {
     /// Runs `future` to its end on the executor.
     pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, future: F) -> Result {
-        let task = Task::new(&self.0, future)?;
+        self.spawn_in(Self::allocate()?, future)
+    }
+
+    /// Memory for a task, for a caller who must not lose the future if there is none.
+    pub fn allocate<F>() -> Result<TaskMemory<F>> {
+        Ok(TaskMemory(UniqueArc::new_uninit(GFP_KERNEL)?))
+    }
+
+    /// Like [`Self::spawn`], in memory from [`Self::allocate`].
+    pub fn spawn_in<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        memory: TaskMemory<F>,
+        future: F,
+    ) -> Result {
+        let task = Task::new(&self.0, memory, future)?;
         // SAFETY: A new task is `SCHEDULED` and not queued.
         unsafe { Task::enqueue(task) };
         Ok(())
     }
 }
+
+/// Room for the task of a future `F`.
+pub struct TaskMemory<F>(UniqueArc<MaybeUninit<Task<F>>>);
+
+// SAFETY: It holds no value yet.
+unsafe impl<F> Send for TaskMemory<F> {}
 
 const IDLE: u32 = 0;
 const SCHEDULED: u32 = 1;
@@ -150,7 +170,7 @@ impl<F: Future<Output = ()> + Send + 'static> Task<F> {
         Self::drop_waker,
     );
 
-    fn new(shared: &Shared, future: F) -> Result<*const Self> {
+    fn new(shared: &Shared, memory: TaskMemory<F>, future: F) -> Result<*const Self> {
         const { assert!(size_of::<F>() <= MAX_FUTURE_SIZE) };
         let task = Self {
             work: Opaque::uninit(),
@@ -158,7 +178,7 @@ impl<F: Future<Output = ()> + Send + 'static> Task<F> {
             shared: shared.into(),
             future: UnsafeCell::new(Some(future)),
         };
-        let task = Arc::new(task, GFP_KERNEL)?;
+        let task: Arc<Self> = memory.0.write(task).into();
         shared.add_user()?;
         // SAFETY: The work item is at its final address, and nothing else has seen it.
         unsafe { bindings::init_work(task.work.get(), Some(Self::work)) };

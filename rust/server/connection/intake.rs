@@ -5,12 +5,13 @@
 use super::{Charge, Connection, MAX_SMALL_MESSAGE};
 use crate::{
     exchange::{self, Incoming},
+    memory::Backoff,
     transport::{tcp::Inbox, Arrival},
 };
 use core::future::Future;
 use kapi::{
     buffer::Buffer,
-    task::{race, yield_now, Either, Permit},
+    task::{race, yield_now, Either, Permit, Spawner},
 };
 use kernel::{
     prelude::*,
@@ -51,7 +52,15 @@ impl Connection {
             true => &self.server.bulk,
             false => &self.server.requests,
         };
-        executor.spawn(exchange::run(self.clone(), incoming, charge))
+        let mut backoff = Backoff::default();
+        loop {
+            if let Ok(memory) = Spawner::allocate() {
+                return executor.spawn_in(memory, exchange::run(self.clone(), incoming, charge));
+            }
+            if !backoff.wait().await {
+                return Err(ENOMEM);
+            }
+        }
     }
 
     /// A long message comes with its share of the server's budget for arrivals.

@@ -19,23 +19,19 @@ pub(crate) use failure::Failure;
 pub(crate) use handshake::{accept, describe};
 pub(crate) use pump::Pump;
 
+use crate::memory::Backoff;
 use core::{future::Future, net::SocketAddr};
 use kapi::{
     buffer::Pool,
     errno::ECONNRESET,
     rdma::{Events, QueuePair},
-    task::{sleep, Semaphore, WaitQueue},
+    task::{Semaphore, WaitQueue},
 };
 use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
-    time::Delta,
 };
 use proto::smbd::{Credits, Parameters};
-
-/// The waits, in ms, after which a step that lacked memory or a DMA mapping is tried again. Bounce
-/// buffers are shared with other connections and the disks, who soon give theirs back.
-const MEMORY_WAITS: [i64; 5] = [1, 4, 16, 64, 256];
 
 struct State {
     queues: KBox<QueuePair>,
@@ -111,19 +107,21 @@ impl Shared {
         queue.until(move || Some(self.with(&mut attempt)).filter(|it| !matches!(it, Err(EAGAIN))))
     }
 
-    /// Like [`Self::retry`], and also after each of [`MEMORY_WAITS`] if it fails with `ENOMEM`.
+    /// Like [`Self::retry`], and also after a [`Backoff`] if it fails with `ENOMEM`.
     async fn retry_for_memory<T>(
         &self,
         queue: &WaitQueue,
         mut attempt: impl FnMut(&mut State) -> Result<T> + Send,
     ) -> Result<T> {
-        let mut waits = MEMORY_WAITS.iter();
+        let mut backoff = Backoff::default();
         loop {
-            let wait = match (self.retry(queue, &mut attempt).await, waits.next()) {
-                (Err(ENOMEM), Some(&wait)) => wait,
-                (outcome, _) => return outcome,
+            let error = match self.retry(queue, &mut attempt).await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
             };
-            sleep(Delta::from_millis(wait)).await;
+            if error != ENOMEM || !backoff.wait().await {
+                return Err(error);
+            }
         }
     }
 }

@@ -22,10 +22,12 @@ const IWARP: Device = Device {
     connection_manager: true,
     fast_registration: true,
     active: true,
+    bounces: false,
     max_fast_reg_page_list_len: 256,
     max_qp_wr: 1024,
     max_cqe: 1024,
     max_send_sge: 4,
+    max_sge_rd: 1,
     max_qp_rd_atom: 16,
     max_qp_init_rd_atom: 16,
 };
