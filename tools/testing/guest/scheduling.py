@@ -13,13 +13,15 @@ from xdist.remote import Producer
 from xdist.scheduler import LoadFileScheduling
 from xdist.workermanage import WorkerController
 
-# The files that use the guest of `site`. They go to one worker, since each would boot its own.
-SITE = "site"
-SITE_FILES = re.compile(r"test_(lent_pages|protocol_\w+|windows_\w+)\.py")
+# The files that use each of these fixtures go to one worker, since each boots its own guests.
+GROUPS = {
+    "dma_site": r"test_rdma_(faults|limits|port_mapper|round_trips)\.py",
+    "site": r"test_(lent_pages|protocol_\w+|rdma_failures|windows_\w+)\.py",
+}
 # Each takes minutes. smbtorture leads so that it gets a fresh guest, and the rest go by length.
 SLOW = [
     "test_conformance.py",
-    SITE,
+    *GROUPS,
     "test_every_fault.py",
     "test_cifs.py",
     "test_overload.py",
@@ -35,7 +37,7 @@ class SlowestFirst(LoadFileScheduling):
 
     def _split_scope(self, nodeid: str) -> str:
         name = Path(super()._split_scope(nodeid)).name
-        return SITE if SITE_FILES.fullmatch(name) else name
+        return next((group for group, files in GROUPS.items() if re.fullmatch(files, name)), name)
 
     def _assign_work_unit(self, node: WorkerController) -> None:
         if slow := next((name for name in SLOW if name in self.workqueue), None):
