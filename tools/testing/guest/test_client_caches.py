@@ -9,7 +9,7 @@ import struct
 import pytest
 
 from administration import afterwards
-from harness import CONFIG_PATH, GLOBAL, OTHER_USER, PASSWORD, USER
+from harness import CONFIG_PATH, GLOBAL, OTHER_USER, USER
 from leases import ALL, READ, background, caching, durable, granted, is_durable, lease, next_break
 from users import read, share_with, try_open, write
 from winclient import Access, Disposition, Offer, Status, requests
@@ -139,8 +139,11 @@ ENDINGS = {
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_cached_writes_are_recalled_before_a_handle_is_taken_away(server, alice, local, ending):
+    if ending == "account":
+        # Adding the user again would give her another SID.
+        server.guest.run("cp -p /etc/rsmbd/accounts.json{,.before}")
+    restore = "mv /etc/rsmbd/accounts.json{.before,}; rsmbctl reload"
     answer_breaks = caching(alice, {"a": b"first", "b": b"second"})
-    restore = f"echo {PASSWORD} | rsmbctl user add {USER} --password-stdin"
     with (
         afterwards(server.guest, restore if ending == "account" else ""),
         background(local, ENDINGS[ending]) as output,
@@ -171,5 +174,7 @@ def test_linux_sends_its_cache_before_a_stop(server, local):
                 &>/dev/null & echo $!
             until rm /run/written 2>/dev/null; do sleep 0.1; done
         """)
-        with afterwards(server.guest, f"rsmbctl serve --detach; kill {writer}"):
+        # While it has the file, the mount and its session would outlive the test.
+        end_writer = f"kill {writer}; while [ -e /proc/{writer} ]; do sleep 0.1; done"
+        with afterwards(server.guest, f"rsmbctl serve --detach; {end_writer}"):
             assert local("stat -c %s f; rsmbctl stop; cat f").split() == ["0", "cached"]

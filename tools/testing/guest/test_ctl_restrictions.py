@@ -93,7 +93,8 @@ def test_share_acls_groups_and_limits_on_accounts_are_carried_over(server, samba
 
     shutil.copytree(old.directory, guest.exchange / "old", ignore=shutil.ignore_patterns("*.*k"))
     ours = f"rsmbctl --accounts {old.directory}/accounts.json"
-    tidy = f"rsmbctl stop; rm -r {old.directory} /var/tmp/file"
+    # The mark says that Samba has the usual accounts, which here go into `old`.
+    tidy = f"rsmbctl stop; rm -rf {old.directory} /var/tmp/file /run/samba/has-accounts"
     with afterwards(guest, tidy):
         guest.run(f"""
             mkdir -p {tmp_path}; cp -r /exchange/old {tmp_path}

@@ -33,7 +33,7 @@ KSMBD = (
     ksmbd.adduser -p {PASSWORD} {USER}
     ksmbd.mountd
     """,
-    "ksmbd.control --shutdown; rmmod ksmbd",
+    "ksmbd.control --shutdown; rmmod ksmbd; rm /etc/ksmbd/*",
 )
 # It ends in a zero, which a reader of the wrong format would drop or double.
 STREAM = b"stream-data\0"
