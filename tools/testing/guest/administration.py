@@ -8,6 +8,7 @@ from harness import PASSWORD, USER
 from winclient import Connection, Credentials, Offer, Status, StatusError, Tcp, log_on
 
 LOG = "/var/log/rsmbd.log"
+KERNEL_LOG_MARK = "lab: quiet from here"
 # The build that runs beside the guest.
 NATIVE_RSMBCTL = "/src/build/cargo/debug/rsmbctl"
 NO_LOGON_SERVERS, ACCOUNT_DISABLED = Status(0xC000_005E), Status(0xC000_0072)
@@ -33,6 +34,16 @@ def afterwards(guest, script):
     with ExitStack() as stack:
         stack.callback(guest.run, script)
         yield
+
+
+@contextmanager
+def logging_nothing(guest):
+    """The server must write nothing to the kernel's log meanwhile."""
+    # Lines cannot be counted instead: a full log drops old ones for any new one.
+    guest.run(f"echo {KERNEL_LOG_MARK} >/dev/kmsg")
+    yield
+    _, mark, since = guest.run("dmesg --notime").rpartition(KERNEL_LOG_MARK)
+    assert mark and "rsmbd" not in since, since
 
 
 def failure(guest, script):

@@ -81,11 +81,12 @@ def test_a_close_waits_for_the_writes_before_it(server):
 
 
 def test_what_a_disconnect_cannot_store_is_logged(server, faults):
+    earlier = len(server.guest.log())
     with faults.failing("write", errno.ENOSPC):
         with connect(server) as tree:
             file = create(tree, "file", DATA)
             line = f"inode {fi.file_id(file)} on device"
-        wait_until(lambda: line in server.guest.log())
+        wait_until(lambda: line in server.guest.log()[earlier:])
 
 
 def test_the_first_flush_of_a_new_file_stores_its_name(server, faults):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import descriptors
+from administration import logging_nothing
 from descriptors import (
     ALLOW,
     CREATOR_OWNER,
@@ -72,13 +73,13 @@ def test_setting_a_dacl_keeps_the_owner_and_is_mirrored(sids, alice, bob, local)
     write(bob, "f")
 
 
-def test_a_local_chmod_wins_quietly(sids, alice, bob, local):
+def test_a_local_chmod_wins_quietly(sids, guest, alice, bob, local):
     write(alice, "f")
     descriptors.put(alice, "f", [full(EVERYONE)])
-    before = local("chmod 600 f; dmesg | grep -c rsmbd || true")
-    assert descriptors.get(alice, "f").dacl == [full(sids.alice)]
-    assert try_open(bob, "f") == DENIED
-    assert local("dmesg | grep -c rsmbd || true") == before
+    with logging_nothing(guest):
+        local("chmod 600 f")
+        assert descriptors.get(alice, "f").dacl == [full(sids.alice)]
+        assert try_open(bob, "f") == DENIED
 
 
 def test_an_acl_without_a_fingerprint_stays_within_the_mode(alice, bob, local):

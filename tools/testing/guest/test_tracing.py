@@ -3,19 +3,19 @@
 
 import re
 
+from administration import logging_nothing
+
 
 def test_requests_and_rdma_are_traced_and_not_logged(server):
     guest = server.guest
     guest.run("cd /sys/kernel/tracing; echo >trace; echo 1 >events/rsmbd/enable")
     try:
-        with server.mount("rdma,cache=none") as mount:
-            logged = guest.run("dmesg | grep -c rsmbd")
+        with server.mount("rdma,cache=none") as mount, logging_nothing(guest):
             guest.run(f"""
                 dd if=/dev/urandom of={mount}/file bs=64K count=1
                 dd if={mount}/file of=/dev/null bs=64K count=1
                 test ! -e {mount}/absent
             """)
-            assert guest.run("dmesg | grep -c rsmbd") == logged
     finally:
         trace = guest.run("cd /sys/kernel/tracing; echo 0 >events/rsmbd/enable; cat trace")
     write = re.search(r"rsmbd_request: (connection=\d+ id=\d+ command=WRITE)", trace)[1]
