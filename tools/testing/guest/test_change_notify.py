@@ -99,6 +99,7 @@ def test_changes_over_nfs(alice, guest):
         mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
         touch /var/lib/nfs/{etab,rmtab}
         rpcbind -f & binder=$!
+        until rpcinfo &>/dev/null; do sleep 0.2; done
         exportfs -o rw,no_root_squash,no_subtree_check,fsid=7 127.0.0.1:/srv/share
         rpc.mountd -F & mounter=$!
         trap 'umount /mnt/nfs; rpc.nfsd 0; exportfs -ua; exportfs -f; kill $binder $mounter' EXIT

@@ -230,7 +230,8 @@ def test_the_length_of_a_path(server, alice):
 
 
 def test_a_helper_that_does_not_answer_fails_logons_in_time(server, alice):
-    server.configure("ipc timeout = 2")
+    # The last logon has to fit in it too, behind the questions that the helper still finds.
+    server.configure("ipc timeout = 8")
     helper = server.status()["helper_pid"]
     with afterwards(server.guest, f"kill -CONT {helper}"), ThreadPoolExecutor(40) as clients:
         server.guest.run(f"kill -STOP {helper}")

@@ -35,7 +35,7 @@ def test_a_kernel_thread_that_never_sleeps_does_not_keep_the_module(server):
     poller = guest.run(POLLER).strip()
     polls = f"ps -Lo state=,comm= -p {poller} | grep -q '^R iou-sqp'"
     with afterwards(guest, f"kill {poller}"):
-        guest.run(f"sleep 2; {polls}")
+        guest.run(f"until {polls}; do sleep 0.2; done", timeout=60)
         guest.run("rsmbctl stop; rmmod rsmbd", timeout=60)
         assert guest.attempt(polls).status == 0
     assert guest.attempt("test -d /sys/module/rsmbd").status == 1
