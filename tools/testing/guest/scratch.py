@@ -3,6 +3,8 @@
 
 from contextlib import contextmanager
 
+from administration import afterwards
+from storage import nfs
 from winclient import Access, Disposition, Option
 from winclient.requests import InfoType
 
@@ -27,28 +29,14 @@ def mounted(server, mkfs, options="defaults", at="/srv/share"):
 @contextmanager
 def exported(server):
     """Puts the share on NFS with root_squash. Its files are in /srv/export."""
-    server.guest.run("""
-        mkdir -m 777 /srv/export
-        mkdir -p /var/lib/nfs/v4recovery; touch /var/lib/nfs/{etab,rmtab}
-        modprobe -a nfsd nfsv4
-        mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
-        exportfs -o rw,root_squash,no_subtree_check,fsid=0 127.0.0.1:/srv/export
-        rpc.mountd -F -N 3 &>/dev/null </dev/null &
-        echo $! >/run/scratch-mountd
-        rpc.nfsd -N 3 -V 4 --grace-time 10 2
-        mount -t nfs4 -o vers=4.2 127.0.0.1:/ /srv/share
-    """)
-    try:
+    guest = server.guest
+    guest.run("mkdir -m 777 /srv/export")
+    with (
+        afterwards(guest, "rm -r /srv/export"),
+        nfs(guest, "/srv/export"),
+        afterwards(guest, "rsmbctl stop"),
+    ):
         yield
-    finally:
-        server.guest.run("""
-            rsmbctl stop
-            umount /srv/share
-            rpc.nfsd 0
-            exportfs -ua; exportfs -f
-            kill $(cat /run/scratch-mountd)
-            rm -r /srv/export
-        """)
 
 
 @contextmanager

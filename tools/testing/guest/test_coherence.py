@@ -122,6 +122,7 @@ def test_nothing_is_cached_on_nfs(server, tree_of):
     with afterwards(guest, f"{stop}; kill {exporter}; rm -r /srv/export"):
         guest.run("""
             rpc.nfsd -N 3 -V 4 --grace-time 10 1
+            echo Y >/proc/fs/nfsd/v4_end_grace || true
             mount -t nfs -o vers=4.2 127.0.0.1:/ /srv/share
             until grep -q 'type: deleg' /proc/fs/nfsd/clients/*/states; do cat /srv/share/f; done
         """)
