@@ -30,10 +30,15 @@ use_soak_kernel() {
 soak() {
 	[ $# = 0 ] || { guest_tests "$@"; return; }
 	# The checks make guests slow, so that more of them than cores would only run into time limits.
-	local pytest=(guest_tests --numprocesses=2 --dist=loadfile) status=0
+	local pytest=(guest_tests --numprocesses=2 --dist=loadfile) status=0 mode
 	local watched=(tools/testing/guest/test_{allocation_failures,conformance,limits,overload}.py
 		tools/testing/guest/test_{protocol_*,storage_faults,stress,windows_{placement,transport_faults,wire}}.py)
 	"${pytest[@]}" "${watched[@]}" || status=1
 	RSMBD_LAB_CMDLINE="${RSMBD_LAB_CMDLINE:-} kmemleak=off" "${pytest[@]}" "${watched[@]/#/--ignore=}" || status=1
+	local rdma=(tools/testing/guest/test_{cifs,lent_pages,rdma_devices}.py
+		tools/testing/guest/test_windows_{channels,placement,transport_faults}.py)
+	for mode in bounce iommu; do
+		RSMBD_LAB_CMDLINE="${RSMBD_LAB_CMDLINE:-} kmemleak=off" "${pytest[@]}" --dma=$mode "${rdma[@]}" || status=1
+	done
 	return $status
 }

@@ -7,7 +7,7 @@
  *   name       the device to take over when it is next added
  *   profile/   a file for each setting
  *   mappings   how many DMA mappings the function has
- *   event      takes one of `event_names`, and makes that happen
+ *   event      takes one of `event_names` or a mistake's name, and makes that happen
  */
 
 #include <linux/module.h>
@@ -157,7 +157,7 @@ static ssize_t write_event(struct file *file, const char __user *from, size_t le
 		queues_fail(adapter, FAIL_COMPLETION_QUEUE);
 		break;
 	default:
-		return -EINVAL;
+		return mistake_make(adapter, name) ?: length;
 	}
 	return length;
 }

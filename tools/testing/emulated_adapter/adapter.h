@@ -21,7 +21,8 @@
 	action(max_sgl_rd) action(max_inline_data) action(max_segment_size) \
 	action(page_size_cap) action(num_comp_vectors) action(port_mapper) \
 	action(receive_before_established) action(hides_read_depths) action(ignores_read_depth) \
-	action(refuses_after_reset) action(silent_after_reset) action(unmodifiable_after_reset)
+	action(refuses_after_reset) action(silent_after_reset) action(unmodifiable_after_reset) \
+	action(checks_invalidation)
 
 /* What an adapter reports and demands. A limit of 0 leaves the software device's own. */
 struct profile {
@@ -93,6 +94,9 @@ void fault_keep_registers(struct kprobe *probe, struct pt_regs *registers, unsig
 
 /* iwarp.c */
 void iwarp_wrap(struct ib_device_ops *ops);
+
+/* mistakes.c */
+int mistake_make(struct adapter *adapter, const char *name);
 
 /* queues.c */
 enum queue_failure { FAIL_SILENTLY, FAIL_WITH_EVENT, FAIL_COMPLETION_QUEUE };

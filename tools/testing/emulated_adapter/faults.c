@@ -64,10 +64,14 @@ static bool is_called_by(struct pt_regs *registers, const char *part)
 	return is_named(regs_get_kernel_stack_nth(registers, 0), part);
 }
 
-static bool rsmbd_is_running(void)
+/* Whether a fault is due, and rsmbd is running. */
+static bool may_strike(void)
 {
 	struct work_struct *work = current_work();
 
+	/* Looking a name up is slow. */
+	if (READ_ONCE(plan.struck) == READ_ONCE(plan.count))
+		return false;
 	/* A probe's handler counts as an interrupt on some kernels, but a softirq is never rsmbd. */
 	return work && !in_serving_softirq() && is_named((unsigned long)work->func, "[rsmbd]");
 }
@@ -85,17 +89,17 @@ static int fail_if(bool eligible, struct pt_regs *registers)
 /* Rust allocates through the realloc functions, and frees through them with a size of 0. */
 static int reallocating(struct kprobe *probe, struct pt_regs *registers)
 {
-	return fail_if(regs_get_kernel_argument(registers, 1) && rsmbd_is_running(), registers);
+	return fail_if(regs_get_kernel_argument(registers, 1) && may_strike(), registers);
 }
 
 static int allocating_pages(struct kprobe *probe, struct pt_regs *registers)
 {
-	return fail_if(rsmbd_is_running() && is_called_by(registers, "[rsmbd]"), registers);
+	return fail_if(may_strike() && is_called_by(registers, "[rsmbd]"), registers);
 }
 
 static int allocating(struct kprobe *probe, struct pt_regs *registers)
 {
-	return fail_if(rsmbd_is_running() && is_called_by(registers, "rdma_rw_"), registers);
+	return fail_if(may_strike() && is_called_by(registers, "rdma_rw_"), registers);
 }
 
 static const struct kprobe templates[] = {

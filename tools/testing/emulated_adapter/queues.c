@@ -37,6 +37,8 @@ struct queue_pair {
 	struct signal unsignalled;
 	struct signal *signals;
 	u32 signal_count;
+	/* The remote keys of the `reads`, oldest first. */
+	u32 *read_keys;
 };
 
 static struct completion_queue *to_completion_queue(struct ib_cq *cq)
@@ -108,11 +110,12 @@ static int create_qp(struct ib_qp *qp, struct ib_qp_init_attr *attr, struct ib_u
 		     "%u inline bytes are too many", cap.max_inline_data))
 		return -EINVAL;
 	pair->signals = kvcalloc(cap.max_send_wr, sizeof(*pair->signals), GFP_KERNEL);
-	if (!pair->signals)
-		return -ENOMEM;
-	error = adapter->driver.create_qp(qp, attr, udata);
+	pair->read_keys = kvcalloc(cap.max_send_wr, sizeof(*pair->read_keys), GFP_KERNEL);
+	error = pair->signals && pair->read_keys ? adapter->driver.create_qp(qp, attr, udata) :
+						   -ENOMEM;
 	if (error) {
 		kvfree(pair->signals);
+		kvfree(pair->read_keys);
 		return error;
 	}
 	attr->cap = pair->cap = cap;
@@ -139,6 +142,7 @@ static int destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
 			to_completion_queue(qp->recv_cq)->promised -= pair->receives;
 		}
 		kvfree(pair->signals);
+		kvfree(pair->read_keys);
 	}
 	return adapter->driver.destroy_qp(qp, udata);
 }
@@ -222,6 +226,17 @@ static bool overruns(struct adapter *adapter, const char *name, u32 *used, u32 s
 	return false;
 }
 
+/* That is wrong only if the peer gives each request its own key, so the check is optional. */
+static bool overtakes_read(struct queue_pair *pair, const struct ib_send_wr *wr)
+{
+	if (wr->opcode != IB_WR_SEND_WITH_INV || wr->send_flags & IB_SEND_FENCE)
+		return false;
+	for (u32 index = 0; index < pair->reads; index++)
+		if (pair->read_keys[index] == wr->ex.invalidate_rkey)
+			return true;
+	return false;
+}
+
 static int admit_sends(struct adapter *adapter, struct queue_pair *pair,
 		       const struct ib_send_wr *first)
 {
@@ -239,8 +254,12 @@ static int admit_sends(struct adapter *adapter, struct queue_pair *pair,
 	for (wr = first; wr; wr = wr->next) {
 		pair->unsignalled.id = wr->wr_id;
 		pair->unsignalled.places++;
-		pair->unsignalled.reads += is_read(wr);
-		pair->reads += is_read(wr);
+		if (is_read(wr)) {
+			pair->unsignalled.reads++;
+			pair->read_keys[pair->reads++] = rdma_wr(wr)->rkey;
+		}
+		VIOLATED(adapter, adapter->profile.checks_invalidation && overtakes_read(pair, wr),
+			 "a Send invalidates the key %#x of a Read in flight", wr->ex.invalidate_rkey);
 		if (pair->signals_all || wr->send_flags & IB_SEND_SIGNALED) {
 			pair->signals[pair->signal_count++] = pair->unsignalled;
 			pair->unsignalled = (struct signal){};
@@ -301,6 +320,8 @@ static u32 retire_send(struct queue_pair *pair, u64 id)
 		if (signal->id != id)
 			continue;
 		pair->reads -= signal->reads;
+		memmove(pair->read_keys, pair->read_keys + signal->reads,
+			pair->reads * sizeof(*pair->read_keys));
 		memmove(signal, signal + 1, (--pair->signal_count - index) * sizeof(*signal));
 		pair->sends -= places;
 		return places;

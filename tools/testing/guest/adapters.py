@@ -33,8 +33,6 @@ EVENTS_ON_RESET = {
 }
 ALL = (1 << 32) - 1
 
-Event = Literal["reset", "device-fatal", "qp-fatal", "cq-error"]
-
 
 def settings(profile: Profile) -> dict[str, int]:
     return {name: getattr(profile, name) for name in FIGURES} | {
@@ -44,6 +42,10 @@ def settings(profile: Profile) -> dict[str, int]:
         "silent_after_reset": not profile.flushes_after_reset,
         "unmodifiable_after_reset": not profile.modifies_after_reset,
     }
+
+
+def reset_events(profile: Profile) -> list[str]:
+    return ["reset", *EVENTS_ON_RESET[profile.event_on_reset]]
 
 
 class Struck(NamedTuple):
@@ -62,10 +64,10 @@ class DmaSite(Site):
             self.fabric.add_interface(device.name, device.interface, device.address)
 
     @contextmanager
-    def adapter(self, profile: Profile) -> Iterator[Device]:
-        """A new device with this profile. There can be one for each protocol at a time."""
+    def adapter(self, profile: Profile, **more: int) -> Iterator[Device]:
+        """A new device with this profile and `more` settings. Each protocol has one at a time."""
         device = DEVICES[profile.protocol]
-        self.guest.run(self.fabric.emulate(device.name, settings(profile)) + device.add)
+        self.guest.run(self.fabric.emulate(device.name, settings(profile) | more) + device.add)
         try:
             self.await_reason(device, "ready")
             yield device
@@ -78,13 +80,17 @@ class DmaSite(Site):
         name = device.name
         self.guest.run(f"[ ! -e /sys/class/infiniband/{name} ] || rdma link delete {name}")
 
-    def cause(self, device: Device, *events: Event) -> None:
+    def causing(self, device: Device, *events: str) -> str:
+        """The commands for events such as "device-fatal", "qp-fatal" and "cq-error"."""
         path = f"{self.fabric.controls(device.name)}/event"
-        self.guest.run("".join(f"echo {event} >{path}\n" for event in events))
+        return "".join(f"echo {event} >{path}\n" for event in events)
+
+    def cause(self, device: Device, *events: str) -> None:
+        self.guest.run(self.causing(device, *events))
 
     def reset(self, device: Device, profile: Profile) -> None:
         """Fails the adapter as its driver reports a reset. A driver would remove it next."""
-        self.cause(device, "reset", *EVENTS_ON_RESET[profile.event_on_reset])
+        self.cause(device, *reset_events(profile))
 
     def inject(
         self, kind: Literal["mapping", "allocation", "none"], skip: int = 0, count: int = ALL
