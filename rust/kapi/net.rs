@@ -10,4 +10,4 @@ mod tcp;
 
 pub(crate) use address::RawAddress;
 pub use namespace::Namespace;
-pub use tcp::{Listener, Stream};
+pub use tcp::{Listener, Reservation, Stream};

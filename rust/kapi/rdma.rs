@@ -26,10 +26,10 @@ mod work;
 
 pub use cm::{resolve, Events, NodeType};
 pub use fault::Fault;
-pub use listener::{Listener, Request};
+pub use listener::{Listener, Overflow, Request};
 pub use port::{Port, PortId, Protocol};
 pub use queue_pair::{Progress, QueuePair, Sizes};
 pub use read::ReadId;
 pub use send::{Carry, MAX_COPIED};
 pub use transfer::Remote;
-pub use watcher::Watcher;
+pub use watcher::{WatchedPort, Watcher};

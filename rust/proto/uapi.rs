@@ -28,6 +28,7 @@ pub mod command {
     pub const TREE_GET: u8 = 19;
     pub const TREE_SET: u8 = 20;
     pub const RECALL: u8 = 21;
+    pub const FAILURE_GET: u8 = 22;
 }
 
 pub mod transport_value {
@@ -72,6 +73,19 @@ pub mod rdma_reason_value {
     pub const DEVICE_LIMITS: u32 = 14;
     pub const PORT_INACTIVE: u32 = 15;
     pub const LISTEN_FAILED: u32 = 16;
+    pub const PORT_MAPPED: u32 = 17;
+    pub const DEVICE_FAILED: u32 = 18;
+    pub const CONNECTION_MANAGER_FAILED: u32 = 19;
+    pub const NOT_MANAGED: u32 = 20;
+    pub const NO_GID: u32 = 21;
+}
+
+pub mod rdma_failure_kind_value {
+    pub const COMPLETION: u32 = 0;
+    pub const DEVICE_EVENT: u32 = 1;
+    pub const CONNECTION_EVENT: u32 = 2;
+    pub const PEER: u32 = 3;
+    pub const LOCAL: u32 = 4;
 }
 
 pub mod rdma_step_value {
@@ -347,7 +361,8 @@ pub mod port {
     pub const NUMBER: u16 = 2;
     pub const PROTOCOL: u16 = 3;
     pub const REASON: u16 = 4;
-    pub const LAST: u16 = 4;
+    pub const FAILURES: u16 = 5;
+    pub const LAST: u16 = 5;
 }
 
 pub mod address {
@@ -372,4 +387,20 @@ pub mod usage {
     pub const TREES: u16 = 2;
     pub const COUNTER: u16 = 3;
     pub const LAST: u16 = 3;
+}
+
+pub mod failure {
+    pub const NUMBER: u16 = 1;
+    pub const TIME: u16 = 2;
+    pub const DEVICE: u16 = 3;
+    pub const DEVICE_PORT: u16 = 4;
+    pub const PEER: u16 = 5;
+    pub const LOCAL: u16 = 6;
+    pub const STARTED: u16 = 7;
+    pub const KIND: u16 = 8;
+    pub const CAUSE: u16 = 9;
+    pub const ERRNO: u16 = 10;
+    pub const REJECT_REASON: u16 = 11;
+    pub const VENDOR_CODE: u16 = 12;
+    pub const LAST: u16 = 12;
 }

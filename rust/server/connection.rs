@@ -98,18 +98,22 @@ pub(crate) struct Connection {
 }
 
 /// Serves a client that has just connected, or drops it if there are too many.
-pub(crate) fn serve(server: &Arc<Server>, transport: Transport) {
+/// Returns whether it is served, and not refused for a limit or for lack of memory.
+pub(crate) fn serve(server: &Arc<Server>, transport: Transport) -> bool {
     let Ok(connection) = Connection::new(server, transport) else {
-        return;
+        return false;
     };
     if server.connections.admit(&connection).is_err() {
         server.counters.count(Counter::LimitRefusals);
-        return connection.close();
+        connection.close();
+        return false;
     }
     connection.counters.count(Counter::Connections);
     if server.transports.spawn(connection.clone().run()).is_err() {
         connection.tear_down();
+        return false;
     }
+    true
 }
 
 impl Connection {

@@ -7,6 +7,8 @@
 mod revoke;
 mod status;
 
+pub(crate) use status::put_endpoint;
+
 use crate::{config::Config, file, instance::Instance, network::Network, Server};
 use kapi::{
     errno::EOPNOTSUPP,
@@ -148,6 +150,7 @@ impl Handler for Family {
         command::ADDRESS_GET,
         command::SHARE_GET,
         command::TREE_GET,
+        command::FAILURE_GET,
     ];
 
     fn request(&self, request: &Request<'_>) -> Result {
@@ -181,6 +184,7 @@ impl Handler for Family {
             command::OPEN_GET => each(dump, |id| file::describe_open(&server, id)),
             command::PORT_GET => each(dump, |id| Network::describe_port(&server, id)),
             command::ADDRESS_GET => each(dump, |id| Network::describe_address(&server, id)),
+            command::FAILURE_GET => each(dump, |id| Network::describe_failure(&server, id)),
             _ => Err(EOPNOTSUPP),
         }
     }

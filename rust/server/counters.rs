@@ -47,6 +47,7 @@ counters! {
     Breaks = "breaks",
     BreakTimeouts = "break_timeouts",
     DirectoryScans = "directory_scans",
+    RdmaFailures = "rdma_failures",
 }
 
 pub(crate) struct Counters([Atomic<u64>; NAMES.len()]);

@@ -5,15 +5,17 @@
 //! Notifiers only record that something has changed. The reconciler then looks at everything
 //! afresh, makes the listeners match, and publishes a table, which is all that requests see.
 //!
-//! Lock order: `reconciler`, then `table`.
+//! Lock order: `reconciler`, then `table`, then `failures`.
 
 #[cfg_attr(not(CONFIG_RSMBD_SMBDIRECT), path = "network/no_fabric.rs")]
 mod fabric;
+mod failures;
 mod reconciler;
 mod table;
 
 use crate::{control::Described, Server};
 use core::net::{IpAddr, SocketAddr};
+use failures::Failures;
 use kapi::{
     errno::ESHUTDOWN,
     netdev::Changes,
@@ -42,6 +44,8 @@ pub(crate) struct Network {
     reconciler: Mutex<Option<Reconciler>>,
     #[pin]
     table: Mutex<Table>,
+    #[pin]
+    failures: Mutex<Failures>,
 }
 
 impl Network {
@@ -49,11 +53,13 @@ impl Network {
         pin_init!(Self {
             reconciler <- new_mutex!(None),
             table <- new_mutex!(Table::default()),
+            failures <- new_mutex!(Failures::default()),
         })
     }
 
     /// Listens for RDMA by the time it returns. [`Self::stop`] follows, also if it fails.
     pub(crate) fn start(server: &Arc<Server>) -> Result {
+        server.network.failures.lock().reserve()?;
         let changes = Changes::new()?;
         *server.network.reconciler.lock() = Some(Reconciler::new(server, &changes)?);
         Self::reconcile(server)?;
@@ -64,6 +70,7 @@ impl Network {
     /// Follows a change of `server.config()`.
     pub(crate) fn reconfigure(server: &Arc<Server>) {
         if let Some(reconciler) = &mut *server.network.reconciler.lock() {
+            reconciler.fabric.drop_moved_listeners();
             if reconciler.run(server) != Ok(true) {
                 reconciler.changes.notify();
             }
@@ -118,7 +125,13 @@ impl Network {
         let port = table
             .ports
             .get(usize::try_from(first_key).unwrap_or(usize::MAX));
-        port.map(|port| Ok((first_key, port.encode()?))).transpose()
+        let failures = server.network.failures.lock();
+        port.map(|port| Ok((first_key, port.encode(failures.count_on(&port.name))?)))
+            .transpose()
+    }
+
+    pub(crate) fn describe_failure(server: &Server, first_number: u64) -> Described {
+        server.network.failures.lock().describe(first_number)
     }
 
     pub(crate) fn describe_address(server: &Server, first_key: u64) -> Described {
@@ -136,9 +149,10 @@ async fn follow(server: Arc<Server>, changes: Arc<Changes>) {
     let mut settled = true;
     loop {
         let trigger = async {
-            match settled {
-                true => changes.wait().await,
-                false => timeout(RETRY_TIME, changes.wait()).await.unwrap_or(()),
+            if settled {
+                changes.wait().await;
+            } else {
+                timeout(RETRY_TIME, changes.wait()).await;
             }
             sleep(SETTLE_TIME).await;
         };

@@ -48,6 +48,15 @@ definitions:
       - device-limits
       - port-inactive
       - listen-failed
+      - port-mapped
+      - device-failed
+      - connection-manager-failed
+      - not-managed
+      - no-gid
+  - name: rdma-failure-kind
+    type: enum
+    doc: Who found out that an RDMA connection could not go on.
+    entries: [completion, device-event, connection-event, peer, local]
   - name: rdma-step
     type: enum
     doc: How far a session has come on the way to SMB Direct.
@@ -336,6 +345,9 @@ attribute-sets:
       - {name: number, type: u32}
       - {name: protocol, type: u32, enum: rdma-protocol}
       - {name: reason, type: u32, enum: rdma-reason}
+      - name: failures
+        type: uint
+        doc: Connections that have failed on it since the server started.
   - name: address
     attributes:
       - {name: address, type: binary}
@@ -362,6 +374,29 @@ attribute-sets:
         type: nest
         nested-attributes: counter
         multi-attr: true
+  - name: failure
+    doc: The first cause of an RDMA connection's failure.
+    attributes:
+      - name: number
+        type: uint
+        doc: How many connections had failed by then, with this one.
+      - {name: time, type: uint, doc: Seconds since 1970.}
+      - {name: device, type: string}
+      - {name: device-port, type: u32}
+      - {name: peer, type: nest, nested-attributes: endpoint}
+      - {name: local, type: nest, nested-attributes: endpoint}
+      - {name: started, type: flag, doc: SMB Direct had been negotiated.}
+      - {name: kind, type: u32, enum: rdma-failure-kind}
+      - name: cause
+        type: string
+        doc: |
+          The RDMA core's name for the status or event, what the peer did, or
+          the step that failed.
+      - {name: errno, type: u32}
+      - name: reject-reason
+        type: u32
+        doc: The code of an InfiniBand or RoCE peer's rejection.
+      - {name: vendor-code, type: u32, doc: Of a completion.}
 
 operations:
   list:
@@ -438,7 +473,7 @@ operations:
       flags: [admin-perm]
       dump:
         reply:
-          attributes: [device, number, protocol, reason]
+          attributes: [device, number, protocol, reason, failures]
     - name: address-get
       doc: List the local addresses, and what clients are told of each.
       attribute-set: address
@@ -541,3 +576,12 @@ operations:
       do:
         request:
           attributes: [session, tree, open]
+    - name: failure-get
+      doc: List the latest 64 failures of RDMA connections, oldest first.
+      attribute-set: failure
+      flags: [admin-perm]
+      dump:
+        reply:
+          attributes:
+            [number, time, device, device-port, peer, local, started, kind,
+             cause, errno, reject-reason, vendor-code]

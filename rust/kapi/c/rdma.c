@@ -4,7 +4,9 @@
 #include <linux/netdevice.h>
 #include <linux/uio.h>
 #include <rdma/ib_cache.h>
+#include <rdma/ib_mad.h>
 #include <rdma/ib_verbs.h>
+#include <rdma/iw_cm.h>
 #include <rdma/rdma_cm.h>
 #include <rdma/rw.h>
 
@@ -58,6 +60,57 @@ bool rsmbd_helper_rdma_cap_cm(struct ib_device *device, u32 port)
 	return rdma_cap_ib_cm(device, port) || rdma_cap_iw_cm(device, port);
 }
 
+bool rsmbd_helper_rdma_port_has_gid(struct ib_device *device, u32 port, void *address)
+{
+	const struct ib_gid_attr *attr;
+	union ib_gid gid;
+
+	if (rdma_ip2gid(address, &gid))
+		return false;
+	attr = rdma_find_gid_by_port(device, &gid, IB_GID_TYPE_ROCE_UDP_ENCAP, port, NULL);
+	if (IS_ERR(attr))
+		attr = rdma_find_gid_by_port(device, &gid, IB_GID_TYPE_ROCE, port, NULL);
+	if (IS_ERR(attr))
+		return false;
+	rdma_put_gid_attr(attr);
+	return true;
+}
+
+static void ignore_sent_mad(struct ib_mad_agent *agent, struct ib_mad_send_wc *wc)
+{
+}
+
+/*
+ * Soft-RoCE fails all its queue pairs when its interface is set down, and nothing revives the one
+ * that takes connection requests. An adapter is not asked, since that is a firmware command.
+ */
+bool rsmbd_helper_rxe_gsi_has_failed(struct ib_device *device, u32 port)
+{
+	struct ib_qp_init_attr init_attr;
+	struct ib_mad_agent *agent;
+	struct ib_qp_attr attr;
+	bool failed;
+
+	if (device->ops.driver_id != RDMA_DRIVER_RXE)
+		return false;
+	agent = ib_register_mad_agent(device, port, IB_QPT_GSI, NULL, 0, ignore_sent_mad, NULL,
+				      NULL, 0);
+	if (IS_ERR(agent))
+		return false;
+	failed = !ib_query_qp(agent->qp, &attr, IB_QP_STATE, &init_attr) &&
+		 attr.qp_state == IB_QPS_ERR;
+	ib_unregister_mad_agent(agent);
+	return failed;
+}
+
+/* The address that the port mapper gave to an iWARP listener, or NULL for any other listener. */
+const void *rsmbd_helper_rdma_iw_mapped_address(struct rdma_cm_id *id)
+{
+	struct iw_cm_id *iw_id = id->device ? rdma_iw_cm_id(id) : NULL;
+
+	return iw_id ? &iw_id->m_local_addr : NULL;
+}
+
 int rsmbd_helper_netdev_index_in(struct net_device *netdev, struct net *net)
 {
 	return net_eq(dev_net(netdev), net) ? READ_ONCE(netdev->ifindex) : 0;
@@ -69,9 +122,9 @@ void rsmbd_helper_dev_put(struct net_device *netdev)
 }
 
 struct rdma_cm_id *rsmbd_helper_rdma_create_id(struct net *net, rdma_cm_event_handler handler,
-					       void *context)
+					       void *context, enum rdma_ucm_port_space space)
 {
-	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+	return rdma_create_id(net, handler, context, space, IB_QPT_RC);
 }
 
 struct ib_pd *rsmbd_helper_ib_alloc_pd(struct ib_device *device)

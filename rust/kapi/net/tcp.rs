@@ -24,6 +24,38 @@ unsafe impl Send for Socket {}
 unsafe impl Sync for Socket {}
 
 impl Socket {
+    /// `reuse` is `SO_REUSEADDR`.
+    fn bind(namespace: &Namespace, address: SocketAddr, reuse: bool) -> Result<Self> {
+        let mut raw = RawAddress::new(address);
+        let mut socket = ptr::null_mut();
+        let (kind, protocol) = (bindings::SOCK_STREAM, bindings::IPPROTO_TCP);
+        // SAFETY: The namespace is referenced, and `socket` is valid for writes.
+        to_result(unsafe {
+            bindings::sock_create_kern(
+                namespace.as_ptr(),
+                raw.family(),
+                kind,
+                protocol,
+                &mut socket,
+            )
+        })?;
+        let socket = Self(socket);
+        // SAFETY: The socket is new and not shared, and its namespace is referenced. The upgrade
+        // makes it and its children keep the namespace, which their timers use after the close.
+        unsafe {
+            bindings::sk_net_refcnt_upgrade(socket.sk());
+            if reuse {
+                bindings::sk_set_reuseaddr(socket.sk());
+            }
+            if address.is_ipv6() {
+                bindings::sk_set_ipv6only(socket.sk());
+            }
+            let len = size_of::<RawAddress>() as c_int;
+            to_result(bindings::kernel_bind(socket.0, raw.as_mut_ptr(), len))?;
+        }
+        Ok(socket)
+    }
+
     fn sk(&self) -> *mut bindings::sock {
         // SAFETY: The socket is valid.
         unsafe { bindings::socket_sk(self.0) }
@@ -47,38 +79,32 @@ impl Drop for Socket {
     }
 }
 
+/// Keeps other programs off a TCP port, without listening on it.
+pub struct Reservation {
+    _socket: Socket,
+}
+
+impl Reservation {
+    /// Fails with `EADDRINUSE` if any socket has the port, even one of a past connection.
+    pub fn new(namespace: &Namespace, address: SocketAddr) -> Result<Self> {
+        Socket::bind(namespace, address, false).map(|_socket| Self { _socket })
+    }
+
+    /// Fails with `EADDRINUSE` if another program has the port.
+    pub fn check(namespace: &Namespace, address: SocketAddr) -> Result {
+        Socket::bind(namespace, address, true).map(drop)
+    }
+}
+
 /// A listening socket. An IPv6 one takes no IPv4 connections.
 pub struct Listener(Socket);
 
 impl Listener {
     /// Listens on `address` in `namespace`.
     pub fn bind(namespace: &Namespace, address: SocketAddr) -> Result<Self> {
-        let mut raw = RawAddress::new(address);
-        let mut socket = ptr::null_mut();
-        let (kind, protocol) = (bindings::SOCK_STREAM, bindings::IPPROTO_TCP);
-        // SAFETY: The namespace is referenced, and `socket` is valid for writes.
-        to_result(unsafe {
-            bindings::sock_create_kern(
-                namespace.as_ptr(),
-                raw.family(),
-                kind,
-                protocol,
-                &mut socket,
-            )
-        })?;
-        let socket = Socket(socket);
-        // SAFETY: The socket is new and not shared, and its namespace is referenced. The upgrade
-        // makes it and its children keep the namespace, which their timers use after the close.
-        unsafe {
-            bindings::sk_net_refcnt_upgrade(socket.sk());
-            bindings::sk_set_reuseaddr(socket.sk());
-            if address.is_ipv6() {
-                bindings::sk_set_ipv6only(socket.sk());
-            }
-            let len = size_of::<RawAddress>() as c_int;
-            to_result(bindings::kernel_bind(socket.0, raw.as_mut_ptr(), len))?;
-            to_result(bindings::kernel_listen(socket.0, BACKLOG))?;
-        }
+        let socket = Socket::bind(namespace, address, true)?;
+        // SAFETY: The socket is valid.
+        to_result(unsafe { bindings::kernel_listen(socket.0, BACKLOG) })?;
         Ok(Self(socket))
     }
 

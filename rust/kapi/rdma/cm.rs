@@ -140,6 +140,7 @@ impl Id {
         namespace: &Namespace,
         address: SocketAddr,
         node_type: NodeType,
+        space: bindings::rdma_ucm_port_space,
         handler: bindings::rdma_cm_event_handler,
         context: *mut c_void,
     ) -> Result<Self> {
@@ -151,7 +152,7 @@ impl Id {
         // SAFETY: By the caller's guarantee. The id takes its own reference to the namespace, and
         // copies the address.
         unsafe {
-            let id = bindings::rdma_create_id(namespace.as_ptr(), handler, context);
+            let id = bindings::rdma_create_id(namespace.as_ptr(), handler, context, space);
             let id = Self(from_err_ptr(id)?);
             to_result(bindings::rdma_restrict_node_type(id.0, node_type as u8))?;
             to_result(bindings::rdma_set_afonly(id.0, 1))?;
@@ -198,6 +199,7 @@ extern "C" fn ignore(_: *mut bindings::rdma_cm_id, _: *mut bindings::rdma_cm_eve
 
 /// The port on which the connection manager would serve `address`.
 pub fn resolve(namespace: &Namespace, address: SocketAddr, node_type: NodeType) -> Result<Port> {
+    let (space, context) = (bindings::rdma_ucm_port_space_RDMA_PS_TCP, ptr::null_mut());
     // SAFETY: The handler returns zero and uses no context.
-    unsafe { Id::bind(namespace, address, node_type, Some(ignore), ptr::null_mut()) }?.port()
+    unsafe { Id::bind(namespace, address, node_type, space, Some(ignore), context) }?.port()
 }

@@ -2,9 +2,15 @@
 
 //! The list of devices, kept by an `ib_client`.
 
-use super::{bindings, Port};
-use crate::{net::Namespace, netdev::Changes};
-use core::ptr;
+use super::{bindings, Port, PortId};
+use crate::{
+    net::{Namespace, RawAddress},
+    netdev::{Changes, Name},
+};
+use core::{
+    net::{IpAddr, SocketAddr},
+    ptr,
+};
 use kernel::{
     error::to_result,
     new_mutex,
@@ -27,6 +33,8 @@ static REGISTRY: Atomic<*mut Registry> = Atomic::new(ptr::null_mut());
 struct Device {
     handler: Opaque<bindings::ib_event_handler>,
     device: *mut bindings::ib_device,
+    /// Nonzero after a fatal event. Drivers recover by registering a new device.
+    failed: Atomic<u32>,
 }
 
 // SAFETY: A device and its event handlers belong to no thread.
@@ -68,7 +76,15 @@ impl Registry {
             handler: Some(Self::event),
             ..Default::default()
         });
-        let entry = KBox::write(KBox::new_uninit(GFP_KERNEL)?, Device { handler, device });
+        let failed = Atomic::new(0);
+        let entry = KBox::write(
+            KBox::new_uninit(GFP_KERNEL)?,
+            Device {
+                handler,
+                device,
+                failed,
+            },
+        );
         // SAFETY: The handler is pinned from here on, and `Device` unregisters it on drop.
         unsafe { bindings::ib_register_event_handler(entry.handler.get()) };
         Ok(devices.push_within_capacity(entry.into())?)
@@ -106,10 +122,30 @@ impl Registry {
     /// # Safety
     ///
     /// Only for the handler of a [`Device`].
-    unsafe extern "C" fn event(_: *mut bindings::ib_event_handler, _: *mut bindings::ib_event) {
+    unsafe extern "C" fn event(
+        handler: *mut bindings::ib_event_handler,
+        event: *mut bindings::ib_event,
+    ) {
+        // SAFETY: The event is valid in a handler.
+        if unsafe { (*event).event } == bindings::ib_event_type_IB_EVENT_DEVICE_FATAL {
+            // SAFETY: The handler is the first field of a `Device`, which outlives its calls.
+            unsafe { (*handler.cast::<Device>()).failed.store(1, Release) };
+        }
         // SAFETY: The handler is unregistered in `remove`, while the client still is registered.
         unsafe { Self::current() }.changes.notify();
     }
+}
+
+/// A port, with what only the watcher knows of it.
+pub struct WatchedPort {
+    /// What it can do.
+    pub port: Port,
+    /// The index of its own interface in the namespace, or 0.
+    pub interface: u32,
+    /// Its device has reported a fatal error.
+    pub device_failed: bool,
+    /// Its queue pair for connection requests (GSI) is in the error state.
+    pub gsi_failed: bool,
 }
 
 /// Reports every change of devices, ports and GIDs. There can be one at a time.
@@ -144,10 +180,11 @@ impl Watcher {
         Ok(Self(registry))
     }
 
-    /// The ports that `namespace` may use, each with the index of its own interface there, or 0.
-    pub fn ports(&self, namespace: &Namespace) -> Result<KVec<(Port, u32)>> {
+    /// The ports that `namespace` may use.
+    pub fn ports(&self, namespace: &Namespace) -> Result<KVec<WatchedPort>> {
         let (mut ports, net) = (KVec::new(), namespace.as_ptr());
-        for &Device { device, .. } in self.0.devices.lock().iter().map(|entry| &**entry) {
+        for entry in self.0.devices.lock().iter() {
+            let device = entry.device;
             // SAFETY: The lock keeps the device, and the loop stays within its ports. The
             // interface comes with a reference, which is put.
             unsafe {
@@ -160,11 +197,30 @@ impl Watcher {
                         index = bindings::netdev_index_in(netdev, net).unsigned_abs();
                         bindings::dev_put(netdev);
                     }
-                    ports.push((Port::describe(device, number), index), GFP_KERNEL)?;
+                    let watched = WatchedPort {
+                        port: Port::describe(device, number),
+                        interface: index,
+                        device_failed: entry.failed.load(Acquire) != 0,
+                        gsi_failed: bindings::rxe_gsi_has_failed(device, number),
+                    };
+                    ports.push(watched, GFP_KERNEL)?;
                 }
             }
         }
         Ok(ports)
+    }
+
+    /// Whether the GID table of a RoCE port has an entry for `ip`.
+    pub fn has_gid(&self, port: &PortId, ip: IpAddr) -> bool {
+        let mut address = RawAddress::new(SocketAddr::new(ip, 0));
+        self.0.devices.lock().iter().any(|entry| {
+            // SAFETY: The lock keeps the device, whose name is an array of `IB_DEVICE_NAME_MAX`
+            // bytes. The lookup checks the port's number, and only reads the address.
+            unsafe {
+                Name::read(bindings::ib_device_name(entry.device)) == port.device
+                    && bindings::rdma_port_has_gid(entry.device, port.number, address.as_mut_ptr())
+            }
+        })
     }
 }
 

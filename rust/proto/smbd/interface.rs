@@ -30,6 +30,11 @@ pub enum Reason {
     DeviceLimits = value::DEVICE_LIMITS,
     PortInactive = value::PORT_INACTIVE,
     ListenFailed = value::LISTEN_FAILED,
+    PortMapped = value::PORT_MAPPED,
+    DeviceFailed = value::DEVICE_FAILED,
+    ConnectionManagerFailed = value::CONNECTION_MANAGER_FAILED,
+    NotManaged = value::NOT_MANAGED,
+    NoGid = value::NO_GID,
 }
 
 impl Reason {
@@ -67,6 +72,11 @@ impl Reason {
             Self::DeviceLimits => "the device's limits are too low",
             Self::PortInactive => "port not active",
             Self::ListenFailed => "cannot listen",
+            Self::PortMapped => "the iWARP port mapper has moved the listener",
+            Self::DeviceFailed => "the device has reported a fatal error",
+            Self::ConnectionManagerFailed => "the queue pair for connection requests has failed",
+            Self::NotManaged => "the connection manager does not use the device",
+            Self::NoGid => "not in the port's GID table",
         }
     }
 }

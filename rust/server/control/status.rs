@@ -21,7 +21,12 @@ fn put_counters(sink: &mut Bytes, kind: u16, counters: &Counters) -> proto::Resu
     })
 }
 
-fn put_endpoint(sink: &mut Bytes, kind: u16, address: SocketAddr, rdma: bool) -> proto::Result {
+pub(crate) fn put_endpoint(
+    sink: &mut Bytes,
+    kind: u16,
+    address: SocketAddr,
+    rdma: bool,
+) -> proto::Result {
     let transport = if rdma {
         transport_value::RDMA
     } else {

@@ -7,28 +7,37 @@
 //! the wildcard for all; then they get a listener for each address, as iWARP always does.
 
 mod acceptor;
+mod unresolved;
 
-use super::table::{Entry, Port, Table, Verdict};
+use super::table::{Entry, Port, PortName, Table, Verdict};
 use crate::{config::Config, transport::smbdirect::describe, Server};
 use acceptor::{Acceptor, Admission};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use kapi::{
     netdev::Changes,
-    rdma::{self, NodeType, Watcher},
+    rdma::{self, NodeType, PortId, WatchedPort, Watcher},
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::smbd::{Protocol, Reason};
+use unresolved::Unresolved;
 
 const WILDCARDS: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::UNSPECIFIED),
     IpAddr::V6(Ipv6Addr::UNSPECIFIED),
 ];
 
+/// What a listener on one address is bound to. It takes no requests from elsewhere.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Tie {
+    port: PortName,
+    interface: u32,
+}
+
 struct Listener {
     acceptor: Acceptor,
     address: SocketAddr,
-    /// What it is tied to. A wildcard listener has none.
-    port: Option<Port>,
+    /// A wildcard listener has none.
+    tie: Option<Tie>,
     /// An address of this survey needs it.
     wanted: bool,
 }
@@ -49,6 +58,7 @@ pub(super) struct Fabric {
     tried_with: Option<KVec<Port>>,
     /// In this survey the connection manager named a device that the watcher does not have.
     met_stray: bool,
+    unresolved: Unresolved,
     admission: Arc<Admission>,
     watcher: Watcher,
 }
@@ -59,9 +69,16 @@ impl Fabric {
             listeners: KVec::new(),
             tried_with: None,
             met_stray: false,
+            unresolved: Unresolved::default(),
             admission: Admission::new(changes)?,
             watcher: Watcher::new(c"rsmbd", changes.clone())?,
         })
+    }
+
+    /// Gives the listeners that a port mapper has moved another try in the next survey.
+    pub(super) fn drop_moved_listeners(&mut self) {
+        self.listeners
+            .retain(|it| it.acceptor.port() == it.address.port());
     }
 
     /// Fills in the ports, the listeners and the verdict on each address. Returns whether that
@@ -74,11 +91,11 @@ impl Fabric {
     ) -> Result<bool> {
         self.met_stray = false;
         let ports = self.watcher.ports(&server.namespace)?;
-        for (port, _) in &ports {
+        for port in &ports {
             table.ports.push(summarize(port), GFP_KERNEL)?;
         }
         self.listeners.retain(|listener| {
-            listener.wanted = listener.port.is_none();
+            listener.wanted = listener.tie.is_none();
             config.smb_direct && !listener.acceptor.has_ended()
         });
         if config.smb_direct {
@@ -87,16 +104,20 @@ impl Fabric {
             self.tried_with = None;
         }
         for entry in &mut table.entries {
-            entry.verdict = match config.smb_direct {
-                true => self.judge(server, entry, &ports),
-                false => Verdict::without_port(Reason::Disabled),
+            entry.verdict = if config.smb_direct {
+                self.judge(server, entry, &ports)
+            } else {
+                Verdict::without_port(Reason::Disabled)
             };
         }
+        let explained = self.unresolved.explain(&self.watcher, &ports, table)?;
         self.listeners.retain(|listener| listener.wanted);
         for listener in &self.listeners {
-            table.listeners.push(listener.address, GFP_KERNEL)?;
+            let mut address = listener.address;
+            address.set_port(listener.acceptor.port());
+            table.listeners.push(address, GFP_KERNEL)?;
         }
-        Ok(!self.met_stray)
+        Ok(explained && !self.met_stray)
     }
 
     /// A wildcard that failed is tried again only with other devices: that takes the listeners on
@@ -120,48 +141,48 @@ impl Fabric {
         Ok(())
     }
 
+    /// Returns the port number on which peers find the listener.
     fn listen(
         &mut self,
         server: &Arc<Server>,
         address: SocketAddr,
         node_type: NodeType,
-        port: Option<Port>,
-    ) -> Result {
+        tie: Option<Tie>,
+    ) -> Result<u16> {
+        // An address that is on two interfaces has one listener.
         let serves = |it: &&mut Listener| {
-            let tied_to = |tied: Port| port.is_some_and(|port| port.is(&tied));
-            it.overlaps(address) && it.port.is_none_or(tied_to)
+            let is_twin = it.wanted && it.address == address;
+            is_twin || it.overlaps(address) && (it.tie.is_none() || it.tie == tie)
         };
         if let Some(listener) = self.listeners.iter_mut().find(serves) {
             listener.wanted = true;
-            return Ok(());
+            return Ok(listener.acceptor.port());
         }
         self.listeners
             .retain(|listener| !listener.overlaps(address));
         let listener = Listener {
             acceptor: Acceptor::open(server, &self.admission, address, node_type)?,
             address,
-            port,
+            tie,
             wanted: true,
         };
-        Ok(self.listeners.push(listener, GFP_KERNEL)?)
+        let number = listener.acceptor.port();
+        self.listeners.push(listener, GFP_KERNEL)?;
+        Ok(number)
     }
 
     /// An address may have a device of each kind. Both then serve, and the better one is reported.
-    fn judge(
-        &mut self,
-        server: &Arc<Server>,
-        entry: &Entry,
-        ports: &[(rdma::Port, u32)],
-    ) -> Verdict {
+    fn judge(&mut self, server: &Arc<Server>, entry: &Entry, ports: &[WatchedPort]) -> Verdict {
         let verdicts = [NodeType::ChannelAdapter, NodeType::Rnic];
         let verdicts = verdicts.map(|node_type| self.cover(server, entry, node_type, ports));
         let verdicts = verdicts.into_iter().flatten();
         let best = verdicts.min_by_key(|verdict| verdict.reason != Reason::Ready);
         best.or_else(|| {
             // The connection manager does not see a port that it cannot use. Name that anyway.
-            let own = ports.iter().filter(|(_, index)| *index == entry.index);
-            let mut own = own.map(|(port, _)| summarize(port));
-            let port = own.find(|port| port.reason != Reason::Ready)?;
+            let own = ports.iter().filter(|port| port.interface == entry.index);
+            let port = own
+                .map(summarize)
+                .find(|port| port.reason != Reason::Ready)?;
             Some(Verdict {
                 port: Some(port),
                 ..Verdict::without_port(port.reason)
@@ -175,7 +196,7 @@ impl Fabric {
         server: &Arc<Server>,
         entry: &Entry,
         node_type: NodeType,
-        ports: &[(rdma::Port, u32)],
+        ports: &[WatchedPort],
     ) -> Option<Verdict> {
         let mut address = match entry.address.ip {
             IpAddr::V6(ip) if ip.is_unicast_link_local() => {
@@ -183,24 +204,29 @@ impl Fabric {
             }
             ip => SocketAddr::new(ip, 0),
         };
-        let port = summarize(&rdma::resolve(&server.namespace, address, node_type).ok()?);
+        let found = rdma::resolve(&server.namespace, address, node_type).ok()?;
         // The connection manager hears of a removal after the watcher, and no event marks that.
-        if !ports.iter().any(|(known, _)| summarize(known).is(&port)) {
+        let Some(port) = ports.iter().find(|known| known.port.id == found.id) else {
             self.met_stray = true;
             return None;
-        }
+        };
+        let port = summarize(port);
         let usable = matches!(port.reason, Reason::Ready | Reason::PortInactive);
         let protocol = port
             .protocol
             .filter(|_| usable && entry.address.wants_listener());
+        let tie = Tie {
+            port: port.name,
+            interface: entry.index,
+        };
         let listener = protocol.map(|protocol| {
             address.set_port(protocol.listen_port());
-            let listening = self.listen(server, address, node_type, Some(port));
-            listening.map(|()| address.port())
+            self.listen(server, address, node_type, Some(tie))
         });
         Some(Verdict {
             reason: match listener {
                 Some(Err(_)) => Reason::ListenFailed,
+                Some(Ok(number)) if number != address.port() => Reason::PortMapped,
                 _ => port.reason,
             },
             port: Some(port),
@@ -209,12 +235,21 @@ impl Fabric {
     }
 }
 
-fn summarize(port: &rdma::Port) -> Port {
-    let device = describe(port);
+impl From<PortId> for PortName {
+    fn from(PortId { device, number }: PortId) -> Self {
+        Self { device, number }
+    }
+}
+
+fn summarize(watched: &WatchedPort) -> Port {
+    let device = describe(&watched.port);
     Port {
-        device: port.id.device,
-        number: port.id.number,
+        name: watched.port.id.into(),
         protocol: device.protocol,
-        reason: device.reason(),
+        reason: match device.reason() {
+            _ if watched.device_failed => Reason::DeviceFailed,
+            Reason::Ready if watched.gsi_failed => Reason::ConnectionManagerFailed,
+            reason => reason,
+        },
     }
 }

@@ -14,6 +14,8 @@ impl Fabric {
         Ok(Self)
     }
 
+    pub(super) fn drop_moved_listeners(&mut self) {}
+
     /// Leaves each address with the verdict that it starts with.
     pub(super) fn survey(&mut self, _: &Arc<Server>, _: &Config, _: &mut Table) -> Result<bool> {
         Ok(true)

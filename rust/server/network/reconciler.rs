@@ -15,7 +15,7 @@ use proto::smbd::{Address, Reason};
 const UNKNOWN_SPEED: u32 = 1000;
 
 pub(super) struct Reconciler {
-    fabric: Fabric,
+    pub(super) fabric: Fabric,
     pub(super) changes: Arc<Changes>,
     _watcher: Watcher,
 }

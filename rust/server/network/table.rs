@@ -12,37 +12,44 @@ use proto::{
     uapi,
 };
 
+/// Names a port of an RDMA device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct PortName {
+    pub(super) device: Name<64>,
+    pub(super) number: u32,
+}
+
+impl fmt::Display for PortName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_fmt(fmt!("{} port {}", self.device, self.number))
+    }
+}
+
 /// A port of an RDMA device.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Port {
-    pub(super) device: Name<64>,
-    pub(super) number: u32,
+    pub(super) name: PortName,
     pub(super) protocol: Option<Protocol>,
     pub(super) reason: Reason,
 }
 
 impl Port {
     pub(super) fn is(&self, other: &Self) -> bool {
-        (self.device, self.number) == (other.device, other.number)
+        self.name == other.name
     }
 
-    pub(super) fn encode(&self) -> proto::Result<Bytes> {
+    pub(super) fn encode(&self, failures: u64) -> proto::Result<Bytes> {
         use uapi::port::*;
 
         let mut sink = Bytes::new();
-        sink.text(DEVICE, self.device.as_bytes())?;
-        sink.u32(NUMBER, self.number)?;
+        sink.text(DEVICE, self.name.device.as_bytes())?;
+        sink.u32(NUMBER, self.name.number)?;
         if let Some(protocol) = self.protocol {
             sink.u32(PROTOCOL, protocol as u32)?;
         }
         sink.u32(REASON, self.reason as u32)?;
+        sink.uint(FAILURES, failures)?;
         Ok(sink)
-    }
-}
-
-impl fmt::Display for Port {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_fmt(fmt!("{} port {}", self.device, self.number))
     }
 }
 
@@ -112,8 +119,8 @@ impl Entry {
         sink.u32(REASON, reason as u32)?;
         sink.flag(HAS_CONNECTED, self.has_connected)?;
         if let Some(port) = &self.verdict.port {
-            sink.text(DEVICE, port.device.as_bytes())?;
-            sink.u32(DEVICE_PORT, port.number)?;
+            sink.text(DEVICE, port.name.device.as_bytes())?;
+            sink.u32(DEVICE_PORT, port.name.number)?;
         }
         match self.verdict.listener {
             Some(Ok(number)) => sink.u16(LISTEN_PORT, number)?,
@@ -141,8 +148,11 @@ impl Entry {
         } = self.verdict;
         let text = reason.text();
         match (reason, port, listener) {
-            (Reason::Ready, Some(port), _) => self.log(fmt!("offers RDMA through {}", port)),
+            (Reason::Ready, Some(port), _) => self.log(fmt!("offers RDMA through {}", port.name)),
             (Reason::ForcedOn, ..) => self.log(fmt!("offers RDMA: {text}")),
+            (Reason::PortMapped, _, Some(Ok(number))) => {
+                self.log(fmt!("no RDMA: {text} to port {number}"))
+            }
             (.., Some(Err(error))) => self.log(fmt!("no RDMA: {text}: {error:?}")),
             _ => self.log(fmt!("no RDMA: {text}")),
         }
@@ -174,17 +184,22 @@ impl Table {
     /// Takes over what outlasts a survey from `old`, and logs each change of state.
     pub(super) fn succeed(&mut self, old: &Self) {
         for port in self.ports.iter().filter(|port| !old.ports.contains(port)) {
-            pr_info!("{}: {}\n", port, port.reason.text());
+            pr_info!("{}: {}\n", port.name, port.reason.text());
         }
         for port in &old.ports {
             if !self.ports.iter().any(|new| new.is(port)) {
-                pr_info!("{}: gone\n", port);
+                pr_info!("{}: gone\n", port.name);
             }
         }
         for entry in &mut self.entries {
             let before = old.entries.iter().find(|before| before.is(entry));
             entry.has_connected = before.is_some_and(|before| before.has_connected);
-            let state = |it: &Entry| (it.verdict.reason, it.verdict.port.map(|port| port.device));
+            let state = |it: &Entry| {
+                (
+                    it.verdict.reason,
+                    it.verdict.port.map(|port| port.name.device),
+                )
+            };
             let notable = entry.is_notable() || before.is_some_and(Entry::is_notable);
             if notable && before.map(state) != Some(state(entry)) {
                 entry.log_verdict();

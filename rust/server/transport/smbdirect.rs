@@ -15,7 +15,7 @@ mod receive;
 mod region;
 mod send;
 
-pub(crate) use failure::Failure;
+pub(crate) use failure::{Failure, FailureKind};
 pub(crate) use handshake::{accept, describe};
 pub(crate) use pump::Pump;
 

@@ -1,30 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns the requests of one RDMA listener into connections.
+//! Turns the requests of one RDMA listener into connections, and reports those that fail.
 
 use crate::{
-    connection::{self, Peer},
+    connection,
     counters::Counter,
+    network::failures::FailedConnection,
     transport::{
-        smbdirect::{self, Failure, Pump},
+        smbdirect::{self, Failure, FailureKind, Pump},
         Transport,
     },
     Server,
 };
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use kapi::{
+    errno::ECONNREFUSED,
     netdev::Changes,
-    rdma::{Listener, NodeType, Request},
+    rdma::{Listener, NodeType, PortId, Request},
     system::may_log,
     task::{boxed, race, yield_now, Either, Semaphore},
 };
 use kernel::{prelude::*, sync::Arc};
-use proto::smbd::Offer;
+use proto::{smbd::Offer, uapi::rdma_failure_kind_value as kind};
 
 /// Each has a queue pair, and a few seconds to negotiate.
 const MAX_HANDSHAKES: usize = 256;
 /// Room for what comes with the data of a request.
 const HEADERS: usize = 64 << 10;
+const TOO_MANY: &CStr = c"too many connections at once";
 
 /// What all listeners share.
 #[pin_data]
@@ -60,6 +63,11 @@ impl Acceptor {
         Ok(this)
     }
 
+    /// The port number on which peers find it.
+    pub(super) fn port(&self) -> u16 {
+        self.0.port()
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.0.has_ended()
     }
@@ -71,11 +79,76 @@ impl Drop for Acceptor {
     }
 }
 
+/// Where a request came in, and who sent it.
+#[derive(Clone, Copy)]
+struct Origin {
+    port: PortId,
+    local: SocketAddr,
+    peer: SocketAddr,
+}
+
+impl Origin {
+    fn new(port: PortId, (local, peer): (SocketAddr, SocketAddr)) -> Self {
+        Self { port, local, peer }
+    }
+
+    fn of(request: &Request) -> Result<Self> {
+        Ok(Self::new(request.port()?.id, request.addresses()?))
+    }
+
+    /// Logs and records the failure of `count` connections.
+    fn report(&self, server: &Server, failure: Failure, started: bool, count: u64) {
+        let failed = FailedConnection {
+            port: self.port.into(),
+            local: self.local,
+            peer: self.peer,
+            started,
+            kind: match failure.kind {
+                FailureKind::Completion => kind::COMPLETION,
+                FailureKind::DeviceEvent => kind::DEVICE_EVENT,
+                FailureKind::ConnectionEvent => kind::CONNECTION_EVENT,
+                FailureKind::Peer => kind::PEER,
+                FailureKind::Local => kind::LOCAL,
+            },
+            cause: failure.text,
+            status: failure.status,
+            vendor_code: failure.vendor_code,
+        };
+        if may_log() {
+            pr_warn!("{}\n", failed);
+        }
+        server.counters.add(Counter::RdmaFailures, count);
+        server.network.failures.lock().add(failed, count);
+    }
+}
+
+fn refusal(cause: &'static CStr) -> Failure {
+    Failure {
+        kind: FailureKind::Local,
+        text: cause,
+        status: 0,
+        vendor_code: None,
+    }
+}
+
+fn lack_of_memory(error: Error) -> Failure {
+    Failure::local(c"allocating the connection", error)
+}
+
 async fn accept(server: Arc<Server>, admission: Arc<Admission>, listener: Arc<Listener>) {
-    while let Some(request) = listener.accept().await {
-        let task = serve(server.clone(), admission.clone(), request);
-        // Without memory for the task, the request is dropped and so rejected.
-        let _ = server.transports.spawn(task);
+    while let Some(arrival) = listener.accept().await {
+        match arrival {
+            Ok(request) => start(&server, &admission, request),
+            Err(lost) => {
+                let failure = if lost.error == ECONNREFUSED {
+                    server.counters.add(Counter::LimitRefusals, lost.count);
+                    refusal(TOO_MANY)
+                } else {
+                    lack_of_memory(lost.error)
+                };
+                Origin::new(lost.port, lost.addresses).report(&server, failure, false, lost.count);
+            }
+        }
         yield_now().await;
     }
     // A device that leaves must not wait for the reconciler, which may wait for the RTNL lock.
@@ -83,43 +156,49 @@ async fn accept(server: Arc<Server>, admission: Arc<Admission>, listener: Arc<Li
     admission.changes.notify();
 }
 
-async fn serve(server: Arc<Server>, admission: Arc<Admission>, request: Request) {
-    let Ok((local, peer)) = request.addresses() else {
+/// A request that is dropped is rejected.
+fn start(server: &Arc<Server>, admission: &Arc<Admission>, request: Request) {
+    // A request for an IP address always has a device and both addresses.
+    let Ok(origin) = Origin::of(&request) else {
         return;
     };
+    let task = serve(server.clone(), admission.clone(), origin, request);
+    // Any other error means that the server stops.
+    if let Err(error @ ENOMEM) = server.transports.spawn(task) {
+        origin.report(server, lack_of_memory(error), false, 1);
+    }
+}
+
+async fn serve(server: Arc<Server>, admission: Arc<Admission>, origin: Origin, request: Request) {
+    let local = origin.local.ip();
+    let pump = match shake_hands(&server, &admission, local, request).await {
+        Ok(Some(pump)) => pump,
+        Ok(None) => return,
+        Err(failure) => return origin.report(&server, failure, false, 1),
+    };
+    for entry in &mut server.network.table.lock().entries {
+        entry.has_connected |= entry.address.ip == local;
+    }
+    if let Some(failure) = pump.run().await {
+        origin.report(&server, failure, true, 1);
+    }
+}
+
+/// `None` if the server stops meanwhile.
+async fn shake_hands(
+    server: &Arc<Server>,
+    admission: &Admission,
+    local: IpAddr,
+    request: Request,
+) -> Result<Option<Pump>, Failure> {
     let table = &server.network.table;
-    if !table
-        .lock()
-        .admits(local.ip(), |it| it.address.wants_listener())
-    {
-        return;
+    if !table.lock().admits(local, |it| it.address.wants_listener()) {
+        return Err(refusal(c"address not served by RDMA"));
     }
-    let Some(permit) = admission.handshakes.try_acquire(1) else {
-        return server.counters.count(Counter::LimitRefusals);
+    let Some(_permit) = admission.handshakes.try_acquire(1) else {
+        server.counters.count(Counter::LimitRefusals);
+        return Err(refusal(TOO_MANY));
     };
-    let outcome = shake_hands(&server, request).await;
-    drop(permit);
-    match outcome {
-        Ok(Some(pump)) => {
-            for entry in &mut table.lock().entries {
-                entry.has_connected |= entry.address.ip == local.ip();
-            }
-            if let Some(failure) = pump.run().await {
-                report(peer, "failed", failure);
-            }
-        }
-        Ok(None) => (),
-        Err(failure) => report(peer, "did not start", failure),
-    }
-}
-
-fn report(peer: SocketAddr, what: &str, failure: Failure) {
-    if may_log() {
-        pr_warn!("SMB Direct with {} {what}: {}\n", Peer(peer), failure.text);
-    }
-}
-
-async fn shake_hands(server: &Arc<Server>, request: Request) -> Result<Option<Pump>, Failure> {
     let config = server.config();
     let largest = config.max_write.max(config.max_transact);
     let offer = Offer {
@@ -131,12 +210,13 @@ async fn shake_hands(server: &Arc<Server>, request: Request) -> Result<Option<Pu
             .unwrap_or(u32::MAX),
     };
     let handshake = boxed(|| smbdirect::accept(request, offer, &server.pool));
-    let handshake =
-        handshake.map_err(|error| Failure::local(c"allocating the connection", error))?;
+    let handshake = handshake.map_err(lack_of_memory)?;
     let Either::Second(accepted) = race(server.stopping.wait(), handshake).await else {
         return Ok(None);
     };
     let (link, pump) = accepted?;
-    connection::serve(server, Transport::Direct(link));
+    if !connection::serve(server, Transport::Direct(link)) {
+        return Err(refusal(c"connection not admitted"));
+    }
     Ok(Some(pump))
 }

@@ -22,7 +22,6 @@ pub(crate) enum FailureKind {
 
 /// Why a connection ended in an error, or did not start.
 #[derive(Clone, Copy)]
-#[allow(dead_code)]
 pub(crate) struct Failure {
     pub(crate) kind: FailureKind,
     /// The RDMA core's name for the status or event, what the peer did, or the step that failed.
