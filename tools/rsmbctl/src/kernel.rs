@@ -2,6 +2,8 @@
 
 //! The module's requests and lists, as Rust types.
 
+pub mod adapter;
+pub mod failure;
 pub mod rdma;
 pub mod records;
 pub mod settings;

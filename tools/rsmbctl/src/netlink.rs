@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A generic netlink socket that talks to the module.
+//! A netlink socket that talks to the module, or to another part of the kernel.
 
 mod attributes;
 
@@ -10,7 +10,10 @@ use crate::uapi;
 use netlink_packet_core::{
     NetlinkBuffer, NLMSG_DONE, NLMSG_ERROR, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST,
 };
-use netlink_sys::{protocols::NETLINK_GENERIC, SocketAddr};
+use netlink_sys::{
+    protocols::{NETLINK_GENERIC, NETLINK_ROUTE},
+    SocketAddr,
+};
 use nix::{errno::Errno, libc, sys::socket};
 use std::{
     fmt, io,
@@ -97,29 +100,52 @@ impl Message {
 
 pub struct Socket {
     socket: netlink_sys::Socket,
+    /// The type of its messages.
     family: u16,
+    version: u8,
     sequence: AtomicU32,
 }
 
 impl Socket {
     /// Fails with ENOENT if the module is not loaded.
     pub fn open() -> Result<Self> {
-        let mut socket = netlink_sys::Socket::new(NETLINK_GENERIC)?;
+        Self::open_family(uapi::FAMILY_NAME, uapi::FAMILY_VERSION)
+    }
+
+    /// Fails with ENOENT if the kernel has no such generic family.
+    pub fn open_family(name: &str, version: u8) -> Result<Self> {
+        let mut this = Self::connect(NETLINK_GENERIC, libc::GENL_ID_CTRL as u16, version)?;
+        let name = Builder::default().text(libc::CTRL_ATTR_FAMILY_NAME as u16, name);
+        let reply = this.request(libc::CTRL_CMD_GETFAMILY as u8, &name)?;
+        let family = Attributes(&reply).number(libc::CTRL_ATTR_FAMILY_ID as u16);
+        this.family = family.ok_or(Errno::EBADMSG)?;
+        Ok(this)
+    }
+
+    /// A request to rtnetlink, of a `kind` whose header is as long as a generic one.
+    pub fn route_request(
+        kind: u16,
+        header: [u8; GENERIC_HEADER],
+        attributes: &Builder,
+    ) -> Result<Vec<u8>> {
+        let this = Self::connect(NETLINK_ROUTE, kind, 0)?;
+        this.send_with(header, NLM_F_ACK, attributes)?;
+        Ok(this.replies()?.concat())
+    }
+
+    fn connect(protocol: isize, family: u16, version: u8) -> Result<Self> {
+        let mut socket = netlink_sys::Socket::new(protocol)?;
         socket.bind_auto()?;
         // A connected socket takes no messages from other processes.
         socket.connect(&SocketAddr::new(0, 0))?;
         socket.set_cap_ack(true)?;
         socket.set_ext_ack(true)?;
-        let mut this = Self {
+        Ok(Self {
             socket,
-            family: libc::GENL_ID_CTRL as u16,
+            family,
+            version,
             sequence: AtomicU32::new(1),
-        };
-        let name = Builder::default().text(libc::CTRL_ATTR_FAMILY_NAME as u16, uapi::FAMILY_NAME);
-        let reply = this.request(libc::CTRL_CMD_GETFAMILY as u8, &name)?;
-        let family = Attributes(&reply).number(libc::CTRL_ATTR_FAMILY_ID as u16);
-        this.family = family.ok_or(Errno::EBADMSG)?;
-        Ok(this)
+        })
     }
 
     pub fn expect_upcalls(&self) -> Result<()> {
@@ -133,8 +159,16 @@ impl Socket {
 
     /// Returns the sequence number. Failures are acknowledged whatever the flags.
     pub fn send(&self, command: u8, flags: u16, attributes: &Builder) -> Result<u32> {
+        self.send_with([command, self.version, 0, 0], flags, attributes)
+    }
+
+    fn send_with(
+        &self,
+        generic: [u8; GENERIC_HEADER],
+        flags: u16,
+        attributes: &Builder,
+    ) -> Result<u32> {
         let attributes = attributes.encoded().ok_or(Errno::EMSGSIZE)?;
-        let generic = [command, uapi::FAMILY_VERSION, 0, 0];
         let mut bytes = [&[0; HEADER][..], &generic, attributes].concat();
         let length = bytes.len() as u32;
         let sequence = self.sequence.fetch_add(1, Ordering::Relaxed);
@@ -169,6 +203,10 @@ impl Socket {
 
     fn exchange(&self, command: u8, flags: u16, attributes: &Builder) -> Result<Vec<Vec<u8>>> {
         self.send(command, flags, attributes)?;
+        self.replies()
+    }
+
+    fn replies(&self) -> Result<Vec<Vec<u8>>> {
         let mut replies = Vec::new();
         loop {
             for message in self.receive()? {

@@ -7,6 +7,7 @@
 #include <linux/module.h>
 #include <linux/netdevice.h>
 #include <rdma/ib_verbs.h>
+#include <rdma/iw_cm.h>
 
 struct flaw {
 	const char *name;
@@ -15,6 +16,9 @@ struct flaw {
 	u32 ports[2];
 	u64 capabilities;
 	u32 registration_length;
+	int listen_error;
+	/* Where every listener ends up, as under a port mapper that never refuses. */
+	u16 mapped_port;
 };
 
 static const struct flaw flaws[] = {
@@ -25,6 +29,16 @@ static const struct flaw flaws[] = {
 	  IB_DEVICE_MEM_MGT_EXTENSIONS, 256 },
 	{ "nofastreg", RDMA_NODE_RNIC, { RDMA_CORE_PORT_IWARP }, 0, 256 },
 	{ "nolength", RDMA_NODE_RNIC, { RDMA_CORE_PORT_IWARP }, IB_DEVICE_MEM_MGT_EXTENSIONS, 0 },
+	/* It listens without a socket, as an adapter does. Its only flaw comes with `fatal`. */
+	{ "offload", RDMA_NODE_RNIC, { RDMA_CORE_PORT_IWARP }, IB_DEVICE_MEM_MGT_EXTENSIONS, 256 },
+	{ "remapped", RDMA_NODE_RNIC, { RDMA_CORE_PORT_IWARP }, IB_DEVICE_MEM_MGT_EXTENSIONS, 256,
+	  .mapped_port = 40000 },
+	/* Its port looks good, but it fails the wildcard listeners of InfiniBand and RoCE. */
+	{ "nolisten", RDMA_NODE_IB_CA, { RDMA_CORE_PORT_IWARP }, IB_DEVICE_MEM_MGT_EXTENSIONS, 256,
+	  .listen_error = -EIO },
+	/* Its GID table has room for the default GID alone. */
+	{ "nogid", RDMA_NODE_IB_CA, { RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | RDMA_CORE_CAP_IB_CM },
+	  IB_DEVICE_MEM_MGT_EXTENSIONS, 256 },
 };
 
 struct flawed_device {
@@ -47,6 +61,7 @@ static int query_device(struct ib_device *base, struct ib_device_attr *attr, str
 	attr->max_qp_wr = 1024;
 	attr->max_cqe = 4096;
 	attr->max_send_sge = 4;
+	attr->max_sge_rd = 4;
 	attr->max_qp_rd_atom = 16;
 	attr->max_qp_init_rd_atom = 16;
 	return 0;
@@ -72,6 +87,42 @@ static int get_port_immutable(struct ib_device *base, u32 port, struct ib_port_i
 	immutable->gid_tbl_len = 1;
 	return 0;
 }
+
+static enum rdma_link_layer get_link_layer(struct ib_device *base, u32 port)
+{
+	return IB_LINK_LAYER_ETHERNET;
+}
+
+static int create_listen(struct iw_cm_id *id, int backlog)
+{
+	const struct flaw *flaw = to_flawed(id->device)->flaw;
+
+	/* The port is in the same place for IPv6. */
+	if (flaw->mapped_port)
+		((struct sockaddr_in *)&id->m_local_addr)->sin_port = htons(flaw->mapped_port);
+	return flaw->listen_error;
+}
+
+static int destroy_listen(struct iw_cm_id *id)
+{
+	return 0;
+}
+
+static int report_fatal_error(const char *name, const struct kernel_param *parameter)
+{
+	for (size_t index = 0; index < ARRAY_SIZE(flaws); index++) {
+		if (devices[index] && sysfs_streq(name, flaws[index].name)) {
+			ib_dispatch_event(&(struct ib_event){ .device = &devices[index]->base,
+							      .event = IB_EVENT_DEVICE_FATAL });
+			return 0;
+		}
+	}
+	return -ENODEV;
+}
+
+static const struct kernel_param_ops fatal_ops = { .set = report_fatal_error };
+module_param_cb(fatal, &fatal_ops, NULL, 0200);
+MODULE_PARM_DESC(fatal, "Makes the device with this name report a fatal error");
 
 /* The core shows a device to its clients only if it has all of these verbs. */
 #define REFUSED(type, name, result, ...) \
@@ -105,6 +156,9 @@ static const struct ib_device_ops ops = {
 	.query_port = query_port,
 	.query_gid = query_gid,
 	.get_port_immutable = get_port_immutable,
+	.get_link_layer = get_link_layer,
+	.iw_create_listen = create_listen,
+	.iw_destroy_listen = destroy_listen,
 	.alloc_pd = alloc_pd,
 	.dealloc_pd = dealloc_pd,
 	.create_qp = create_qp,

@@ -46,11 +46,21 @@ class Network:
         """)
         return self.await_reason(ADDRESS, "ready")
 
+    def add_peer_device(self):
+        """Soft-RoCE in `peer`, for `transfer(from_peer=True)`."""
+        self.guest.run(f"""
+            ip -n peer address add {PEER_ADDRESS}/24 dev far
+            nsenter --net=/run/netns/peer rdma link add client type rxe netdev far
+        """)
+
     def report(self):
         return json.loads(self.guest.run("rsmbctl rdma --json"))
 
     def entry(self, address):
         return next((e for e in self.report()["addresses"] if e["address"] == address), {})
+
+    def port(self, device):
+        return next(port for port in self.report()["ports"] if port["device"] == device)
 
     def await_entry(self, address, **expected):
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -93,7 +93,11 @@ def test_devices_links_and_addresses_come_and_go(network, driver, port):
     assert network.serve_on_port(driver)["listen_port"] == port
     for change, expected in [
         ("ip -n peer link set far down", {"reason": "link-down", "listed": False}),
-        ("ip -n peer link set far up", {"reason": "ready"}),
+        # Soft-RoCE does not always recover from a loss of carrier.
+        (
+            "ip -n peer link set far up",
+            {"reason": "ready"} if driver == "siw" else {"listed": True},
+        ),
         ("rdma link delete device", {"reason": "no-device", "listed": True, "rdma": False}),
         (f"rdma link add device type {driver} netdev port", {"reason": "ready"}),
         (f"ip address delete {ADDRESS}/24 dev port", {"reason": None}),

@@ -68,6 +68,80 @@ def test_a_port_that_another_program_holds_is_reported_and_taken_later(network):
     network.await_reason(ADDRESS, "ready")
 
 
+def test_an_adapter_and_the_hosts_programs_do_not_take_each_others_port(network):
+    """The adapter does not use the host's TCP, which therefore sees no conflict."""
+    holder = network.guest.run("""
+        socat TCP-LISTEN:5445,bind=198.18.111.1,ip-freebind,reuseaddr - </dev/null &>/dev/null &
+        echo $!
+        until ss -Hltn | grep -q 198.18.111.1:5445; do sleep 0.1; done
+    """)
+    try:
+        address = add_flawed(network, ["offload"])["offload"]
+        entry = network.await_entry(address, reason="listen-failed", rdma=False)
+    finally:
+        network.guest.run(f"kill {holder}")
+    assert "Address already in use" in entry["explanation"]
+    network.await_entry(address, reason="ready", listen_port=5445)
+    late = network.guest.attempt(f"timeout 20 socat TCP-LISTEN:5445,bind={address},reuseaddr -")
+    assert "Address already in use" in late.output
+
+
+def test_a_listener_that_stays_on_a_mapped_port_is_not_offered(network):
+    address = add_flawed(network, ["remapped"])["remapped"]
+    entry = network.await_entry(address, reason="port-mapped", listen_port=40000, rdma=False)
+    assert "iwpmd" in entry["remedy"]
+    assert not network.offered()[address].rdma
+    assert {port for at, port in network.listeners() if at == address} == {40000}
+    moved = "no RDMA: the iWARP port mapper has moved the listener to port 40000"
+    assert network.log().count(f"{address} on remapped: {moved}") == 1
+
+
+def test_a_device_is_not_offered_from_a_fatal_error_until_its_reset(network):
+    address = add_flawed(network, ["offload"])["offload"]
+    network.await_reason(address, "ready")
+    network.guest.run("echo offload >/sys/module/flawed_rdma/parameters/fatal")
+    network.await_entry(address, reason="device-failed", rdma=False)
+    assert not network.port("offload")["usable"]
+    assert not network.offered()[address].rdma
+    network.guest.run("rmmod flawed_rdma; insmod /usr/lib/flawed_rdma.ko")
+    network.await_reason(address, "ready")
+
+
+def test_an_active_port_that_the_connection_manager_does_not_find_is_explained(network):
+    addresses = add_flawed(network, ["nolisten", "nogid"])
+    network.await_entry(addresses["nolisten"], reason="not-managed", device="nolisten", rdma=False)
+    network.await_entry(addresses["nogid"], reason="no-gid", device="nogid", rdma=False)
+    assert network.port("nolisten")["reason"] == "not-managed"
+    network.assert_serves(ROCE_ADDRESS)
+
+
+def test_soft_roce_is_not_offered_once_it_takes_no_more_requests(network):
+    network.serve_on_port()
+    network.guest.run("ip link set port down; ip link set port up")
+    queue_pairs = network.guest.run("rdma resource show qp link device")
+    if "type GSI state ERR" not in queue_pairs:
+        pytest.skip("this kernel's soft-RoCE recovers by itself")
+    network.await_entry(ADDRESS, reason="connection-manager-failed", rdma=False)
+    network.guest.run("rdma link delete device; rdma link add device type rxe netdev port")
+    network.await_reason(ADDRESS, "ready")
+    network.assert_serves(ADDRESS)
+
+
+def test_a_listener_follows_its_address_to_another_interface_of_the_port(network):
+    network.guest.run("rsmbctl stop")
+    add_flawed(network, ["halfcm"])
+    network.guest.run(f"ip link add link port name tagged group {GROUP} up type vlan id 7")
+    network.server.configure()
+    network.serve_on_port()
+    assert (ADDRESS, 445) in network.listeners()
+    network.guest.run(f"""
+        ip address add {ADDRESS}/24 dev tagged
+        ip address delete {ADDRESS}/24 dev port
+    """)
+    network.await_entry(ADDRESS, reason="ready", interface="tagged")
+    network.assert_serves(ADDRESS)
+
+
 @pytest.mark.parametrize("driver", ["rxe", "siw"])
 def test_a_device_leaves_while_file_io_is_stuck(network, driver):
     network.serve_on_port(driver)

@@ -4,7 +4,7 @@
 
 use crate::{
     kernel::{
-        rdma::Address,
+        rdma::{Address, Port},
         records::{Connection, Counters, Open, Session, Usage},
         Kernel,
     },
@@ -89,6 +89,11 @@ impl Metrics {
                 .filter(|one| one.rdma)
                 .count(),
         );
+        for port in kernel.list::<Port>()? {
+            let number = port.port.to_string();
+            let labels = [("device", port.device.as_str()), ("port", &number)];
+            self.add("rdma_port_failures_total", &labels, port.failures);
+        }
         for share in kernel.list::<Usage>()? {
             let labels = [("share", share.name.as_str())];
             self.add("share_trees", &labels, share.trees);

@@ -2,9 +2,14 @@
 
 //! `rsmbctl rdma`: is RDMA offered, does each client use it, and if not, why not.
 
+mod adapters;
+mod failures;
+
 use super::table::{self, or_dash, row, yes_no};
 use crate::{
     kernel::{
+        adapter,
+        failure::Failure,
         rdma::{Address, Port, Verdict},
         records::{named, Connection, Id, Session},
         Kernel,
@@ -38,11 +43,13 @@ struct Client {
     hint: Option<&'static str>,
 }
 
+/// What `rsmbctl rdma --json` prints.
 #[derive(Serialize)]
-struct Report {
+pub(super) struct Report {
     ports: Vec<Port>,
     addresses: Vec<Address>,
     clients: Vec<Client>,
+    failures: Vec<Failure>,
 }
 
 fn hint(session: &Session, channels: &[&Connection]) -> Option<&'static str> {
@@ -90,6 +97,16 @@ fn hint(session: &Session, channels: &[&Connection]) -> Option<&'static str> {
 }
 
 pub fn rdma(json: bool) -> Result<()> {
+    let report = report()?;
+    if json {
+        table::print_json(&report)
+    } else {
+        Ok(report.print()?)
+    }
+}
+
+/// Fails unless the server runs.
+pub(super) fn report() -> Result<Report> {
     let kernel = Kernel::connect()?;
     kernel.running_server()?;
     let (sessions, connections) = (kernel.list::<Session>()?, kernel.list()?);
@@ -103,15 +120,19 @@ pub fn rdma(json: bool) -> Result<()> {
             hint: hint(session, &channels),
         }
     });
-    let report = Report {
-        ports: kernel.list()?,
-        addresses: kernel.list()?,
-        clients: clients.collect(),
-    };
-    match json {
-        true => table::print_json(&report),
-        false => Ok(report.print()?),
+    let (mut ports, addresses) = (kernel.list::<Port>()?, kernel.list()?);
+    for found in adapter::ports() {
+        let same = |it: &&mut Port| (&it.device, it.port) == (&found.device, found.port);
+        if let Some(port) = ports.iter_mut().find(same) {
+            port.adapter = Some(found.details);
+        }
     }
+    Ok(Report {
+        ports,
+        addresses,
+        clients: clients.collect(),
+        failures: kernel.list()?,
+    })
 }
 
 fn speed(bits: u64) -> String {
@@ -150,15 +171,17 @@ impl Report {
                 one.device,
                 one.port,
                 or_dash(one.protocol.as_ref()),
-                one.verdict.reason
+                one.verdict.reason,
+                one.failures
             ]
         });
         table::print(
             "RDMA devices",
-            &["DEVICE", "PORT", "PROTOCOL", "STATE"],
+            &["DEVICE", "PORT", "PROTOCOL", "STATE", "FAILURES"],
             ports,
         )?;
         explain(self.ports.iter().map(|port| &port.verdict))?;
+        adapters::print_details(&self.ports)?;
 
         let addresses = self.addresses.iter().map(|one| {
             let device = one
@@ -192,6 +215,8 @@ impl Report {
         ];
         table::print("Addresses", &heading, addresses)?;
         explain(self.addresses.iter().map(|address| &address.verdict))?;
+        failures::print(&self.failures)?;
+        adapters::print_symptoms(&self.ports)?;
 
         let clients = self.clients.iter().map(|one| {
             row![

@@ -2,7 +2,10 @@
 
 //! What the module reports about RDMA devices and addresses, with what to do about it.
 
-use super::records::{named, Record};
+use super::{
+    adapter::Details,
+    records::{named, Record},
+};
 use crate::{
     netlink::Attributes,
     uapi::{self, command, rdma_protocol_value as protocol, rdma_reason_value::*},
@@ -29,7 +32,12 @@ const REASONS: &[(u32, &str, &str, &str)] = &[
     (NO_REGISTRATION_LENGTH, "no-registration-length", "max_fast_reg_page_list_len reads as 0: rsmbd was probably built against other RDMA headers than the running drivers, as with a vendor OFED stack", "use the kernel's own RDMA drivers, or build rsmbd against the vendor's headers"),
     (DEVICE_LIMITS, "device-limits", "the device's queues or segment counts are too small for SMB Direct", "see `ibv_devinfo -v`, and update its driver and firmware"),
     (PORT_INACTIVE, "port-inactive", "the RDMA port is not active", "check the link with `rdma link`; InfiniBand also needs a subnet manager"),
-    (LISTEN_FAILED, "listen-failed", "listening on the RDMA port failed", "stop what else listens there, such as ksmbd (see `rdma resource show cm_id`), and run `rsmbctl reload`"),
+    (LISTEN_FAILED, "listen-failed", "listening on the RDMA port failed", "stop what else has the port, such as ksmbd: see `rdma resource show cm_id` and, for iWARP, `ss -tanp sport = 5445`"),
+    (PORT_MAPPED, "port-mapped", "the iWARP port mapper has moved the listener from port 5445, and clients without a mapper, such as Windows, cannot find it", "run `systemctl mask --now iwpmd`, and then `rsmbctl reload`"),
+    (DEVICE_FAILED, "device-failed", "the device has reported a fatal error", "see its driver's lines in the kernel log; if the driver does not reset the adapter, load the driver again"),
+    (CONNECTION_MANAGER_FAILED, "connection-manager-failed", "the queue pair that takes connection requests has failed, as soft-RoCE's does when its interface is set down", "delete the device with `rdma link delete`, and add it again"),
+    (NOT_MANAGED, "not-managed", "the port is active, but the RDMA connection manager does not use it for this interface: it gave the device up when a listener failed there, or another interface has the same address", "look for \"RDMA CMA\" in the kernel log; stop the server, load the driver again, and start the server"),
+    (NO_GID, "no-gid", "the RoCE port's GID table lacks this address; most likely the table is full", "look for \"unable to add gid\" in the kernel log; remove addresses or VLANs that the port does not need, and add this address again"),
 ];
 
 #[derive(Serialize)]
@@ -71,6 +79,10 @@ pub struct Port {
     pub usable: bool,
     #[serde(flatten)]
     pub verdict: Verdict,
+    /// Connections that have failed on it.
+    pub failures: u64,
+    /// The module does not report this; see [`super::adapter::ports`].
+    pub adapter: Option<Details>,
 }
 
 impl Record for Port {
@@ -89,6 +101,8 @@ impl Record for Port {
             protocol: named(attributes.number(PROTOCOL), &protocols),
             usable: attributes.number(REASON) == Some(READY),
             verdict: Verdict::new(attributes.count(REASON), 0),
+            failures: attributes.count(FAILURES),
+            adapter: None,
         }
     }
 }

@@ -59,7 +59,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    fn read(attributes: Attributes) -> Self {
+    pub(super) fn read(attributes: Attributes) -> Self {
         let address = attributes.address(endpoint::ADDRESS);
         Self {
             address: address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
