@@ -111,6 +111,8 @@ fn explain(kind: u32, cause: &str, errno: Option<Errno>) -> &'static str {
             "the client was silent and did not answer when asked: it hangs or went away, or the path is broken",
         (PEER, "no negotiation in time" | "disconnected before negotiating") =>
             "the peer connected but did not start SMB Direct: it is a tool such as rping, or its first message was lost",
+        (PEER, "disconnected during a transfer") =>
+            "the client closed the connection while data moved: it was stopped, or on iWARP its adapter refused a request; see the client's log",
         (PEER, _) =>
             "the client broke the rules of SMB Direct, or wants what the server cannot give; update it, and report this if it goes on",
         (LOCAL, "address not served by RDMA") =>
