@@ -52,7 +52,7 @@ build() {
 		mkdir -p "$install/usr/sbin"
 		install_module "$module/rsmbd.ko" "$install"
 		install -s "$CARGO_TARGET_DIR/debug/rsmbctl" "$install/usr/sbin"
-		make -s -C /src/tools/rsmbctl O="$BUILD/rsmbctl" DESTDIR="$install" PREFIX=/usr install-gssapi
+		make -s -C /src/tools/rsmbctl O="$BUILD/rsmbctl" DESTDIR="$install" PREFIX=/usr install-programs
 		# Test tools in C.
 		for makefile in /src/tools/testing/{*,*/*}/Makefile; do
 			[ ! -e "$makefile" ] ||

@@ -10,23 +10,32 @@ RST2MAN ?= rst2man
 
 ROOT = $(DESTDIR)$(PREFIX)
 MANUALS = rsmbctl.8 rsmbd.conf.5
+# Only `rsmbctl rdma test` needs rsmbd-rdma, so it is left out where it cannot be built.
+HAS_RDMACM := $(shell $(CC) $(CPPFLAGS) -E -include rdma/rdma_cma.h -x c /dev/null \
+	>/dev/null 2>&1 && echo yes)
+PROGRAMS = rsmbd-gssapi $(if $(HAS_RDMACM),rsmbd-rdma)
 
-.PHONY: all install install-gssapi uninstall
+.PHONY: all install install-programs uninstall
 
-all: $(O)/rsmbd-gssapi $(MANUALS:%=$(O)/%)
+all: $(PROGRAMS:%=$(O)/%) $(MANUALS:%=$(O)/%)
+	$(if $(HAS_RDMACM),,@echo 'Without librdmacm-dev, "rsmbctl rdma test" is left out.' >&2)
 
 $(O)/rsmbd-gssapi: rsmbd-gssapi.c
 	mkdir -p $(O)
 	$(CC) $(CPPFLAGS) $(CFLAGS) -Wall -Wextra $(LDFLAGS) -o $@ $< -lgssapi_krb5
 
+$(O)/rsmbd-rdma: rsmbd-rdma.c
+	mkdir -p $(O)
+	$(CC) $(CPPFLAGS) $(CFLAGS) -Wall -Wextra $(LDFLAGS) -o $@ $< -lrdmacm -libverbs
+
 $(O)/%: ../../Documentation/man/%.rst
 	mkdir -p $(O)
 	$(RST2MAN) --halt=warning $< $@
 
-install-gssapi: $(O)/rsmbd-gssapi
-	install -D -t $(ROOT)/sbin $<
+install-programs: $(PROGRAMS:%=$(O)/%)
+	install -D -t $(ROOT)/sbin $^
 
-install: all install-gssapi
+install: all install-programs
 	install -D -t $(ROOT)/sbin $(RSMBCTL)
 	install -D -m 644 -t $(ROOT)/share/man/man8 $(O)/rsmbctl.8
 	install -D -m 644 -t $(ROOT)/share/man/man5 $(O)/rsmbd.conf.5
@@ -39,7 +48,7 @@ install: all install-gssapi
 	$(RSMBCTL) completions fish >$(ROOT)/share/fish/vendor_completions.d/rsmbctl.fish
 
 uninstall:
-	rm -f $(ROOT)/sbin/rsmbctl $(ROOT)/sbin/rsmbd-gssapi \
+	rm -f $(ROOT)/sbin/rsmbctl $(ROOT)/sbin/rsmbd-gssapi $(ROOT)/sbin/rsmbd-rdma \
 		$(ROOT)/share/man/man8/rsmbctl.8 $(ROOT)/share/man/man5/rsmbd.conf.5 \
 		$(patsubst examples/%,$(ROOT)/share/rsmbd/%,$(wildcard examples/*)) \
 		$(ROOT)/lib/systemd/system/rsmbd.service \

@@ -2,6 +2,7 @@
 
 //! Logon conversations: from a client's security tokens to an identity and a key.
 
+pub mod initiator;
 mod kerberos;
 mod ntlm;
 #[cfg(any(test, feature = "fuzz"))]

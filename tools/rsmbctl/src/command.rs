@@ -5,7 +5,9 @@
 mod check;
 mod import;
 mod metrics;
+mod password;
 mod rdma;
+mod rdma_test;
 mod serve;
 mod status;
 mod table;
@@ -67,7 +69,12 @@ enum Command {
     /// Show listeners, connections, sessions, open files and counters
     Status(Format),
     /// Show where RDMA is offered and who uses it, or else why not
-    Rdma(Format),
+    Rdma {
+        #[command(flatten)]
+        format: Format,
+        #[command(subcommand)]
+        command: Option<Rdma>,
+    },
     /// Show throughput and latency for each share and client
     Top(top::Top),
     /// Print the counters in the text format of Prometheus
@@ -82,6 +89,12 @@ enum Command {
     Import(import::Import),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+enum Rdma {
+    /// On a client: check that RDMA works from here to a server, and measure it
+    Test(rdma_test::Test),
 }
 
 #[derive(Subcommand)]
@@ -153,7 +166,10 @@ impl Cli {
             Command::Status(format) => status::status(format.json),
             Command::Close(Close::Session { id }) => status::close(Closable::Session(id)),
             Command::Close(Close::Open { id }) => status::close(Closable::Open(id)),
-            Command::Rdma(format) => rdma::rdma(format.json),
+            Command::Rdma { format, command } => match command {
+                Some(Rdma::Test(test)) => test.run(format.json),
+                None => rdma::rdma(format.json),
+            },
             Command::Top(top) => top.run(),
             Command::Metrics => metrics::metrics(),
             Command::User(command) => command.run(store),

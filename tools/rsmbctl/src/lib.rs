@@ -10,6 +10,7 @@ mod log;
 mod accounts;
 mod auth;
 mod availability;
+mod client;
 mod command;
 mod config;
 mod dfs;
@@ -24,6 +25,7 @@ mod kernel;
 mod netlink;
 mod pam;
 mod principal;
+mod rdma_test;
 mod rpc;
 mod samba;
 mod sid;
@@ -34,15 +36,8 @@ mod testing;
 mod text;
 mod unix;
 
-// Shared with the module, which uses more of them.
-#[allow(dead_code)]
-#[path = "../../../rust/proto/status.rs"]
-mod status;
-#[allow(dead_code)]
-#[path = "../../../rust/proto/uapi.rs"]
-mod uapi;
-
 use clap::Parser;
+use proto::{status, uapi};
 use std::{io, process::ExitCode};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -40,6 +40,12 @@ def imported_symbols(system):
     """).split()
 
 
+def test_the_rdma_libraries_are_only_recommended(system):
+    assert "/usr/sbin/rsmbd-rdma" in system.run("dpkg -L rsmbctl").split()
+    assert "librdmacm" in system.run("dpkg-query -W -f '${Recommends}' rsmbctl")
+    assert "librdmacm" not in system.run("dpkg-query -W -f '${Depends}' rsmbctl")
+
+
 def test_the_module_is_built_and_signed(system):
     assert f"{RELEASE}, x86_64: installed" in system.run("dkms status rsmbd")
     assert "DKMS" in system.run(f"modinfo -k {RELEASE} -F signer rsmbd")

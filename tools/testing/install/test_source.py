@@ -58,6 +58,8 @@ def test_destdir_and_prefix(system):
         "./opt/smb/share/man/man8/rsmbctl.8",
         "./opt/smb/share/rsmbd/rsmbd.conf",
     }
+    # This system lacks librdmacm's headers.
+    assert "./opt/smb/sbin/rsmbd-rdma" not in files.split()
     unit = system.run("cat /home/builder/stage/opt/smb/lib/systemd/system/rsmbd.service")
     assert "ExecStart=/opt/smb/sbin/rsmbctl" in unit
     assert system.run_as("builder", f"{MAKE} -s uninstall {variables}; find stage -type f") == ""

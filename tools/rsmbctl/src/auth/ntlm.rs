@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The server's side of NTLMv2 (MS-NLMP).
+//! The server's side of NTLMv2 (MS-NLMP), and what the client's side shares with it.
+
+pub mod client;
 
 use crate::{accounts::NtHash, text};
 use hmac::{Hmac, Mac};
@@ -93,8 +95,12 @@ fn rc4(key: &Key, data: &mut [u8]) {
     Rc4::<U16>::new(key.into()).apply_keystream(data);
 }
 
-fn target_info(name: &str, host: &str) -> Vec<u8> {
+fn timestamp() -> [u8; 8] {
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    ((now + SECONDS_FROM_1601_TO_1970) * 10_000_000).to_le_bytes()
+}
+
+fn target_info(name: &str, host: &str) -> Vec<u8> {
     let pairs = [
         (AV_DOMAIN, text::to_utf16(name)),
         (AV_COMPUTER, text::to_utf16(name)),
@@ -104,12 +110,7 @@ fn target_info(name: &str, host: &str) -> Vec<u8> {
         ),
         (AV_DNS_COMPUTER, text::to_utf16(host)),
         // Clients protect the exchange with a MIC only if they are given the time.
-        (
-            AV_TIMESTAMP,
-            ((now + SECONDS_FROM_1601_TO_1970) * 10_000_000)
-                .to_le_bytes()
-                .into(),
-        ),
+        (AV_TIMESTAMP, timestamp().into()),
         (AV_END, Vec::new()),
     ];
     let encode = |(id, value): (u16, Vec<u8>)| {

@@ -30,7 +30,7 @@ pub struct Offer {
     pub token: Option<Vec<u8>>,
 }
 
-/// One of the client's later tokens.
+/// One of the client's later tokens, or a reply of the server.
 pub struct Sequel {
     pub token: Vec<u8>,
     pub mic: Option<Vec<u8>>,
@@ -121,13 +121,26 @@ pub fn announcement(mechanisms: &[&[u64]]) -> Vec<u8> {
     let hint = |name: DERWriter| {
         name.write_tagged_implicit(TAG_GENERALSTRING, |name| name.write_bytes(HINT.as_bytes()));
     };
+    initial_token(mechanisms, |fields| {
+        put(fields, 3, |hints| {
+            hints.write_sequence(|hints| put(hints, 0, hint))
+        });
+    })
+}
+
+/// NegTokenInit, with which a client proposes one mechanism.
+pub fn proposal(mechanism: &[u64], token: &[u8]) -> Vec<u8> {
+    initial_token(&[mechanism], |fields| {
+        put(fields, 2, |field| field.write_bytes(token));
+    })
+}
+
+fn initial_token(mechanisms: &[&[u64]], put_rest: impl FnOnce(&mut DERWriterSeq)) -> Vec<u8> {
     let init = |fields: &mut DERWriterSeq| {
         put(fields, 0, |list| {
             list.write_sequence(|list| mechanisms.iter().for_each(|oid| put_oid(list.next(), oid)));
         });
-        put(fields, 3, |hints| {
-            hints.write_sequence(|hints| put(hints, 0, hint))
-        });
+        put_rest(fields);
     };
     yasna::construct_der(|token| {
         token.write_tagged_implicit(Tag::application(0), |token| {

@@ -2,16 +2,19 @@
 
 //! `rsmbctl user`.
 
-use super::table::{self, or_dash, row, yes_no};
+use super::{
+    password,
+    table::{self, or_dash, row, yes_no},
+};
 use crate::{
     accounts::{nt_hash, restrictions::Restrictions, Account, Accounts, NtHash},
     helper::control::{self, Request},
     sid::Sid,
-    text, unix,
+    unix,
 };
 use anyhow::{anyhow, bail, Context, Result};
 use serde::Serialize;
-use std::{io, path::Path};
+use std::path::Path;
 
 /// Changes the store, and has the helper apply that before this returns.
 pub fn update<T>(store: &Path, change: impl FnOnce(&mut Accounts) -> Result<T>) -> Result<T> {
@@ -23,20 +26,10 @@ pub fn update<T>(store: &Path, change: impl FnOnce(&mut Accounts) -> Result<T>) 
 
 fn password(from_stdin: bool) -> Result<NtHash> {
     let password = if from_stdin {
-        let mut line = String::new();
-        io::stdin()
-            .read_line(&mut line)
-            .context("cannot read a line of UTF-8 from standard input")?;
-        text::decode(line.as_bytes())
-            .trim_end_matches('\n')
-            .to_string()
+        password::from_stdin()?
     } else {
-        let ask = |prompt| {
-            rpassword::prompt_password(prompt)
-                .context("cannot ask for the password here (use --password-stdin)")
-        };
-        let first = ask("New SMB password: ")?;
-        if first != ask("Once more: ")? {
+        let first = password::ask("New SMB password: ")?;
+        if first != password::ask("Once more: ")? {
             bail!("the passwords differ, so nothing was changed; try again");
         }
         first
