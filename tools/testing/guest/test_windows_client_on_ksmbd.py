@@ -3,12 +3,14 @@
 
 import hashlib
 import os
+import struct
 
 import pytest
 
 from labkit.network import Guest
 from winclient import (
     ANONYMOUS,
+    CLIENT_PROFILES,
     Cipher,
     Connection,
     Credentials,
@@ -107,6 +109,21 @@ def test_binds_two_rdma_channels_and_places_data(ksmbd, place):
         file = client.tree("share").open("placed")
         for channel in client.go_direct([place[0]], place[1]):
             assert round_trip(file.via(channel), MIB) == digest_on_server(ksmbd, "placed")
+
+
+@pytest.mark.parametrize("profile", CLIENT_PROFILES, ids=lambda profile: profile.name)
+def test_each_version_of_windows_places_a_mebibyte(ksmbd, profile):
+    with WindowsClient.of(profile, ksmbd.address, USER, Protection.PLAIN) as client:
+        file = client.tree("share").open("version")
+        _, channel = client.go_direct([ROCE[0]])
+        assert round_trip(file.via(channel), MIB) == digest_on_server(ksmbd, "version")
+
+
+def test_a_client_that_never_reads_by_rdma(ksmbd):
+    parameters = Parameters(private_data=struct.pack(">II", 16, 0), outgoing_reads=0)
+    with WindowsClient(ksmbd.address, USER, Protection.PLAIN) as client:
+        (channel,) = client.bind(client.connect_rdma(*IWARP, parameters))
+        round_trip(client.tree("share").open("no-reads").via(channel), 64 * KIB)
 
 
 @pytest.mark.parametrize("lengths", [[0xFFFC0, 0x40], [100, 5000, 1, 70000]], ids=str)
