@@ -5,13 +5,13 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import contextmanager
-from itertools import count, product
+from itertools import count, islice, product
 from typing import NamedTuple
 
 import pytest
 
 from adapter_profiles import BNXT_RE, CXGB4, MLX5, PROFILES, QEDR_IWARP
-from adapters import reset_events
+from adapters import ALL, reset_events
 from labkit.machine import Dma, kernel_checks_itself
 from winclient import Disconnected, Protection, Status, StatusError, requests
 from winclient.constants import KIB, MIB
@@ -119,12 +119,12 @@ def faulty_adapter(site, profile):
         wait_until(lambda: site.fabric.mappings(device.name) <= idle)
 
 
-def fail_each_mapping(site, subject, prepare, at_once):
+def fail_each_mapping(site, subject, prepare, at_once, steps=None):
     """Fails `at_once` mappings from each one on. Returns whether each request succeeded."""
     neighbour = subject.tree.open("neighbour")
     data = round_trip(neighbour, 3000)
     outcomes = []
-    for skip in count():
+    for skip in islice(count(), steps):
         exchange = prepare()
         site.inject("mapping", skip, at_once)
         sent = subject.tree.submit(exchange.request)
@@ -135,8 +135,9 @@ def fail_each_mapping(site, subject, prepare, at_once):
         succeeded = subject.succeeded(exchange, reply)
         if not struck.count:
             assert succeeded and outcomes
-            return outcomes
+            break
         outcomes.append(succeeded)
+    return outcomes
 
 
 @on_each_protocol
@@ -147,11 +148,12 @@ def test_a_transfer_that_cannot_be_mapped_fails_alone(dma_site, profile, in_full
             with dma_site.placement(device, protection) as placement:
                 subject = Subject(placement)
                 for prepare in (subject.placed_read, subject.placed_write):
-                    outcomes = fail_each_mapping(dma_site, subject, prepare, 1 << 30)
+                    outcomes = fail_each_mapping(dma_site, subject, prepare, ALL)
                     assert outcomes.count(False) >= len(LENGTHS)
                     if in_full:
                         assert all(fail_each_mapping(dma_site, subject, prepare, 1))
-                assert all(fail_each_mapping(dma_site, subject, subject.inline_read, 1 << 30))
+                steps = None if in_full else 3
+                assert all(fail_each_mapping(dma_site, subject, subject.inline_read, ALL, steps))
 
 
 @contextmanager
