@@ -21,7 +21,7 @@ subsystems := $(filter-out rdma,$(subsystems))
 endif
 
 obj-$(CONFIG_RSMBD) += rsmbd.o
-rsmbd-y := rust/rsmbd.o rust/server/server.o rust/proto/proto.o rust/kapi/kapi.o
+rsmbd-y := rust/rsmbd.o rust/server/server.o rust/store/store.o rust/proto/proto.o rust/kapi/kapi.o
 rsmbd-y += $(subsystems:%=rust/kapi/c/%.o)
 
 # Only Rust calls the wrappers, and bindgen reads their definitions.
@@ -38,8 +38,10 @@ rustflags-y += -L $(obj)/rust
 
 RUSTFLAGS_rust/proto/proto.o := --emit=metadata=$(obj)/rust/libproto.rmeta
 RUSTFLAGS_rust/kapi/kapi.o := --emit=metadata=$(obj)/rust/libkapi.rmeta
-RUSTFLAGS_rust/server/server.o := --emit=metadata=$(obj)/rust/libserver.rmeta \
+RUSTFLAGS_rust/store/store.o := --emit=metadata=$(obj)/rust/libstore.rmeta \
 	--extern proto --extern kapi
+RUSTFLAGS_rust/server/server.o := --emit=metadata=$(obj)/rust/libserver.rmeta \
+	--extern proto --extern kapi --extern store
 RUSTFLAGS_rust/rsmbd.o := --extern server
 
 generated := $(subsystems:%=rust/kapi/c/%_generated.rs)
@@ -47,7 +49,8 @@ targets += $(generated)
 export RSMBD_BINDINGS := $(abspath $(obj))/rust/kapi/c
 
 $(obj)/rust/kapi/kapi.o: $(addprefix $(obj)/,$(generated))
-$(obj)/rust/server/server.o: $(obj)/rust/proto/proto.o $(obj)/rust/kapi/kapi.o
+$(obj)/rust/store/store.o: $(obj)/rust/proto/proto.o $(obj)/rust/kapi/kapi.o
+$(obj)/rust/server/server.o: $(obj)/rust/store/store.o
 $(obj)/rust/rsmbd.o: $(obj)/rust/server/server.o
 
 # libclang rejects many of GCC's options, so it gets only those that shape declarations.

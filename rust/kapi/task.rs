@@ -12,7 +12,7 @@ mod semaphore;
 mod timer;
 mod wait;
 
-pub use combine::{boxed, race, yield_now, Either};
+pub use combine::{boxed, boxed_dyn, race, yield_now, BoxedFuture, Either};
 pub use executor::{Affinity, Executor, Spawner, TaskMemory};
 pub use semaphore::{Permit, Semaphore};
 pub use timer::{sleep, timeout};

@@ -12,7 +12,7 @@ macro_rules! flags {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         $vis struct $name($vis $bits);
 
-        #[allow(dead_code)]
+        #[allow(dead_code, missing_docs)]
         impl $name {
             $vis const NONE: Self = Self(0);
             $($(#[$flag_meta])* $vis const $flag: Self = Self($value);)*

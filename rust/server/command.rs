@@ -16,6 +16,7 @@ mod query_info;
 mod read;
 mod session_setup;
 mod set_info;
+mod snapshot;
 mod tree_connect;
 mod write;
 

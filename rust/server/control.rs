@@ -9,7 +9,7 @@ mod status;
 
 pub(crate) use status::put_endpoint;
 
-use crate::{config::Config, file, instance::Instance, network::Network, Server};
+use crate::{config::Config, instance::Instance, network::Network, Server};
 use kapi::{
     errno::EOPNOTSUPP,
     netlink::{Dump, Handler, Registration, Request},
@@ -181,7 +181,7 @@ impl Handler for Family {
             command::SESSION_GET => each(dump, |id| status::session(&server, id)),
             command::TREE_GET => each(dump, |key| status::tree(&server, key)),
             command::SHARE_GET => each(dump, |id| status::share(&server, id)),
-            command::OPEN_GET => each(dump, |id| file::describe_open(&server, id)),
+            command::OPEN_GET => each(dump, |id| status::open(&server, id)),
             command::PORT_GET => each(dump, |id| Network::describe_port(&server, id)),
             command::ADDRESS_GET => each(dump, |id| Network::describe_address(&server, id)),
             command::FAILURE_GET => each(dump, |id| Network::describe_failure(&server, id)),

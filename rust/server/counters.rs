@@ -8,6 +8,7 @@ use kernel::{
     time::{Instant, Monotonic},
 };
 use proto::Status;
+use store::{Event, Meter};
 
 macro_rules! counters {
     ($($counter:ident = $name:literal,)*) => {
@@ -82,6 +83,15 @@ impl Counters {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + '_ {
         let values = self.0.iter().map(|value| value.load(Relaxed));
         NAMES.iter().copied().zip(values)
+    }
+}
+
+impl Meter for Counters {
+    fn record(&self, event: Event) {
+        self.count(match event {
+            Event::LimitRefusal => Counter::LimitRefusals,
+            Event::DirectoryScan => Counter::DirectoryScans,
+        });
     }
 }
 

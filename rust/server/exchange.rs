@@ -19,13 +19,11 @@ use crate::{
     connection::{Charge, Connection},
     counters::{Counter, Stopwatch},
     error::{Error, Result},
-    file::{Open, Transfer},
     memory::Backoff,
     session::Channel,
     tree::TreeConnect,
 };
 use core::ops::Range;
-use gate::Admitted;
 use kapi::{buffer::Buffer, task::boxed, trace};
 use kernel::sync::Arc;
 use proto::{
@@ -33,6 +31,7 @@ use proto::{
     Status,
 };
 use seal::{Output, Protection};
+use store::{Open, Transfer};
 
 /// What a related request inherits from the one before (MS-SMB2 3.3.5.2.7.2).
 #[derive(Default)]
@@ -98,20 +97,19 @@ pub(crate) async fn run(connection: Arc<Connection>, mut incoming: Incoming, mut
         output: Output::default(),
         lender: None,
     };
-    let served = match negotiate::is_smb1(&incoming.buffer) {
-        true => exchange.serve_smb1(&incoming.buffer),
-        false => {
-            exchange
-                .serve_all(&mut incoming.buffer, incoming.start)
-                .await
-        }
+    let served = if negotiate::is_smb1(&incoming.buffer) {
+        exchange.serve_smb1(&incoming.buffer)
+    } else {
+        exchange
+            .serve_all(&mut incoming.buffer, incoming.start)
+            .await
     };
     drop(incoming);
     if served.is_err() || exchange.flush().await.is_err() {
         exchange.connection.close();
     }
     if let Some(transfer) = exchange.lender.take() {
-        transfer.sent(&exchange.connection);
+        transfer.sent(exchange.connection.id, exchange.connection.transport.sent());
     }
     let busy = stopwatch.nanos().saturating_sub(exchange.pending_time);
     exchange.count(Counter::RequestTime, busy);

@@ -3,10 +3,10 @@
 //! The server from one start to its stop, from which all state hangs.
 
 use crate::{
+    clients::Clients,
     config::Config,
     connection::{self, Budgets, Connections},
     counters::Counters,
-    file::{self, Files, Recall},
     network::Network,
     session::Sessions,
     share::ActiveShares,
@@ -26,6 +26,7 @@ use kernel::{
     time::Instant,
 };
 use proto::{netlink::PutAttribute, uapi};
+use store::{ops::close, Recall, Services, Store};
 
 /// How many requests may be blocked in the VFS at once, per CPU.
 const MAX_WORKERS: u16 = 128;
@@ -46,22 +47,17 @@ pub(crate) struct Server {
     #[pin]
     pub(crate) budgets: Budgets,
     /// What is not counted by a live connection.
-    pub(crate) counters: Counters,
+    pub(crate) counters: Arc<Counters>,
     /// Every wait that no connection ends must end with this.
-    #[pin]
-    pub(crate) stopping: Latch,
-    #[pin]
-    pub(crate) upcalls: Upcalls,
-    #[pin]
-    pub(crate) connections: Connections,
-    #[pin]
-    pub(crate) sessions: Sessions,
+    pub(crate) stopping: Arc<Latch>,
+    pub(crate) upcalls: Arc<Upcalls>,
+    pub(crate) connections: Arc<Connections>,
+    pub(crate) sessions: Arc<Sessions>,
     #[pin]
     pub(crate) shares: ActiveShares,
     #[pin]
     pub(crate) network: Network,
-    #[pin]
-    pub(crate) files: Files,
+    pub(crate) store: Arc<Store>,
 }
 
 impl Server {
@@ -86,6 +82,21 @@ impl Instance {
         let config = Arc::new(config, GFP_KERNEL)?;
         let spawners = (transports.spawner(), bulk.spawner(), requests.spawner());
         let first_config = config.clone();
+        let stopping = Arc::pin_init(Latch::new(), GFP_KERNEL)?;
+        let upcalls = Arc::pin_init(Upcalls::new(), GFP_KERNEL)?;
+        let clients = Clients {
+            connections: Arc::pin_init(Connections::new(), GFP_KERNEL)?,
+            sessions: Arc::pin_init(Sessions::new(), GFP_KERNEL)?,
+            counters: Arc::new(Counters::new(), GFP_KERNEL)?,
+            spawner: requests.spawner(),
+        };
+        let store = Store::new(Services {
+            clients: Arc::<Clients>::new(clients.clone(), GFP_KERNEL)?,
+            id_map: upcalls.clone(),
+            meter: clients.counters.clone(),
+            spawner: requests.spawner(),
+            stopping: stopping.clone(),
+        })?;
         let server = try_pin_init!(Server {
             namespace,
             config <- new_mutex!(first_config),
@@ -94,14 +105,14 @@ impl Instance {
             requests: spawners.2,
             pool: Pool::new((system::total_memory() / 32).min(512 << 20))?,
             budgets <- Budgets::new(),
-            counters: Counters::new(),
-            stopping <- Latch::new(),
-            upcalls <- Upcalls::new(),
-            connections <- Connections::new(),
-            sessions <- Sessions::new(),
+            counters: clients.counters,
+            stopping,
+            upcalls,
+            connections: clients.connections,
+            sessions: clients.sessions,
             shares <- ActiveShares::new(),
             network <- Network::new(),
-            files <- Files::new(),
+            store,
         });
         let mut this = Self {
             server: Arc::pin_init(server, GFP_KERNEL)?,
@@ -110,10 +121,10 @@ impl Instance {
         };
         let server = &this.server;
         server.requests.spawn(connection::reap(server.clone()))?;
-        server.requests.spawn(file::serve_recalls(server.clone()))?;
         server
-            .bulk
-            .spawn(file::stream::serve_sweeps(server.clone()))?;
+            .requests
+            .spawn(server.store.clone().serve_recalls())?;
+        server.bulk.spawn(server.store.clone().serve_sweeps())?;
         Network::start(server)?;
         this.tcp = Some(tcp::Listeners::open(server, config.tcp_port)?);
         Ok(this)
@@ -134,15 +145,15 @@ impl Instance {
 impl Drop for Instance {
     fn drop(&mut self) {
         let server = &self.server;
-        Recall::Server(server).start();
-        Recall::Server(server).wait(Instant::now());
+        Recall::All(&server.store).start();
+        Recall::All(&server.store).wait(Instant::now());
         server.stopping.set();
         let helper = server.upcalls.detach(None);
         self.tcp = None;
         server.connections.close_all();
         Network::stop(server);
         self.executors = None;
-        file::shut_down(server);
+        close::shut_down(&server.store);
         let mut event = crate::bytes::Bytes::new();
         if let (Some(helper), Ok(())) = (helper, event.uint(uapi::upcall::ID, 0)) {
             // A helper that misses this learns it from its next request.

@@ -18,15 +18,13 @@
 // The configuration with SMB Direct uses all that this one leaves out.
 #![cfg_attr(not(CONFIG_RSMBD_SMBDIRECT), allow(dead_code))]
 
-mod bytes;
+mod clients;
 mod command;
 mod config;
 mod connection;
 mod control;
 mod counters;
-mod error;
 mod exchange;
-mod file;
 mod identity;
 mod instance;
 mod memory;
@@ -41,5 +39,6 @@ mod upcall;
 pub use control::Control;
 
 use instance::Server;
+use store::{bytes, error};
 
 const __LOG_PREFIX: &[u8] = b"rsmbd\0";

@@ -20,7 +20,6 @@ use crate::{
     bytes::to_vec,
     connection::{Connection, Sizes},
     error::Result,
-    file::{self, OpenTable},
     identity::Identity,
     tree::{Target, TreeConnect},
     Server,
@@ -42,6 +41,7 @@ use proto::{
     },
     Status,
 };
+use store::{ops::close, OpenTable};
 
 /// As many as Windows allows.
 const MAX_CHANNELS: usize = 32;
@@ -94,8 +94,7 @@ pub(crate) struct Session {
     pub(crate) rdma: RdmaProgress,
     /// The capabilities of Apple's that were agreed on.
     pub(crate) apple: Arc<Atomic<u64>>,
-    /// It has kept a local program waiting, and has answered no break since. It caches no writes.
-    pub(crate) is_overdue: Atomic<bool>,
+
     /// In seconds since 1970.
     expires: Atomic<i64>,
     was_expired_early: Atomic<bool>,
@@ -105,14 +104,14 @@ pub(crate) struct Session {
     pub(crate) ended: Latch,
     #[pin]
     state: Mutex<State>,
-    #[pin]
-    pub(crate) opens: OpenTable,
+    pub(crate) opens: Arc<OpenTable>,
 }
 
 impl Session {
     fn new(id: u64, connection: &Connection) -> Result<Arc<Self>> {
         let terms = connection.terms()?;
         let apple = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let opens = OpenTable::new(id, terms.client_guid)?;
         let session = pin_init!(Self {
             apple,
             id,
@@ -125,13 +124,12 @@ impl Session {
             uses_encryption: Atomic::new(false),
             security: SetOnce::new(),
             rdma: RdmaProgress::new(),
-            is_overdue: Atomic::new(false),
             expires: Atomic::new(NEVER),
             was_expired_early: Atomic::new(false),
             last_tree_id: Atomic::new(0),
             ended <- Latch::new(),
             state <- new_mutex!(State::default()),
-            opens <- OpenTable::new(),
+            opens,
         });
         Ok(Arc::pin_init(session, GFP_KERNEL)?)
     }
@@ -226,7 +224,11 @@ impl Session {
         for (connect, target) in trees.values() {
             release_tree(server, connect, target);
         }
-        file::close_session(server, self, reason);
+        // Durable opens outlive all but a session that the server ends.
+        close::close_table(
+            &self.opens,
+            reason != End::Closed && !server.stopping.is_set(),
+        );
     }
 
     /// Never zero or all ones, which have other meanings.
@@ -278,7 +280,7 @@ impl Session {
             return false;
         };
         release_tree(server, &connect, &target);
-        file::close_tree(self, id);
+        close::close_tree(&self.opens, id);
         true
     }
 }

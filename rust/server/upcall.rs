@@ -6,11 +6,15 @@ mod answer;
 
 pub(crate) use answer::Answer;
 
-use crate::{bytes::Bytes, error::Result, identity::Identity};
+use crate::{
+    bytes::Bytes,
+    error::Result,
+    identity::{self, Identity},
+};
 use core::net::IpAddr;
 use kapi::{
     netlink::Peer,
-    task::{sleep, timeout, Semaphore, WaitQueue},
+    task::{boxed_dyn, sleep, timeout, BoxedFuture, Semaphore, WaitQueue},
 };
 use kernel::{
     new_mutex,
@@ -31,6 +35,7 @@ use proto::{
     wire::Sink,
     Status,
 };
+use store::IdMap;
 
 /// Further ones wait their turn, which spares the helper's socket.
 const MAX_IN_FLIGHT: usize = 32;
@@ -190,7 +195,7 @@ impl Upcalls {
         max_len: u32,
     ) -> Result<KBox<Answer>> {
         let mut question = Bytes::new();
-        question.nest(upcall::IDENTITY, |nest| user.encode(nest))?;
+        question.nest(upcall::IDENTITY, |nest| identity::encode(user, nest))?;
         question.address(upcall::PEER, peer)?;
         question.attribute(upcall::DATA, |sink| {
             request.iter().try_for_each(|part| sink.put(part))
@@ -202,14 +207,14 @@ impl Upcalls {
     /// The start of a question on whether `user` may use the share or pipe `name`.
     pub(crate) fn about(user: &Identity, peer: IpAddr, name: &[u8]) -> Result<Bytes> {
         let mut question = Bytes::new();
-        question.nest(upcall::IDENTITY, |nest| user.encode(nest))?;
+        question.nest(upcall::IDENTITY, |nest| identity::encode(user, nest))?;
         question.address(upcall::PEER, peer)?;
         question.text(upcall::NAME, name)?;
         Ok(question)
     }
 
     /// `None` if the helper knows no such SID.
-    pub(crate) async fn map_sid(&self, sid: &Sid) -> Result<Option<Id>> {
+    async fn map_sid(&self, sid: &Sid) -> Result<Option<Id>> {
         let mut question = Bytes::new();
         question.attribute(upcall::SID, |sink| sid.encode(sink))?;
         let answer = self.ask(command::MAP_SID, question).await?;
@@ -217,7 +222,7 @@ impl Upcalls {
     }
 
     /// `None` if the helper has no SID for it.
-    pub(crate) async fn map_id(&self, id: Id) -> Result<Option<Sid>> {
+    async fn map_id(&self, id: Id) -> Result<Option<Sid>> {
         let (kind, number) = match id {
             Id::User(uid) => (id_kind_value::USER, uid),
             Id::Group(gid) => (id_kind_value::GROUP, gid),
@@ -227,6 +232,16 @@ impl Upcalls {
         question.u32(upcall::UNIX_ID, number)?;
         let answer = self.ask(command::MAP_SID, question).await?;
         Ok(answer.success().ok().and_then(|answer| answer.sid))
+    }
+}
+
+impl IdMap for Upcalls {
+    fn id_of<'a>(&'a self, sid: &'a Sid) -> Result<BoxedFuture<'a, Result<Option<Id>>>> {
+        Ok(boxed_dyn(|| self.map_sid(sid))?)
+    }
+
+    fn sid_of(&self, id: Id) -> Result<BoxedFuture<'_, Result<Option<Sid>>>> {
+        Ok(boxed_dyn(|| self.map_id(id))?)
     }
 }
 

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # The linters and the test runs.
 
-CRATE_ROOTS=(rust/rsmbd.rs rust/kapi/kapi.rs rust/server/server.rs)
+CRATE_ROOTS=(rust/rsmbd.rs rust/kapi/kapi.rs rust/store/store.rs rust/server/server.rs)
 
 format() {
 	rustfmt "${CRATE_ROOTS[@]}"
@@ -43,11 +43,13 @@ lint_python() {
 	mypy
 }
 
+lint_layers() { scripts/check-layers; }
+
 lint_generated() { scripts/generate-netlink --check; }
 
 lint() {
 	local part
-	[ $# != 0 ] || set -- format shell python generated cargo module
+	[ $# != 0 ] || set -- format shell python generated layers cargo module
 	for part; do
 		say "lint: $part"
 		"lint_$part"

@@ -51,8 +51,8 @@ commit "$CODE/proto" <<-'END'
 	unsafe code, does not allocate and is linted against panics.
 END
 
-commit "$CODE/server/file*" <<-'END'
-	smb: rsmbd: add the file layer
+commit "$CODE/store" <<-'END'
+	smb: rsmbd: add the object store
 
 	Opens, leases and locks belong to the file and the session, and never to a
 	connection, so that they outlive one. A single resolver confines every
@@ -62,7 +62,7 @@ END
 commit "$CODE/server/command*" <<-'END'
 	smb: rsmbd: add the commands
 
-	Each command decodes its request, calls the file layer and encodes the
+	Each command decodes its request, calls the store and encodes the
 	reply. It can be called only with a request that has been verified and
 	charged.
 END

@@ -59,13 +59,35 @@ impl<A: Future, B: Future, T, M: Fn(Either<A::Output, B::Output>) -> T> Future f
 }
 
 /// Puts the future that `make` returns on the heap, to keep the awaiting future small.
-///
-/// Never inlined, so that the stack that building it takes is free again when it is polled.
-#[inline(never)]
 pub fn boxed<F: Future>(make: impl FnOnce() -> F) -> Result<Pin<KBox<F>>> {
+    build(make).map(Into::into)
+}
+
+/// A future on the heap whose type is erased, as the methods of a trait object return them.
+pub struct BoxedFuture<'a, T>(Pin<KBox<dyn Future<Output = T> + Send + 'a>>);
+
+impl<T> Future for BoxedFuture<'_, T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        self.0.as_mut().poll(context)
+    }
+}
+
+/// Like [`boxed`], and erases the future's type.
+pub fn boxed_dyn<'a, F: Future + Send + 'a>(
+    make: impl FnOnce() -> F,
+) -> Result<BoxedFuture<'a, F::Output>> {
+    let future: KBox<dyn Future<Output = F::Output> + Send + 'a> = build::<F>(make)?;
+    Ok(BoxedFuture(future.into()))
+}
+
+/// Never inlined, so that the stack that building a future takes is free again when it is polled.
+#[inline(never)]
+fn build<F>(make: impl FnOnce() -> F) -> Result<KBox<F>> {
     const { assert!(size_of::<F>() <= MAX_FUTURE_SIZE) };
     let slot = KBox::<F>::new_uninit(GFP_KERNEL)?;
-    Ok(KBox::write(slot, make()).into())
+    Ok(KBox::write(slot, make()))
 }
 
 /// Lets the other tasks on this CPU run first.

@@ -82,7 +82,7 @@ pub struct LeaseRequest {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Durability {
+pub enum DurableRequest {
     Request,
     RequestV2 {
         create_guid: Guid,
@@ -123,7 +123,7 @@ pub struct Contexts<'a> {
     pub apple: Option<apple::Query>,
     pub disk_id: bool,
     pub lease: Option<LeaseRequest>,
-    pub durability: Option<Durability>,
+    pub durability: Option<DurableRequest>,
     pub app_instance: Option<AppInstance>,
 }
 
@@ -212,7 +212,7 @@ impl<'a> Contexts<'a> {
     }
 
     fn add_durability(&mut self, name: &[u8], data: &[u8], dialect: Dialect) -> Result {
-        use Durability::*;
+        use DurableRequest::*;
         let given = match name {
             b"DHnQ" => exact::<Guid>(data).map(|_| Request)?,
             b"DHnC" => Reconnect {
@@ -382,7 +382,7 @@ mod tests {
     #[test]
     fn durable_versions_do_not_mix() {
         let durability = |bytes: Vec<u8>| Ok(Contexts::parse(&bytes, Dialect::SMB311)?.durability);
-        let reconnect = Durability::Reconnect {
+        let reconnect = DurableRequest::Reconnect {
             id: 0,
             create_guid: None,
         };

@@ -5,16 +5,16 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{
-        notify::{self, Outcome, Settings},
-        Files, Open,
-    },
 };
 use proto::{
     access::Access,
     notify::{Filter, Request, Response, WATCH_TREE},
     wire::{narrow, to_usize, Sink},
     Status,
+};
+use store::{
+    ops::changes::{self, Outcome, Settings},
+    Open,
 };
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
@@ -27,49 +27,43 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     }
     open.require(Access::LIST_DIRECTORY)?;
     let settings = Settings {
-        session: request.session.id,
+        owner: request.session.id,
         filter: Filter(body.completion_filter.get()),
         is_recursive: body.flags.get() & WATCH_TREE != 0,
         capacity,
     };
-    let (files, capacity) = (&request.server.files, capacity.min(request.max_output()));
-    let watch = notify::watch(files, &open, settings).map_err(|error| match error.status() {
+    let capacity = capacity.min(request.max_output());
+    let watch = changes::watch(&open, settings).map_err(|error| match error.status() {
         status @ Status::INSUFFICIENT_RESOURCES => request.connection.over_limit(status),
         _ => error,
     });
-    let ticket = watch?.enqueue()?;
+    let turn = watch?.enqueue()?;
     loop {
-        let outcome = match ticket.poll() {
+        let outcome = match turn.poll() {
             Some(outcome) => outcome,
             // It would hold up the rest of its compound without end (MS-SMB2 3.3.5.2.7).
-            None if !request.is_last() => ticket.withdraw().ok_or(Status::INTERNAL_ERROR)?,
-            None => match request.wait(ticket.wait()).await {
+            None if !request.is_last() => turn.withdraw().ok_or(Status::INTERNAL_ERROR)?,
+            None => match request.wait(turn.wait()).await {
                 Ok(outcome) => outcome,
-                Err(cancelled) => ticket.withdraw().ok_or(cancelled)?,
+                Err(cancelled) => turn.withdraw().ok_or(cancelled)?,
             },
         };
-        if respond(files, &open, &outcome, capacity, reply)? {
+        if respond(&open, &outcome, capacity, reply)? {
             return Ok(());
         }
-        ticket.resume();
+        turn.resume();
     }
 }
 
 /// Writes the reply, unless there is nothing that this client may be told.
-fn respond(
-    files: &Files,
-    open: &Open,
-    outcome: &Outcome,
-    capacity: usize,
-    reply: &mut Reply,
-) -> Result<bool> {
+fn respond(open: &Open, outcome: &Outcome, capacity: usize, reply: &mut Reply) -> Result<bool> {
     let start = reply.position();
     reply.put_value(&Response::default())?;
     let buffer = reply.position();
     let status = match outcome {
         Outcome::Ended(status) if status.is_error() => return Err((*status).into()),
         Outcome::Ended(status) => *status,
-        Outcome::Changes(batch) => match notify::encode(files, open, batch, reply) {
+        Outcome::Changes(batch) => match changes::encode(open, batch, reply) {
             Ok(()) if reply.position() == buffer => {
                 reply.truncate(start);
                 return Ok(false);

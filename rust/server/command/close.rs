@@ -5,11 +5,14 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{self, listing, metadata, Release},
 };
 use proto::{
     file::close::{Request, Response},
     wire::Sink,
+};
+use store::{
+    ops::{close, listing, metadata},
+    Release,
 };
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
@@ -25,6 +28,6 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         .then(|| metadata::query(&open).ok())
         .flatten();
     reply.put_value(&Response::new(metadata.map(|metadata| metadata.summary())))?;
-    file::close(request, &open).await?;
+    close::close(request, &open).await?;
     listing::check_complete(&open)
 }

@@ -2,25 +2,33 @@
 
 //! CREATE (MS-SMB2 3.3.5.9).
 
+use super::snapshot;
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{
-        self,
-        create::{self, Opened, Outcome},
-        metadata, Announcement,
-    },
-    share::FruitOptions,
 };
+use kapi::task::boxed;
+use kernel::sync::Arc;
 use proto::{
     file::{
-        context::{Contexts, Durability, Writer},
+        context::{Contexts, DurableRequest, Writer},
         create::{Disposition, Request, Response},
     },
     fscc::{reparse::ReparsePoint, Metadata},
-    smb2::HEADER_LEN,
+    names::path::below_dfs_root,
+    smb2::{HeaderFlags, HEADER_LEN},
     wire::Sink,
     Status,
+};
+use store::{
+    ops::{
+        caller::Caller,
+        close,
+        create::{self, Arguments, Opened, Outcome, Start},
+        metadata,
+    },
+    share::{FruitOptions, ShareOptions},
+    BreakDeferral, Tree,
 };
 
 /// With all of its contexts. Once a file is changed, the reply must not fail for lack of memory.
@@ -32,7 +40,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         reply.reserve(LONGEST_REPLY)?;
     }
     let contexts = body.contexts(request.message, request.session.dialect)?;
-    let opened = match create::open(request, body, &contexts).await? {
+    let opened = match open(request, body, &contexts).await? {
         Outcome::Opened(opened) => opened,
         Outcome::Stopped { point, unparsed } => {
             return Err(reply.explain(Status::STOPPED_ON_SYMLINK, |reply| {
@@ -44,12 +52,67 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
             }));
         }
     };
-    respond(request, reply, &contexts, &opened).inspect_err(|_| file::abandon(&opened.open))?;
+    respond(request, reply, &contexts, &opened).inspect_err(|_| close::abandon(&opened.open))?;
     request.set_file(opened.file_id);
-    if opened.holder.is_some() {
-        reply.hold(Announcement(opened.open));
+    if opened.lease.is_some() {
+        reply.hold(BreakDeferral(opened.open));
     }
     Ok(())
+}
+
+async fn open(
+    request: &mut TreeRequest<'_>,
+    body: &Request,
+    contexts: &Contexts<'_>,
+) -> Result<Outcome> {
+    let (server, session, tree) = (request.server, request.session, request.tree);
+    let (config, connection) = (server.config(), request.connection);
+    let caller = Caller {
+        store: &server.store,
+        tree,
+        user: session.identity()?,
+        opens: &session.opens,
+        max_opens: config.max_open_files,
+        meter: &connection.counters,
+        channel_sequence: request.header.channel_sequence(),
+        may_lease: config.leases,
+        may_be_durable: config.durable_handles,
+    };
+    let is_dfs = request.header.flags().contains(HeaderFlags::DFS_OPERATIONS)
+        && tree.share.options.contains(ShareOptions::DFS_ROOT);
+    let name = body.name(request.message).map_err(Into::into);
+    let arguments = Arguments {
+        name: if is_dfs {
+            name.map(below_dfs_root)
+        } else {
+            name
+        },
+        parameters: body.parameters().map_err(Into::into),
+        oplock: body.oplock_level(),
+        contexts,
+        is_replay: request.header.is_replay(),
+    };
+    let new = match create::start(&caller, &arguments)? {
+        Start::Resumed(opened) => return Ok(Outcome::Opened(opened)),
+        Start::New(new) => new,
+    };
+    let view = view(request, contexts).await?;
+    new.open(&caller, &view, &arguments, request).await
+}
+
+/// The tree as the request's contexts want to see it.
+async fn view(request: &TreeRequest<'_>, contexts: &Contexts<'_>) -> Result<Arc<Tree>> {
+    let mut tree = request.tree.clone();
+    if contexts.posix.is_some() && request.connection.terms()?.posix {
+        if !tree.share.options.contains(ShareOptions::POSIX_EXTENSIONS) {
+            return Err(Status::NOT_SUPPORTED.into());
+        }
+        tree = tree.posix_view()?;
+    }
+    match contexts.timewarp {
+        Some(time) => boxed(|| snapshot::view(request, &tree, time))?.await,
+        None => Ok(tree),
+    }
 }
 
 fn respond(
@@ -94,22 +157,25 @@ fn put_contexts(
     opened: &Opened,
     metadata: &Metadata,
 ) -> Result {
-    if let Some((holder, key)) = opened
-        .holder
-        .and_then(|holder| Some((holder, holder.lease_key()?)))
+    if let Some((lease, key)) = opened
+        .lease
+        .and_then(|lease| Some((lease, lease.lease_key()?)))
     {
-        writer.lease(key, &holder.grant, holder.parent_key)?;
+        writer.lease(key, &lease.grant, lease.parent_key)?;
     }
     match (contexts.durability, opened.durable_timeout_ms) {
-        (Some(Durability::Request), Some(_)) => writer.durable()?,
-        (Some(Durability::RequestV2 { .. }), Some(timeout_ms)) => writer.durable_v2(timeout_ms)?,
+        (Some(DurableRequest::Request), Some(_)) => writer.durable()?,
+        (Some(DurableRequest::RequestV2 { .. }), Some(timeout_ms)) => {
+            writer.durable_v2(timeout_ms)?
+        }
         _ => {}
     }
     if let Some(known_at) = contexts.maximal_access {
         writer.maximal_access(
-            match known_at.is_some_and(|time| time.0 == metadata.times.change.get()) {
-                true => Err(Status::NONE_MAPPED),
-                false => create::maximal_access(request.tree, &opened.open).map_err(Into::into),
+            if known_at.is_some_and(|time| time.0 == metadata.times.change.get()) {
+                Err(Status::NONE_MAPPED)
+            } else {
+                create::maximal_access(request.tree, &opened.open).map_err(Into::into)
             },
         )?;
     }

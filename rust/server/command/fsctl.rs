@@ -2,10 +2,10 @@
 
 //! The IOCTL codes that act on a disk file (MS-SMB2 3.3.5.15, MS-FSA 2.1.5.10).
 
+use super::snapshot;
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{copy, durable, metadata, reparse, size, snapshot, sparse, volume, Open},
 };
 use kapi::task::boxed;
 use kernel::sync::Arc;
@@ -13,13 +13,16 @@ use proto::{
     access::Access,
     apple,
     fscc::{
-        control::{
-            self, Chunk, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse, Transfer,
-        },
+        control::{self, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse, Transfer},
         volume::{object_id, Capabilities},
     },
+    smb2::Dialect,
     wire::{narrow, view, Sink, U16, U32},
     Status,
+};
+use store::{
+    ops::{copy, durable, metadata, reparse, sparse, volume},
+    Open,
 };
 use zerocopy::{Immutable, IntoBytes};
 
@@ -31,9 +34,10 @@ struct Output<'a> {
 
 impl Output<'_> {
     fn require(&self, len: usize) -> Result {
-        match len <= self.room {
-            true => Ok(()),
-            false => Err(Status::INVALID_PARAMETER.into()),
+        if len <= self.room {
+            Ok(())
+        } else {
+            Err(Status::INVALID_PARAMETER.into())
         }
     }
 
@@ -70,9 +74,9 @@ pub(super) async fn handle(
             duplicate_extents(request, open, code, input).await
         }
         control::SET_SPARSE => sparse::set(open, input.first() != Some(&0)),
-        control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?),
+        control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?).await,
         control::QUERY_ALLOCATED_RANGES => query_allocated_ranges(open, input, output),
-        control::FILE_LEVEL_TRIM => trim(open, input, output),
+        control::FILE_LEVEL_TRIM => trim(open, input, output).await,
         control::GET_COMPRESSION => output.put(&U16::ZERO),
         control::SET_COMPRESSION => Ok(control::set_compression(input)?),
         control::GET_OBJECT_ID | control::CREATE_OR_GET_OBJECT_ID => output.put(&object_ids(open)?),
@@ -83,9 +87,21 @@ pub(super) async fn handle(
             let tokens = boxed(|| snapshot::list(request))?.await?;
             Ok(control::put_snapshots(&tokens, output.room, output.reply)?)
         }
-        control::LMR_REQUEST_RESILIENCY => durable::request_resiliency(request, open, input),
+        control::LMR_REQUEST_RESILIENCY => request_resiliency(request, open, input),
         _ => Err(Status::INVALID_DEVICE_REQUEST.into()),
     }
+}
+
+/// MS-SMB2 3.3.5.15.9.
+fn request_resiliency(request: &TreeRequest<'_>, open: &Open, input: &[u8]) -> Result {
+    if request.session.dialect == Dialect::SMB202 {
+        return Err(Status::INVALID_DEVICE_REQUEST.into());
+    }
+    if !request.server.config().durable_handles {
+        return Err(Status::NOT_SUPPORTED.into());
+    }
+    let [timeout_ms, _reserved] = view::<[U32; 2]>(input)?.map(U32::get);
+    durable::request_resiliency(open, timeout_ms)
 }
 
 /// Every file has an object id from its birth, which is its file id.
@@ -125,7 +141,7 @@ fn query_allocated_ranges(open: &Open, input: &[u8], output: &mut Output<'_>) ->
     })
 }
 
-fn trim(open: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
+async fn trim(open: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
     let extents = control::parse_trim(input)?;
     if output.room != 0 {
         output.put(&U32::new(narrow(extents.len())?))?;
@@ -134,9 +150,10 @@ fn trim(open: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
     extents
         .iter()
         .try_for_each(|extent| extent.range().map(drop))?;
-    extents
-        .iter()
-        .try_for_each(|extent| sparse::trim(open, extent.range()?))
+    for extent in extents {
+        sparse::trim(open, extent.range()?).await?;
+    }
+    Ok(())
 }
 
 fn find_source(request: &TreeRequest<'_>, key: &ResumeKey) -> Result<Arc<Open>> {
@@ -170,12 +187,15 @@ async fn copy_chunks(
         return output.put(&CopyResponse::whole(size));
     }
     let mut response = CopyResponse::default();
-    let copy_one = |chunk: &Chunk| -> Result {
-        copy::chunk(&source, target, &chunk.transfer(size::of(target)?)?)?;
-        response.count(chunk);
-        Ok(())
+    let copy_all = async {
+        for chunk in chunks {
+            let transfer = chunk.transfer(target.size()?)?;
+            copy::chunk(&request.server.pool, &source, target, &transfer).await?;
+            response.count(chunk);
+        }
+        Result::Ok(())
     };
-    if let Err(error) = chunks.iter().try_for_each(copy_one) {
+    if let Err(error) = copy_all.await {
         output.reply.set_status(error.status());
     }
     output.put(&response)
@@ -194,7 +214,8 @@ async fn duplicate_extents(
         .opens
         .get(source, None)
         .or(Err(Status::INVALID_HANDLE))?;
-    if !volume::capabilities(target).contains(Capabilities::BLOCK_REFCOUNTING) {
+    let added = Capabilities(request.server.config().fs_capabilities);
+    if !volume::capabilities(target, added).contains(Capabilities::BLOCK_REFCOUNTING) {
         return Err(Status::INVALID_DEVICE_REQUEST.into());
     }
     copy::duplicate(&source, target, transfer).await

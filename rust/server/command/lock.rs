@@ -5,9 +5,9 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::lock,
 };
 use proto::{file::lock::Request, smb2::Dialect};
+use store::ops::lock;
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<Request>(Request::SIZE)?;

@@ -5,7 +5,6 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::Release,
 };
 use proto::{
     file::{
@@ -14,13 +13,14 @@ use proto::{
     },
     wire::Sink,
 };
+use store::Release;
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     if let Ok(body) = request.body::<LeaseAcknowledgment>(LeaseAcknowledgment::SIZE) {
         let (session, state) = (request.session, Caching(body.state.get()));
-        let files = &request.server.files;
-        files.drain_lease(session.client_guid, body.key).await?;
-        files.acknowledge_lease(&*session.identity()?, session.client_guid, body.key, state)?;
+        let store = &request.server.store;
+        store.drain_lease(session.client_guid, body.key).await?;
+        store.acknowledge_lease(&*session.identity()?, session.client_guid, body.key, state)?;
         return Ok(reply.put_value(&LeaseAcknowledgment::new(body.key, state))?);
     }
     let body = request.body::<OplockBreak>(OplockBreak::SIZE)?;

@@ -5,7 +5,6 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::listing::{self, Search},
 };
 use kapi::vfs::Kind;
 use proto::{
@@ -17,6 +16,7 @@ use proto::{
     wire::{field, to_usize, Utf16},
     Status,
 };
+use store::ops::listing::{self, Search};
 
 pub(super) fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let query = request.body::<QueryDirectory>(QueryDirectory::STRUCTURE_SIZE)?;

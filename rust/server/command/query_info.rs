@@ -5,7 +5,6 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{ea, metadata, security, stream, volume, Open},
 };
 use kapi::task::boxed;
 use proto::{
@@ -19,6 +18,10 @@ use proto::{
     smb2::{Dialect, HEADER_LEN},
     wire::{field, to_usize, Sink, U32, U64},
     Status,
+};
+use store::{
+    ops::{acl, ea, metadata, streams, volume},
+    Open,
 };
 
 /// Linux can read and write at any alignment.
@@ -36,11 +39,12 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         InfoType::FileSystem => {
             let class = fscc::volume::Class::parse(query.class)?;
             check_length(limit, class.minimum_length())?;
-            volume::describe(&open, class)?.put(reply, class)?;
+            let added = fscc::volume::Capabilities(request.server.config().fs_capabilities);
+            volume::describe(&open, class, added)?.put(reply, class)?;
         }
         InfoType::Security => {
             let (start, information) = (reply.position(), query.additional_information.get());
-            boxed(|| security::query(request.server, &open, information, reply))?.await?;
+            boxed(|| acl::query(&open, information, reply))?.await?;
             let needed = reply.position().saturating_sub(start);
             if needed > limit {
                 reply.truncate(HEADER_LEN);
@@ -63,9 +67,10 @@ pub(super) fn finish(response: Response, reply: &mut Reply, limit: usize) -> Res
 }
 
 fn check_length(limit: usize, minimum: usize) -> Result {
-    match limit < minimum {
-        true => Err(Status::INFO_LENGTH_MISMATCH.into()),
-        false => Ok(()),
+    if limit < minimum {
+        Err(Status::INFO_LENGTH_MISMATCH.into())
+    } else {
+        Ok(())
     }
 }
 
@@ -169,7 +174,7 @@ fn put_short_name(open: &Open, reply: &mut Reply) -> Result {
 fn put_streams(open: &Open, limit: usize, reply: &mut Reply) -> Result {
     let mut list = StreamList::new(reply, limit);
     let mut fits = true;
-    stream::list(open, |name, size, allocation| {
+    streams::list(open, |name, size, allocation| {
         fits = list.push(reply, name, size, allocation)?;
         Ok(fits)
     })?;

@@ -6,7 +6,6 @@ use crate::{
     counters::{Counter, Stopwatch},
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{Open, Transfer},
 };
 use kapi::{
     buffer::{Buffer, Payload, Pool},
@@ -24,6 +23,7 @@ use proto::{
     wire::{to_u64, to_usize, Sink},
     Status,
 };
+use store::{Open, Transfer};
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<ReadRequest>(ReadRequest::SIZE)?;
@@ -40,7 +40,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     request.check_charge(len)?;
     check_range(body.offset.get(), len)?;
 
-    let transfer = Transfer::begin(&open, request.connection)?;
+    let transfer = Transfer::begin(&open, request.connection.id)?;
 
     // The client's limit on a message may be below what it asks for.
     let wanted = if region.is_some() || len <= request.max_output() {

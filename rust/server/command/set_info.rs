@@ -5,7 +5,6 @@
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{delete, ea, metadata, rename, security, size, Open},
 };
 use kapi::task::boxed;
 use kernel::sync::Arc;
@@ -17,6 +16,10 @@ use proto::{
     },
     wire::{field, Sink},
     Status,
+};
+use store::{
+    ops::{acl, delete, ea, rename, size, times},
+    Open,
 };
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
@@ -32,7 +35,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         InfoType::FileSystem => return Err(volume::Class::refuse_change(set.class).into()),
         InfoType::Security => {
             let information = set.additional_information.get();
-            boxed(|| security::set(request, &open, information, input))?.await?;
+            boxed(|| acl::set(request, &open, information, input))?.await?;
         }
         InfoType::Quota => return Err(Status::NOT_SUPPORTED.into()),
     }
@@ -46,14 +49,14 @@ async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Chang
     }
     open.require(change.required_access())?;
     match change {
-        Change::Basic(basic) => metadata::set_basic(open, &basic),
+        Change::Basic(basic) => times::set_basic(open, &basic),
         Change::Rename(to) => boxed(|| rename::rename(request, open, to.name, to.replace))?.await,
         Change::Link(to) => boxed(|| rename::link(request, open, to.name, to.replace))?.await,
         Change::Disposition { delete } => delete::set_disposition(request, open, delete).await,
         Change::Position(position) => open.meta.seek(position),
         Change::FullEa(list) => ea::set(open, list),
         Change::Mode(mode) => open.meta.set_mode(mode),
-        Change::Allocation(allocation) => size::set_allocation(open, allocation),
-        Change::EndOfFile(size) => size::set_end_of_file(open, size),
+        Change::Allocation(allocation) => size::set_allocation(open, allocation).await,
+        Change::EndOfFile(size) => size::set_end_of_file(open, size).await,
     }
 }

@@ -7,8 +7,7 @@ use crate::{
     error::Result,
     exchange::{Reply, SessionRequest},
     pipe::Pipes,
-    share::ShareOptions,
-    tree::{Target, Tree, TreeConnect},
+    tree::{Target, TreeConnect},
 };
 use kapi::task::Latch;
 use kernel::{
@@ -24,6 +23,7 @@ use proto::{
     wire::Sink,
     Status,
 };
+use store::share::ShareOptions;
 
 pub(super) async fn handle(request: &mut SessionRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<TreeConnectRequest>(TreeConnectRequest::SIZE)?;
@@ -39,7 +39,7 @@ pub(super) async fn handle(request: &mut SessionRequest<'_>, reply: &mut Reply) 
 
     let can_encrypt = session.is_authenticated() && session.ciphers().is_some();
     let encrypted = grant.encryption.decide(can_encrypt)?;
-    let usage = server.shares.enter(request.connection, &grant)?;
+    let usage = server.shares.enter(&request.connection.counters, &grant)?;
     let leave = ScopeGuard::new(|| server.shares.leave(&usage));
     let connect = TreeConnect {
         id: session
@@ -80,13 +80,9 @@ pub(super) async fn handle(request: &mut SessionRequest<'_>, reply: &mut Reply) 
         ..Default::default()
     })?;
     let target = match grant.disk {
-        Some(share) => Target::Disk(Tree::new(
-            session,
-            &connect,
-            share,
-            grant.maximal_access,
-            user,
-        )?),
+        Some(share) => {
+            Target::Disk(connect.tree(&session.apple, share, grant.maximal_access, user)?)
+        }
         None => Target::Pipes(Pipes::new(connect.ended.clone())?),
     };
     if matches!(target, Target::Disk(_)) {

@@ -6,7 +6,6 @@ use crate::{
     counters::{Counter, Stopwatch},
     error::Result,
     exchange::{Reply, TreeRequest},
-    file::{Open, Transfer},
 };
 use kapi::{buffer::Buffer, task::boxed};
 use proto::{
@@ -20,6 +19,7 @@ use proto::{
     wire::{to_u64, Sink},
     Status,
 };
+use store::{Open, Transfer};
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<WriteRequest>(WriteRequest::SIZE)?;
@@ -44,7 +44,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     }
     request.check_charge(len)?;
     check_range(offset, len)?;
-    let _transfer = Transfer::begin(&open, request.connection)?;
+    let _transfer = Transfer::begin(&open, request.connection.id)?;
 
     let (data, counter) = match source {
         Source::Inline(data) if on_rdma => (Data::Inline(data), Counter::WriteRdmaInline),
@@ -67,12 +67,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         let count = boxed(|| open.write_directly(offset, aligned, through))?.await?;
         request.count(Counter::WriteDirect, to_u64(count));
     } else {
-        let gate = &open.node.direct_writes;
-        let _permit = match gate.is_used() {
-            true => Some(boxed(|| gate.enter_cached())?.await),
-            false => None,
-        };
-        open.write(offset, data.bytes(), through)?;
+        open.write(offset, data.bytes(), through).await?;
     }
     request.count(counter, to_u64(len));
     Ok(reply.put_value(&WriteResponse::new(len)?)?)

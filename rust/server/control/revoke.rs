@@ -4,8 +4,7 @@
 
 use super::{refuse, to_errno};
 use crate::{
-    file::{self, Open, Recall},
-    identity::Identity,
+    identity,
     session::{End, Session},
     share::Grant,
     Server,
@@ -20,6 +19,7 @@ use proto::{
     netlink::Attributes,
     uapi::{close, terms},
 };
+use store::{Open, Recall};
 
 /// What a `recall` or a `close` names.
 enum Subject {
@@ -37,7 +37,7 @@ impl Subject {
                 .map_err(to_errno)
         };
         let found = match (id(close::SESSION)?, id(close::TREE)?, id(close::OPEN)?) {
-            (None, None, Some(open)) => server.files.open_by_id(open).map(Self::Open),
+            (None, None, Some(open)) => server.store.open_by_id(open).map(Self::Open),
             (Some(session), tree, None) => {
                 let tree = tree.map(u32::try_from).transpose()?;
                 let session = server.sessions.get(session);
@@ -55,7 +55,7 @@ impl Subject {
     fn recall(&self) -> (Recall<'_>, Instant<Monotonic>) {
         let (recall, started) = match self {
             Self::Session(session, tree) => (
-                Recall::Session(session, *tree),
+                Recall::Table(&session.opens, *tree),
                 session.withdraw_trees(*tree),
             ),
             Self::Open(open) => (Recall::Open(open), None),
@@ -76,7 +76,7 @@ pub(super) fn close(server: &Arc<Server>, request: &Request<'_>) -> Result {
     recall.wait(started);
     match &subject {
         // Its client may have answered the break by closing it.
-        Subject::Open(open) => _ = file::close_by_id(server, open.id),
+        Subject::Open(open) => store::ops::close::discard(open),
         Subject::Session(session, None) => session.end(server, End::Closed),
         Subject::Session(session, Some(tree)) if session.disconnect_tree(server, *tree) => {}
         Subject::Session(..) => return Err(ENOENT),
@@ -93,7 +93,7 @@ pub(super) fn set_tree(server: &Server, request: &Request<'_>) -> Result {
         session.ok_or(proto::Status::BAD_NETWORK_NAME)?.update_tree(
             attributes.u32(terms::TREE)?,
             Grant::parse(attributes.nested(terms::SHARE)?)?,
-            forced.map(Identity::parse).transpose()?,
+            forced.map(identity::parse).transpose()?,
         )
     };
     update().map_err(to_errno)

@@ -5,12 +5,14 @@
 use super::Described;
 use crate::{bytes::Bytes, counters::Counters, error::Result, instance::Instance, Server};
 use core::net::SocketAddr;
-use kernel::sync::atomic::Relaxed;
+use kernel::{prelude::GFP_KERNEL, sync::atomic::Relaxed};
 use proto::{
+    file::caching::OplockLevel,
     netlink::{self, PutAttribute},
     smb2::negotiate::RdmaTransforms,
     uapi::{self, counter, endpoint, transport_value},
 };
+use store::ops::describe::holdings;
 
 fn put_counters(sink: &mut Bytes, kind: u16, counters: &Counters) -> proto::Result {
     counters.iter().try_for_each(|(name, value)| {
@@ -93,7 +95,7 @@ pub(super) fn session(server: &Server, first_id: u64) -> Described {
     };
     let mut sink = Bytes::new();
     sink.uint(ID, session.id)?;
-    sink.nest(IDENTITY, |nest| identity.encode(nest))?;
+    sink.nest(IDENTITY, |nest| crate::identity::encode(&identity, nest))?;
     sink.flag(SIGNED, session.signing_required())?;
     sink.flag(ENCRYPTED, session.is_encrypted())?;
     for connection in session.connections()? {
@@ -145,4 +147,33 @@ pub(super) fn share(server: &Server, first_id: u64) -> Described {
     sink.u32(TREES, proto::wire::narrow(trees)?)?;
     put_counters(&mut sink, COUNTER, &usage.counters)?;
     Ok(Some((usage.id, sink)))
+}
+
+pub(super) fn open(server: &Server, first_id: u64) -> Described {
+    use uapi::open::*;
+    let Some(open) = server.store.open_from(first_id) else {
+        return Ok(None);
+    };
+    let (mut sink, held) = (Bytes::new(), holdings(&open));
+    sink.uint(ID, open.id)?;
+    sink.text(SHARE, &open.tree.share.name)?;
+    // A file that was moved out of its share has no name there.
+    let mut path = open.name().unwrap_or_default();
+    if let Some(stream) = open.stream() {
+        path.push(b':', GFP_KERNEL)?;
+        path.extend_from_slice(stream.text().as_bytes(), GFP_KERNEL)?;
+    }
+    sink.text(PATH, &path)?;
+    sink.u32(ACCESS, open.access.0)?;
+    let level = held.lease.map_or(OplockLevel::NONE, |lease| lease.level());
+    sink.u32(OPLOCK_LEVEL, level.0.into())?;
+    if let Some(lease) = held.lease.filter(|_| level == OplockLevel::LEASE) {
+        sink.u32(LEASE_STATE, lease.grant.state().0)?;
+    }
+    sink.u32(LOCKS, proto::wire::narrow(held.locks)?)?;
+    held.share_access
+        .map_or(Ok(()), |it| sink.u32(SHARE_ACCESS, it.0))?;
+    sink.flag(DURABLE, held.is_durable)?;
+    held.owner.map_or(Ok(()), |id| sink.uint(SESSION, id))?;
+    Ok(Some((open.id, sink)))
 }

@@ -5,7 +5,6 @@
 use super::Exchange;
 use crate::{
     error::{Error, Result},
-    file::Announcement,
     session::Channel,
 };
 use kapi::buffer::{Buffer, Payload, Pool};
@@ -15,6 +14,7 @@ use proto::{
     wire::Sink,
     Status,
 };
+use store::BreakDeferral;
 
 /// Most replies fit.
 const INITIAL_CAPACITY: usize = 256;
@@ -41,7 +41,7 @@ pub(crate) struct Reply {
     /// Whether the client wants it compressed.
     pub(crate) compress: bool,
     pub(crate) preauth: Option<Preauth>,
-    pub(super) announcement: Option<Announcement>,
+    pub(super) announcement: Option<BreakDeferral>,
 }
 
 impl Reply {
@@ -110,7 +110,7 @@ impl Reply {
     }
 
     /// Keeps `announcement` until the reply is on its way, or a later request waits.
-    pub(crate) fn hold(&mut self, announcement: Announcement) {
+    pub(crate) fn hold(&mut self, announcement: BreakDeferral) {
         self.announcement = Some(announcement);
     }
 

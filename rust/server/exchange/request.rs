@@ -2,25 +2,25 @@
 
 //! What a command sees of its request, and what it may ask of the exchange.
 
-use super::{seal::Protection, Admitted, Exchange};
+use super::{gate::Admitted, seal::Protection, Exchange};
 use crate::{
     connection::Connection,
     counters::{Counter, Stopwatch},
     error::{Error, Result},
-    file::{Open, Transfer},
     pipe::Pipes,
     session::{Channel, Ciphers, Session, Signer},
-    tree::{Target, Tree},
+    tree::Target,
     Server,
 };
-use core::future::Future;
-use kapi::task::{boxed, race, Either};
+use core::{future::Future, pin::Pin};
+use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either};
 use kernel::sync::Arc;
 use proto::{
     smb2::{self, credits, Command, FileId, Header},
     wire::Wire,
     Status,
 };
+use store::{Open, Transfer, Tree, Wait, Waiter};
 
 /// A request that the gate admitted. Its type says what the gate resolved for it.
 pub(crate) struct Request<'a, S = (), T = ()> {
@@ -204,11 +204,6 @@ impl<'a, S, T> Request<'a, S, T> {
     pub(crate) async fn wait<F: Future>(&mut self, future: F) -> Result<F::Output> {
         boxed(|| self.exchange.wait(true, true, future))?.await
     }
-
-    /// Like [`Self::wait`], with no interim reply: for a wait that a timer bounds.
-    pub(crate) async fn wait_quietly<F: Future>(&mut self, future: F) -> Result<F::Output> {
-        boxed(|| self.exchange.wait(false, true, future))?.await
-    }
 }
 
 impl TreeRequest<'_> {
@@ -236,15 +231,33 @@ impl TreeRequest<'_> {
     pub(crate) fn finish_with_open(&mut self) {
         self.exchange.leave_channel_sequence();
     }
+}
 
-    /// Like [`Self::wait`], but goes on while the session has any channel, since the client may
-    /// replay the request on another.
-    pub(crate) async fn wait_in_session<F: Future>(&mut self, future: F) -> Result<F::Output> {
-        let future = race(future, self.session.ended.wait());
-        match boxed(|| self.exchange.wait(true, false, future))?.await? {
-            Either::First(output) => Ok(output),
-            Either::Second(()) => Err(Status::CANCELLED.into()),
-        }
+impl Waiter for TreeRequest<'_> {
+    fn wait_for<'a>(
+        &'a mut self,
+        how: Wait,
+        event: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
+    ) -> Result<BoxedFuture<'a, Result>> {
+        let (exchange, session) = (&mut *self.exchange, self.session);
+        Ok(match how {
+            Wait::Quietly => boxed_dyn(|| exchange.wait(false, true, event))?,
+            Wait::Announced => boxed_dyn(|| exchange.wait(true, true, event))?,
+            // The client may replay the request on another channel of the session.
+            Wait::Replayable => boxed_dyn(|| async move {
+                match exchange
+                    .wait(true, false, race(event, session.ended.wait()))
+                    .await?
+                {
+                    Either::First(()) => Ok(()),
+                    Either::Second(()) => Err(Status::CANCELLED.into()),
+                }
+            })?,
+        })
+    }
+
+    fn has_left(&self) -> bool {
+        self.session.ended.is_set()
     }
 }
 

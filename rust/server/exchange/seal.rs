@@ -7,7 +7,6 @@ use super::{Exchange, Preauth, Reply};
 use crate::{
     counters::{Counter, Stopwatch},
     error::Result,
-    file::Announcement,
     session::{Channel, Session},
     transport::Outgoing,
 };
@@ -23,6 +22,7 @@ use proto::{
     wire::{narrow, to_u64, Sink},
     Status,
 };
+use store::BreakDeferral;
 
 const MISPLACED: Status = Status::INTERNAL_ERROR;
 
@@ -52,7 +52,7 @@ pub(super) struct Output {
     last: Option<Unfinished>,
     is_compound: bool,
     compress: bool,
-    announcements: KVec<Announcement>,
+    announcements: KVec<BreakDeferral>,
 }
 
 impl Output {
@@ -162,9 +162,10 @@ impl Exchange {
                 .ok_or(MISPLACED)?;
             self.output.end().append(padding)?;
         }
-        let buffer = match last.in_tail {
-            true => self.output.end(),
-            false => &mut self.output.message.head,
+        let buffer = if last.in_tail {
+            self.output.end()
+        } else {
+            &mut self.output.message.head
         };
         let range = last.start..last.start.saturating_add(len);
         let header = header_at(buffer, last.start)?;

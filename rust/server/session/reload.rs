@@ -3,19 +3,13 @@
 //! Changes a session's tree connects under their client, as after a reload.
 
 use super::Session;
-use crate::{
-    config::Encryption,
-    error::Result,
-    file::Recall,
-    identity::Identity,
-    share::Grant,
-    tree::{Target, Tree},
-};
+use crate::{config::Encryption, error::Result, identity::Identity, share::Grant, tree::Target};
 use kernel::{
     sync::{atomic::Relaxed, Arc},
     time::{Instant, Monotonic},
 };
 use proto::Status;
+use store::Recall;
 
 impl Session {
     /// Makes new opens of the tree connect `id` follow `grant`, as `forced` if that is given. Those
@@ -37,7 +31,7 @@ impl Session {
         let replaced = match (target, grant.disk) {
             (Target::Pipes(_), None) => None,
             (Target::Disk(old), Some(share)) => {
-                let new = Tree::new(self, connect, share, grant.maximal_access, user)?;
+                let new = connect.tree(&self.apple, share, grant.maximal_access, user)?;
                 if !new.allows_all_of(old) {
                     return Err(Status::ACCESS_DENIED.into());
                 }
@@ -49,7 +43,7 @@ impl Session {
         connect.fingerprint.store(grant.fingerprint, Relaxed);
         drop(state);
         if replaced.is_some_and(|(_, keeps_caching)| !keeps_caching) {
-            Recall::Session(self, Some(id)).start();
+            Recall::Table(&self.opens, Some(id)).start();
         }
         Ok(())
     }

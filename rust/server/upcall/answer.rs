@@ -2,7 +2,12 @@
 
 //! The helper's answer to any upcall.
 
-use crate::{bytes::to_vec, error::Result, identity::Identity, share::Grant};
+use crate::{
+    bytes::to_vec,
+    error::Result,
+    identity::{self, Identity},
+    share::Grant,
+};
 use kapi::{crypto::Secret, vfs::Path};
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use proto::{
@@ -64,7 +69,7 @@ impl Answer {
             key_len: key.len().clamp(MIN_KEY_LEN, MAX_KEY_LEN),
             lifetime: number(upcall::LIFETIME)?,
             delay: Delta::from_millis(number(upcall::DELAY)?.unwrap_or(0).into()),
-            identity: nested(upcall::IDENTITY)?.map(Identity::parse).transpose()?,
+            identity: nested(upcall::IDENTITY)?.map(identity::parse).transpose()?,
             grant: nested(upcall::SHARE)?.map(Grant::parse).transpose()?,
             root: attributes.has(upcall::PATH).then(|| walk(attributes)),
             sid: attributes

@@ -3,11 +3,17 @@
 
 import os
 import random
+import struct
+import time
+from contextlib import closing
 
 import pytest
 
+import file_information as fi
+from storage import SHARE, Disk
 from winclient import Option, Protection, requests
 from winclient.tree import read_data, written
+from windows_site import wait_until
 
 READ_UNBUFFERED, WRITE_UNBUFFERED = 1, 2
 MIB = 1 << 20
@@ -70,6 +76,40 @@ def test_unaligned_and_cached_access_stay_coherent(server, mkfs):
         assert moved(server, before)[1] > 4 * MIB
     finally:
         server.guest.run("umount -l /srv/share; rm /srv/image")
+
+
+@pytest.mark.parametrize("change", ["write", "copy"])
+def test_a_cached_change_waits_for_a_direct_write_to_its_file(server, change):
+    def stat(field):
+        return int(server.guest.run(f"stat -c %{field} {SHARE}/file"))
+
+    data = os.urandom(4096)
+    with closing(Disk(server.guest)) as disk:
+        # Without a journal, nothing but the direct write needs the disk.
+        disk.format("ext4 -F -O ^has_journal")
+        with fi.connect(server) as tree:
+            source, target = fi.create(tree, "source", data), fi.create(tree, "file", bytes(MIB))
+            key = fi.control(source, fi.REQUEST_RESUME_KEY)[:24]
+            chunk = struct.pack("<I4xqqI4x", 1, 0, MIB, len(data))
+            append = {
+                "write": requests.write(target.id, data, MIB),
+                "copy": requests.ioctl(target.id, fi.COPYCHUNK, key + chunk),
+            }[change]
+            server.guest.run(f"""
+                touch -d @1 {SHARE}/file; sync -f {SHARE}
+                dmsetup suspend --nolockfs --noudevsync disk
+            """)
+            try:
+                sent = [tree.submit(requests.write(target.id, data, 0, WRITE_UNBUFFERED))]
+                wait_until(lambda: stat("Y") != 1)
+                sent.append(tree.submit(append))
+                time.sleep(2)
+                assert stat("s") == MIB
+            finally:
+                server.guest.run("dmsetup resume --noudevsync disk")
+            for request in sent:
+                tree.channel.wait(request).check()
+            assert (target.read(len(data)), target.read(len(data), MIB)) == (data, data)
 
 
 @pytest.mark.parametrize("options", ["rdma", "sign"])

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From a path in a share to a directory entry. Call all of this under the user's credentials.
+//!
+//! The walk goes down one held entry at a time, and the VFS follows no link for it, so nothing that
+//! is swapped in meanwhile can lead it out of the share.
+
+use super::{
+    context::Backend,
+    index::{exact_child, Directory},
+    reparse_point, security, short_name,
+    symlink::{self, admit, enter, follow_last, is_referral, names_in, split_first},
+};
+use crate::{bytes::to_vec, error::Result, tree::Tree};
+use kapi::vfs::Path;
+use kernel::prelude::*;
+use proto::{names, Status};
+
+/// What a directory has under a name.
+pub(crate) enum Lookup {
+    Found(Path),
+    /// With the long name to create instead, if the name is the short one of a file just deleted.
+    Missing(Option<KVec<u8>>),
+}
+
+/// For a POSIX client case counts, but not which of two forms a mapped character is stored in.
+pub(crate) fn any_case(
+    backend: &Backend,
+    tree: &Tree,
+    directory: &Path,
+    name: &[u8],
+) -> Result<Option<Path>> {
+    security::acting(
+        tree,
+        &[(directory, security::SEARCH)],
+        || match exact_child(directory, name)? {
+            Some(entry) => Ok(Some(entry)),
+            None if tree.is_posix && !names::has_substitutes(name) => Ok(None),
+            None if tree.is_posix => {
+                let is_twin = |other: &[u8]| names::look_alike(other, name);
+                Ok(Directory::lock(backend, directory)
+                    .find(name)?
+                    .filter(|it| it.with_name(is_twin)))
+            }
+            None => Directory::lock(backend, directory).find(name),
+        },
+    )
+}
+
+/// Finds `name` in any case, or as a short name. A symbolic link is not followed.
+pub(crate) fn lookup(
+    backend: &Backend,
+    tree: &Tree,
+    directory: &Path,
+    name: &[u8],
+) -> Result<Lookup> {
+    if let Some(entry) = any_case(backend, tree, directory, name)? {
+        return enter(&tree.share, entry, name).map(Lookup::Found);
+    }
+    if tree.is_posix {
+        return Ok(Lookup::Missing(None));
+    }
+    let Some(long) = short_name::expand(backend, tree, directory, name)? else {
+        return Ok(Lookup::Missing(None));
+    };
+    match security::acting(tree, &[(directory, security::SEARCH)], || {
+        exact_child(directory, &long)
+    })? {
+        Some(entry) => enter(&tree.share, entry, &long).map(Lookup::Found),
+        None => Ok(Lookup::Missing(Some(long))),
+    }
+}
+
+/// How far the names before the last one of a path lead.
+pub(crate) struct Reached<'a> {
+    pub(crate) entry: Path,
+    /// Whether `entry` is the target of a link, and not what the path names there.
+    pub(crate) is_target: bool,
+    /// The names that are yet to be looked up.
+    pub(crate) rest: &'a [u8],
+}
+
+impl Reached<'_> {
+    pub(crate) fn names_left(&self) -> usize {
+        names_in(self.rest).count()
+    }
+
+    /// Whether `entry` is the directory for the last name.
+    pub(crate) fn is_parent(&self) -> bool {
+        self.entry.is_directory() && !self.rest.contains(&b'/')
+    }
+}
+
+/// Walks towards the last name of `path`, which is not empty, for as long as there are directories.
+pub(crate) fn descend<'a>(backend: &Backend, tree: &Tree, path: &'a [u8]) -> Result<Reached<'a>> {
+    let mut at = Reached {
+        entry: tree.share.root.clone(),
+        is_target: false,
+        rest: path,
+    };
+    while let (true, (name, Some(rest))) = (at.entry.is_directory(), split_first(at.rest)) {
+        let step = lookup(backend, tree, &at.entry, name).and_then(|found| match found {
+            Lookup::Found(entry) => Ok((symlink::follow(&tree.share, &at.entry, &entry)?, entry)),
+            Lookup::Missing(_) => Err(Status::OBJECT_NAME_NOT_FOUND.into()),
+        });
+        let (target, entry) = match step {
+            Err(error) if error.status() == Status::OBJECT_NAME_NOT_FOUND => break,
+            step => step?,
+        };
+        at = Reached {
+            is_target: target.is_some(),
+            entry: target.unwrap_or(entry),
+            rest,
+        };
+    }
+    Ok(at)
+}
+
+/// The directory that is to hold the last name of `path`, which is not empty, and that name.
+pub(crate) fn parent<'a>(
+    backend: &Backend,
+    tree: &Tree,
+    path: &'a [u8],
+) -> Result<(Path, &'a [u8])> {
+    let reached = descend(backend, tree, path)?;
+    if !reached.is_parent() || reparse_point::stored_symlink(tree, &reached.entry)?.is_some() {
+        return Err(Status::OBJECT_PATH_NOT_FOUND.into());
+    }
+    Ok((reached.entry, reached.rest))
+}
+
+/// What a listing shows for a name.
+pub(crate) struct Listed {
+    pub(crate) path: Path,
+    /// The directory that `path` leads to, if it is a link.
+    pub(crate) target: Option<Path>,
+}
+
+impl From<Path> for Listed {
+    fn from(path: Path) -> Self {
+        Self { path, target: None }
+    }
+}
+
+/// `None` if `name` is gone from `directory`, or could not be opened. A link to a directory shows
+/// as a link, so that a recursive delete stops at it. A link to a file shows as the file.
+pub(crate) fn listed(tree: &Tree, directory: &Path, name: &[u8]) -> Result<Option<Listed>> {
+    let entry = security::acting(tree, &[(directory, security::SEARCH)], || {
+        exact_child(directory, name)
+    })?;
+    let Some(entry) = entry.and_then(|entry| admit(&tree.share, entry, name).ok()) else {
+        return Ok(None);
+    };
+    if is_referral(&tree.share, &entry)? {
+        return Ok(Some(entry.into()));
+    }
+    match follow_last(tree, directory, &entry) {
+        Ok(Some(target)) if target.is_directory() => Ok(Some(Listed {
+            path: entry,
+            target: Some(target),
+        })),
+        Ok(target) => Ok(Some(target.unwrap_or(entry).into())),
+        Err(error) if symlink::leads_nowhere(error) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// How `directory` spells `name`.
+pub(crate) fn find(
+    backend: &Backend,
+    tree: &Tree,
+    directory: &Path,
+    name: &[u8],
+) -> Result<Option<KVec<u8>>> {
+    any_case(backend, tree, directory, name)?
+        .as_ref()
+        .map(name_of)
+        .transpose()
+}
+
+pub(crate) fn name_of(entry: &Path) -> Result<KVec<u8>> {
+    entry.with_name(to_vec)
+}

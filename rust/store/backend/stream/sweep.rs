@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sweeps, which remove the backing files to which no stream points.
+//!
+//! A sweep takes the doubtful files of one store, and walks the share for pointers to them.
+//! A file is doubtful once the server has dropped a pointer to it. Local programs drop
+//! pointers unseen, so once a day all old files are doubtful too.
+
+use super::{
+    backing_dir,
+    entries::Entries,
+    large::{digest, keys_of, RELEASED},
+};
+use crate::backend::{
+    context::Backend,
+    directory::owner_of,
+    sweep_queue::{is_search_due, Request, DAY},
+};
+use kapi::{
+    cred::Cred,
+    errno::{ECANCELED, ELOOP, ESTALE},
+    system::wall_clock,
+    task::{race, sleep, yield_now},
+    vfs::{Kind, Path, Permission, Stat, PATH_MAX},
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    time::{Delta, Instant, Monotonic},
+};
+use proto::xattr::large::{Digest, STORE_NAME, SWEPT_XATTR};
+
+/// A restore may bring a store long before the files that point to it.
+const ORPHAN_AGE: i64 = 7 * DAY;
+/// After a sweep, the server rests this many times as long.
+const REST: i64 = 9;
+const REST_STEP_MS: i64 = 2000;
+/// Of one round of walks.
+const MAX_DOUBTFUL: usize = 1 << 17;
+/// A file that is moved during a walk can be missed, so walks go on until two find the directories
+/// unchanged. A busy tree may never hold still, and then this many must all miss a pointer.
+const MAX_WALKS: usize = 4;
+const MAX_DEPTH: usize = PATH_MAX / 2;
+
+type Doubtful = RBTree<Digest, ()>;
+
+/// Visits each open file that has no name, with the credentials of one who has it open.
+type Nameless<'a> = &'a (dyn Fn(&mut dyn FnMut(&Path, &Cred) -> Result) -> Result + Sync);
+
+/// Clears the files that `path` points to of doubt.
+fn clear(doubtful: &mut Doubtful, path: &Path, cred: &Cred) -> Result {
+    let keys = match cred.apply(|| keys_of(path)) {
+        Err(EACCES) => owner_of(&path.stat()?)?.apply(|| keys_of(path)),
+        keys => keys,
+    };
+    for key in keys? {
+        doubtful.remove(&digest(key));
+    }
+    Ok(())
+}
+
+/// Whether a directory can have pointers to `store`. A snapshot has its own store.
+fn may_have_pointers(directory: &Path, store: &Path, cred: &Cred) -> Result<bool> {
+    if directory != store && store.is_beneath(directory) {
+        return Ok(true);
+    }
+    if !directory.supports_user_xattrs() || directory.with_name(|name| name == STORE_NAME) {
+        return Ok(false);
+    }
+    Ok(directory.stat()?.device == store.stat()?.device
+        || cred.apply(|| directory.permit(Permission::Write)) != Err(EROFS))
+}
+
+fn is_roots_alone(stat: &Stat) -> bool {
+    stat.uid == 0 && stat.mode & 0o077 == 0
+}
+
+/// One walk through a tree.
+struct Walk {
+    /// The directories that it is in.
+    open: KVec<Entries>,
+    store: Path,
+    /// Of the change times of the directories that it has left.
+    checksum: u64,
+}
+
+impl Walk {
+    fn enter(&mut self, directory: &Path) -> Result {
+        if self.open.len() == MAX_DEPTH {
+            return Err(ELOOP);
+        }
+        match Entries::new(directory) {
+            // No user can have files in what is root's alone, like lost+found, and NFS hides it.
+            Err(EACCES) if is_roots_alone(&directory.stat()?) && !self.open.is_empty() => Ok(()),
+            entries => Ok(self.open.push(entries?, GFP_KERNEL)?),
+        }
+    }
+
+    fn step(&mut self, doubtful: &mut Doubtful) -> Result {
+        let entries = self.open.last_mut().ok_or(EINVAL)?;
+        let Some(entry) = entries.next()? else {
+            let left = self.open.pop().ok_or(EINVAL)?;
+            let (seconds, nanos) = left.directory().stat()?.changed;
+            let time = (seconds.unsigned_abs() << 32) | u64::from(nanos);
+            self.checksum = self.checksum.wrapping_add(time);
+            return clear(doubtful, left.directory(), &left.owner);
+        };
+        let visited = match entry.kind() {
+            Kind::File => clear(doubtful, &entry, &entries.owner),
+            Kind::Directory if may_have_pointers(&entry, &self.store, &entries.owner)? => {
+                self.enter(&entry)
+            }
+            _ => Ok(()),
+        };
+        match visited {
+            Err(ENOENT | ESTALE) => Ok(()),
+            visited => visited,
+        }
+    }
+}
+
+async fn pause(backend: &Backend) -> Result {
+    yield_now().await;
+    if backend.stopping.is_set() {
+        return Err(ECANCELED);
+    }
+    Ok(())
+}
+
+/// Returns its checksum.
+async fn walk(backend: &Backend, request: &Request, doubtful: &mut Doubtful) -> Result<u64> {
+    let Request { store, root, .. } = request;
+    let top = if store.is_beneath(root) {
+        root.clone()
+    } else {
+        store.parent()?
+    };
+    let mut walk = Walk {
+        open: KVec::new(),
+        store: store.clone(),
+        checksum: 0,
+    };
+    walk.enter(&top)?;
+    while !walk.open.is_empty() && !doubtful.is_empty() {
+        walk.step(doubtful)?;
+        pause(backend).await?;
+    }
+    Ok(walk.checksum)
+}
+
+/// A file that has lost its name keeps its streams for as long as it is open.
+fn clear_nameless(nameless: Nameless<'_>, doubtful: &mut Doubtful) -> Result {
+    nameless(&mut |path, cred| match clear(doubtful, path, cred) {
+        Err(ENOENT | ESTALE) => Ok(()),
+        cleared => cleared,
+    })
+}
+
+async fn remove_unused(
+    backend: &Backend,
+    nameless: Nameless<'_>,
+    request: &Request,
+    files: &Entries,
+    mut doubtful: Doubtful,
+) -> Result {
+    let (store, mut previous) = (files.directory(), None);
+    for _ in 0..MAX_WALKS {
+        let checksum = Some(walk(backend, request, &mut doubtful).await?);
+        if core::mem::replace(&mut previous, checksum) == checksum {
+            break;
+        }
+    }
+    clear_nameless(nameless, &mut doubtful)?;
+    for digest in doubtful.keys() {
+        match files.owner.apply(|| store.child(&digest.file_name())) {
+            Err(ENOENT) => {}
+            file => backing_dir::unlink(&file?)?,
+        }
+        pause(backend).await?;
+    }
+    Ok(())
+}
+
+async fn sweep(backend: &Backend, nameless: Nameless<'_>, request: &Request) -> Result {
+    let store = &request.store;
+    let (now, searches) = (wall_clock().0, is_search_due(store));
+    let mut files = Entries::new(store)?;
+    let (mut doubtful, mut count) = (Doubtful::new(), 0usize);
+    while let Some(file) = files.next()? {
+        let stat = file.stat()?;
+        let is_doubtful = stat.mode & RELEASED != 0
+            || (searches && now.saturating_sub(stat.changed.0) > ORPHAN_AGE);
+        let digest = file.with_name(Digest::from_file_name);
+        if let Some(digest) = digest.filter(|_| is_doubtful && stat.kind == Kind::File) {
+            doubtful.try_create_and_insert(digest, (), GFP_KERNEL)?;
+            count = count.saturating_add(1);
+        }
+        // NFS would only rename a file that is removed while it is held.
+        drop(file);
+        if count == MAX_DOUBTFUL {
+            count = 0;
+            remove_unused(
+                backend,
+                nameless,
+                request,
+                &files,
+                core::mem::take(&mut doubtful),
+            )
+            .await?;
+        }
+        pause(backend).await?;
+    }
+    if count != 0 {
+        remove_unused(backend, nameless, request, &files, doubtful).await?;
+    }
+    if searches {
+        let stamp = || store.set_xattr(SWEPT_XATTR, &now.to_le_bytes());
+        files.owner.apply(stamp)?;
+    }
+    Ok(())
+}
+
+/// Meanwhile it lets go of the stores of clients that have left, so that those can be unmounted.
+async fn rest(backend: &Backend, mut millis: i64) {
+    while millis > 0 && !backend.stopping.is_set() {
+        let step = millis.min(REST_STEP_MS);
+        race(sleep(Delta::from_millis(step)), backend.stopping.wait()).await;
+        millis = millis.saturating_sub(step);
+        if millis > 0 {
+            let mut requests = backend.sweeps.requests.lock();
+            requests.retain(|request| !request.ended.is_set());
+        }
+    }
+}
+
+/// Runs the sweeps, one at a time, until the server stops.
+pub(crate) async fn serve_sweeps(backend: &Backend, nameless: Nameless<'_>) {
+    let sweeps = &backend.sweeps;
+    while !backend.stopping.is_set() {
+        let is_due = || (!sweeps.requests.lock().is_empty()).then_some(());
+        race(sweeps.arrivals.until(is_due), backend.stopping.wait()).await;
+        let start = Instant::<Monotonic>::now();
+        if let Some(request) = sweeps.take() {
+            match sweep(backend, nameless, &request).await {
+                Err(error) if error != ECANCELED && kapi::system::may_log() => {
+                    pr_warn!("the space of deleted streams is not freed yet: {error:?}\n");
+                }
+                _ => {}
+            }
+        }
+        rest(backend, start.elapsed().as_millis().saturating_mul(REST)).await;
+    }
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who a client is, as the helper vouches.
+
+use kernel::prelude::*;
+use proto::sid::Sid;
+
+/// A user's token: names, Unix ids and SIDs.
+pub struct Identity {
+    /// The user's name, in UTF-8.
+    pub name: KVec<u8>,
+    /// The name of the user's domain, in UTF-8.
+    pub domain: KVec<u8>,
+    /// The Kerberos principal. Only the helper reads it.
+    pub principal: KVec<u8>,
+    /// The Unix user.
+    pub uid: u32,
+    /// The primary Unix group.
+    pub gid: u32,
+    /// The further Unix groups.
+    pub groups: KVec<u32>,
+    /// The user's SID, then the primary group's, then all others.
+    pub sids: KVec<Sid>,
+    /// Whether it is the guest account.
+    pub guest: bool,
+    /// Whether the client gave no name.
+    pub anonymous: bool,
+    /// Its size when it is passed to the helper, which grows with the groups.
+    pub encoded_len: usize,
+}
+
+impl Identity {
+    /// Whether the client proved who it is, and so shares a secret key with the server.
+    pub fn is_authenticated(&self) -> bool {
+        !self.guest && !self.anonymous
+    }
+
+    /// Whether it has the uid of `other`, and at least its groups.
+    pub(crate) fn has_all_of(&self, other: &Self) -> bool {
+        let has_group = |gid: &u32| *gid == self.gid || self.groups.contains(gid);
+        self.uid == other.uid && has_group(&other.gid) && other.groups.iter().all(has_group)
+    }
+
+    /// Whether both stand for one account, whatever its groups are by now.
+    pub fn is_same_user(&self, other: &Self) -> bool {
+        (self.uid, self.guest, self.anonymous) == (other.uid, other.guest, other.anonymous)
+            && self.sids.first() == other.sids.first()
+    }
+}

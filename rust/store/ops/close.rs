@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Closing opens (MS-SMB2 3.3.4.17, MS-FSA 2.1.5.5).
+//!
+//! Requests in flight keep their reference, and the file stays open until the last is done.
+
+use crate::{
+    error::Result,
+    retry::with_retries,
+    services::Waiter,
+    sharded::OpenId,
+    state::{
+        durability::Durability,
+        node::{Handle, Locked},
+        notify,
+        open::Open,
+        replay,
+        store::Store,
+        table::OpenTable,
+    },
+};
+use kapi::task::{race, timeout};
+use kernel::{
+    sync::{atomic::Relaxed, Arc},
+    time::Delta,
+};
+use proto::{file::CreateOptions, Status};
+
+impl Locked<'_> {
+    /// Takes the open out of every table, and gives up all that it holds.
+    pub(crate) fn unregister(&mut self, open: &Open) {
+        let position = self
+            .handles
+            .iter()
+            .position(|handle| handle.open.id == open.id);
+        let handle = position.and_then(|position| self.handles.remove(position).ok());
+        if let Some(attachment) = handle.and_then(|handle| handle.attachment) {
+            attachment.table.remove(attachment.file_id);
+        }
+        let id = OpenId(open.id);
+        self.store.opens.lock(&id).remove(&id);
+        replay::forget(self.store, open);
+        open.closed.set();
+        self.release_locks_of(open);
+        self.release_lease(open.lease_id);
+        self.announce_progress();
+    }
+}
+
+/// Closes `open` if its handle meets `condition`, and logs what fails, since no client will hear of
+/// it. Any error but `FILE_CLOSED` leaves the open closed all the same.
+pub(crate) fn close_if(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Result {
+    flush_and_finish(open, condition).inspect_err(|&error| {
+        if error.status() != Status::FILE_CLOSED {
+            open.log_failure("store or delete, on closing it,", error);
+        }
+    })
+}
+
+/// The flush comes first, so that whoever opens the file next finds the data in its storage.
+fn flush_and_finish(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Result {
+    // FUSE may tell of a failure only once, so an open that stays must not be flushed.
+    if !condition(open.lock_node().handle(open)?) {
+        return Err(Status::FILE_CLOSED.into());
+    }
+    let flushed = open.flush_for_close();
+    let deletes = open.options.contains(CreateOptions::DELETE_ON_CLOSE);
+    finish(open, deletes, condition).and(flushed)
+}
+
+/// Closes an open whose CREATE fails after all, and so deletes nothing for it.
+pub fn abandon(open: &Arc<Open>) {
+    let _ = finish(open, false, |_| true);
+}
+
+fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bool) -> Result {
+    let store = &open.store;
+    let mut node = store.lock(&open.node);
+    if !condition(node.handle(open)?) {
+        return Err(Status::FILE_CLOSED.into());
+    }
+    let doomed = match deletes.then(|| node.doom(open)) {
+        Some(Err(error)) if error.status() != Status::DIRECTORY_NOT_EMPTY => Err(error),
+        _ => Ok(()),
+    };
+    notify::closed(store, open);
+    node.unregister(open);
+    if deletes && open.is_delete_pending() {
+        // Whoever wants to wait for the answers asks again.
+        let _ = node.evict_from_link(open);
+    }
+    let removal = node.remove_abandoned(open);
+    drop(node);
+    open.pace_close();
+    match &removal {
+        Ok(Some(removed)) => store.directory_changed(&removed.directory, removed.exempt),
+        _ if open.is_dirty.load(Relaxed) => open.entry_changed(),
+        _ => {}
+    }
+    doomed.and(removal).map(drop)
+}
+
+/// Closes an open for which nobody awaits a result.
+pub fn discard(open: &Arc<Open>) {
+    open.abort_transfers();
+    let _ = close_if(open, |_| true);
+}
+
+/// CLOSE. An error says that data was not stored or the file not deleted; the open is closed all
+/// the same. If the file is delete-pending, it also waits until it is gone or others really hold it
+/// open.
+pub async fn close(waiter: &mut dyn Waiter, open: &Arc<Open>) -> Result {
+    flush_and_finish(open, |_| true)?;
+    if !open.is_delete_pending() {
+        return Ok(());
+    }
+    match with_retries(waiter, || open.lock_node().await_removal(open)).await {
+        // The open is closed and the deletion goes on, whether or not the client waits for it.
+        Err(error) if error.status() == Status::CANCELLED => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Closes the opens of one tree connect.
+pub fn close_tree(table: &OpenTable, tree: u32) {
+    table.drain(Some(tree), |open| discard(&open));
+}
+
+/// Closes all opens of `table`, but for durable ones if they `may_survive` (MS-SMB2 3.3.7.1).
+pub fn close_table(table: &OpenTable, may_survive: bool) {
+    table.drain(None, |open| {
+        if !(may_survive && preserve(&open)) {
+            discard(&open);
+        }
+    });
+}
+
+/// Closes what is left when no task runs any more.
+pub fn shut_down(store: &Store) {
+    store.for_each_open(discard);
+}
+
+/// Keeps an open whose session has ended. If it returns false, the caller closes it.
+pub(crate) fn preserve(open: &Arc<Open>) -> bool {
+    let (store, mut node) = (&open.store, open.lock_node());
+    let Some(durability) = node.durability(open) else {
+        return false;
+    };
+    let quota = &store.quotas.disconnected;
+    if quota.take().is_err() {
+        return false;
+    }
+    if store
+        .spawner
+        .spawn(scavenge(open.clone(), durability))
+        .is_err()
+    {
+        quota.give_back(1);
+        return false;
+    }
+    if let Ok(handle) = node.handle(open) {
+        handle.attachment = None;
+    }
+    node.announce_progress();
+    true
+}
+
+/// Closes `open` unless its client is back in time (MS-SMB2 3.3.6.2, 3.3.6.4).
+async fn scavenge(open: Arc<Open>, durability: Durability) {
+    let is_absent = |handle: &Handle| handle.is_absent(durability.reconnects);
+    let absence = || {
+        let mut node = open.lock_node();
+        node.handle(&open)
+            .is_ok_and(|handle| is_absent(handle))
+            .then(|| node.ticket())
+    };
+    let ended = async {
+        while let Some(ticket) = absence() {
+            ticket.progress().await;
+        }
+    };
+    let limit = Delta::from_millis(durability.timeout_ms.into());
+    timeout(limit, race(ended, open.store.backend.stopping.wait())).await;
+    let _ = close_if(&open, is_absent);
+    open.store.quotas.disconnected.give_back(1);
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Server-side copy and block cloning.
+
+use super::{
+    data_change::DataChange,
+    size::{self, require_data_stream},
+    sparse, streams,
+    times::Change,
+};
+use crate::{
+    error::Result,
+    state::{gate::Route, open::Open},
+};
+use core::ops::Range;
+use kapi::{
+    buffer::{Buffer, Pool},
+    errno::EOPNOTSUPP,
+    task::yield_now,
+};
+use kernel::{prelude::*, sync::Arc};
+use proto::{access::Access, fscc::control::Transfer, wire::narrow, Status};
+
+/// How much of a clone that has to be copied is done between two looks at whether to stop.
+const STEP: u64 = 8 << 20;
+
+fn overlaps_itself(source: &Open, target: &Open, transfer: &Transfer) -> bool {
+    source.path.inode_key() == target.path.inode_key() && transfer.overlaps()
+}
+
+/// Copies inside the kernel, which shares blocks where the file system can.
+async fn copy_range(
+    source: &Open,
+    target: &Open,
+    transfer: &Transfer,
+    locked: Option<Range<u64>>,
+) -> Result {
+    let (input, output) = (source.file()?, target.file()?);
+    let _change = DataChange::begin(target, locked, Route::Cached).await?;
+    let change = Change::begin(target).ready()?;
+    let mut rest = transfer.clone();
+    while rest.length != 0 {
+        let len = narrow(rest.length)?;
+        let copy = || output.copy_from(rest.target, input, rest.source, len);
+        match target.tree.cred.apply(copy)? {
+            0 => return Err(Status::INVALID_VIEW_SIZE.into()),
+            count => rest.advance(narrow(count)?),
+        };
+    }
+    change.finish()
+}
+
+/// Copies one chunk (MS-SMB2 3.3.5.15.6).
+pub async fn chunk(pool: &Arc<Pool>, source: &Open, target: &Open, transfer: &Transfer) -> Result {
+    require_data_stream(source)?;
+    require_data_stream(target)?;
+    source.check_range(transfer.source, transfer.length, false)?;
+    target.check_range(transfer.target, transfer.length, true)?;
+    if transfer.source_range().end > source.size()? {
+        return Err(Status::INVALID_VIEW_SIZE.into());
+    }
+    let are_files = source.stream().is_none() && target.stream().is_none();
+    if are_files && !overlaps_itself(source, target, transfer) {
+        let locked = transfer.target..transfer.target.saturating_add(transfer.length);
+        copy_range(source, target, transfer, Some(locked)).await?;
+        return target.sync_if_write_through();
+    }
+    let len = narrow(transfer.length)?;
+    let mut data = Buffer::with_capacity(pool, len)?;
+    if source.read_into(transfer.source, len, &mut data)? != len {
+        return Err(Status::INVALID_VIEW_SIZE.into());
+    }
+    target.write(transfer.target, &data, false).await
+}
+
+/// Makes a range of `target` share the blocks of `source` (MS-FSA 2.1.5.10.4), or copies them if
+/// the volume claims to clone and cannot. As on ReFS, byte-range locks do not apply and the target
+/// does not grow.
+pub async fn duplicate(source: &Open, target: &Open, mut transfer: Transfer) -> Result {
+    source.require(Access::READ_DATA)?;
+    let (input, output) = (source.file()?, target.file()?);
+    if transfer.length == 0 {
+        return Ok(());
+    }
+    if transfer.source_range().end > input.size()
+        || overlaps_itself(source, target, &transfer)
+        || (sparse::is_sparse(source)? && !sparse::is_sparse(target)?)
+    {
+        return Err(Status::NOT_SUPPORTED.into());
+    }
+    transfer.length = transfer
+        .length
+        .min(output.size().saturating_sub(transfer.target));
+    let writing = DataChange::begin(target, None, Route::Cached).await?;
+    let change = Change::begin(target).ready()?;
+    let share = || output.share_from(transfer.target, input, transfer.source, transfer.length);
+    let shared = target.tree.cred.apply(share);
+    change.finish()?;
+    drop(writing);
+    match shared {
+        Err(EOPNOTSUPP) => copy_in_steps(source, target, transfer).await?,
+        Err(EXDEV) => return Err(Status::INVALID_PARAMETER.into()),
+        result => result?,
+    }
+    target.sync_if_write_through()
+}
+
+/// Copies a file with its streams, as a Mac asks for it. Returns the size.
+pub async fn whole(source: &Open, target: &Open) -> Result<u64> {
+    let (length, output) = (source.file()?.size(), target.file()?);
+    if source.path.inode_key() == target.path.inode_key() {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    source.check_range(0, length, false)?;
+    target.check_range(0, length.max(output.size()), true)?;
+
+    // What needs new space comes first, since cutting it off again leaves the target as it was.
+    let old_length = output.size();
+    let mut tail = Transfer {
+        source: 0,
+        target: 0,
+        length,
+    };
+    let head = tail.advance(old_length);
+    let grown = copy_in_steps(source, target, tail).await;
+    if let Err(error) = grown.and_then(|()| streams::copy_all(source, target)) {
+        if let Err(error) = size::set_end_of_file(target, old_length).await {
+            target.log_failure("take back a copy to", error);
+        }
+        return Err(error);
+    }
+    copy_in_steps(source, target, head).await?;
+    size::set_end_of_file(target, length).await?;
+    target.sync_if_write_through().map(|()| length)
+}
+
+async fn copy_in_steps(source: &Open, target: &Open, mut rest: Transfer) -> Result {
+    while rest.length != 0 {
+        if target.closed.is_set() {
+            return Err(Status::FILE_CLOSED.into());
+        }
+        copy_range(source, target, &rest.advance(STEP), None).await?;
+        yield_now().await;
+    }
+    Ok(())
+}

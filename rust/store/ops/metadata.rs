@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A file as Windows describes it: its attributes, four times, sizes and id.
+
+use crate::{
+    backend::{
+        dos::{self, implied_by_name},
+        reparse_point, stream, symlink,
+        units::{file_time, round_to_clusters, volume_digest},
+    },
+    error::Result,
+    share::{FruitOptions, ShareOptions},
+    state::{meta::Shown, node::Node, open::Open},
+    tree::Tree,
+};
+use kapi::vfs::{Kind, Path, Stat};
+use proto::{
+    fscc::{reparse::TAG_DFS, Attributes, FileNumber, Metadata, Times},
+    posix::{FileType, Inode},
+};
+
+/// Describes the files of one share.
+pub(crate) struct Describer<'a> {
+    tree: &'a Tree,
+    root_volume: u64,
+    /// A Mac takes an id for that of one file for ever, and inode numbers are reused.
+    hides_ids: bool,
+}
+
+impl<'a> Describer<'a> {
+    pub(crate) fn new(tree: &'a Tree) -> Result<Self> {
+        let share = &tree.share;
+        let hides_ids = share.has_fruit(FruitOptions::ZERO_FILE_ID) && tree.is_apple();
+        let root_volume = volume_digest(&share.root, &share.root.stat()?);
+        Ok(Self {
+            tree,
+            root_volume,
+            hides_ids,
+        })
+    }
+
+    /// `node` has what is known of the file only while it is open.
+    pub(crate) fn describe(
+        &self,
+        path: &Path,
+        stat: &Stat,
+        node: Option<&Node>,
+        is_dot_file: bool,
+    ) -> Result<Metadata> {
+        let (share, stored) = (&self.tree.share, dos::load(self.tree, path, stat)?);
+        let hidden = is_dot_file && share.options.contains(ShareOptions::HIDE_DOT_FILES);
+        let attributes = stored.attributes | Attributes::HIDDEN.when(hidden);
+        let shown = Shown::of(stat, node.map(|node| &node.meta));
+        let volume = Some(volume_digest(path, stat)).filter(|&volume| volume != self.root_volume);
+        let mut metadata = Metadata {
+            times: Times::new(
+                stored.creation,
+                file_time(stat.accessed),
+                shown.write,
+                shown.change,
+            ),
+            attributes,
+            links: stat.links.min(1),
+            id: FileNumber {
+                inode: stat.inode,
+                volume: volume.unwrap_or(0),
+            },
+            inode: Inode {
+                file_type: FileType::of_mode(stat.format),
+                mode: stat.format | stat.mode,
+                links: stat.links,
+                uid: stat.uid,
+                gid: stat.gid,
+            },
+            ..Metadata::default()
+        };
+        // Only to a POSIX client is a link as long as its text.
+        if stat.kind != Kind::Directory && (stat.kind != Kind::Symlink || self.tree.is_posix) {
+            // The block count also has the blocks of xattrs and of the extent tree.
+            let used = stat.allocated.min(round_to_clusters(stat.size));
+            metadata.allocation = used.max(shown.reserved);
+            metadata.size = stat.size;
+            metadata.links = stat.links;
+        }
+        if symlink::is_referral(share, path)? {
+            (metadata.reparse_tag, metadata.inode.file_type) = (TAG_DFS, FileType::Directory);
+            (metadata.attributes, metadata.size) = (attributes | Attributes::DIRECTORY, 0);
+        } else if attributes.contains(Attributes::REPARSE_POINT) {
+            let (tag, file_type) = reparse_point::identify(self.tree, path)?;
+            metadata.reparse_tag = tag;
+            metadata.inode.file_type = file_type.unwrap_or(metadata.inode.file_type);
+        }
+        if self.hides_ids {
+            metadata.id = FileNumber::default();
+        }
+        Ok(metadata)
+    }
+}
+
+/// Describes the file or directory that has the stream of `open`.
+pub(crate) fn query_file(open: &Open) -> Result<Metadata> {
+    let (share, path) = (&open.tree.share, &open.path);
+    let is_dot_file = !implied_by_name(share, open.entry()).is_empty();
+    open.tree.cred.apply(|| {
+        Describer::new(&open.tree)?.describe(path, &path.stat()?, Some(&open.node), is_dot_file)
+    })
+}
+
+/// Describes what `open` refers to. A named stream has its own sizes, and the rest of its file's.
+pub fn query(open: &Open) -> Result<Metadata> {
+    let mut metadata = query_file(open)?;
+    if let Some(name) = open.stream() {
+        metadata.size = open.host().size(&name)?;
+        metadata.allocation = stream::allocation(metadata.size);
+        metadata.attributes = metadata.attributes.without(Attributes::DIRECTORY);
+    }
+    Ok(metadata)
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A share as a Windows volume.
+
+use super::attributes;
+use crate::{
+    backend::{
+        security, stream, time_machine,
+        units::{file_time, volume_digest},
+    },
+    error::Result,
+    state::open::Open,
+};
+use proto::fscc::volume::{Capabilities, Class, Volume};
+
+/// The volume's serial number, which is that of the file system that holds the share's root, since
+/// file ids are relative to it.
+pub fn serial(open: &Open) -> Result<u64> {
+    let root = &open.tree.share.root;
+    Ok(volume_digest(root, &root.stat()?))
+}
+
+/// What works on the file system that holds `open`, ACLs aside, and what the administrator has
+/// `added`.
+pub fn capabilities(open: &Open, added: Capabilities) -> Capabilities {
+    let (tree, path) = (&open.tree, &open.path);
+    let always = Capabilities::CASE_SENSITIVE_SEARCH
+        | Capabilities::CASE_PRESERVED_NAMES
+        | Capabilities::UNICODE_ON_DISK
+        | Capabilities::HARD_LINKS
+        | Capabilities::OBJECT_IDS;
+    always
+        | (Capabilities::SPARSE_FILES | Capabilities::REPARSE_POINTS)
+            .when(attributes::can_store(open))
+        | Capabilities::NAMED_STREAMS.when(stream::are_supported(tree, path))
+        | Capabilities::EXTENDED_ATTRIBUTES.when(path.supports_user_xattrs())
+        | Capabilities::BLOCK_REFCOUNTING.when(path.may_share_extents())
+        | added
+}
+
+/// Describes the volume. The space is that of the file system that holds `open`, which may be
+/// mounted below the root.
+pub fn describe(open: &Open, class: Class, added: Capabilities) -> Result<Volume<'_>> {
+    let share = &open.tree.share;
+    let (root, space) = (
+        share.root.stat()?,
+        open.tree.cred.apply(|| open.path.stat_fs())?,
+    );
+    let has_acls = security::can_store(&open.tree, &open.path)?;
+    let mut volume = Volume {
+        label: core::str::from_utf8(&share.name).unwrap_or_default(),
+        serial: volume_digest(&share.root, &root),
+        created: root.born.map(file_time).unwrap_or_default(),
+        capabilities: capabilities(open, added)
+            | Capabilities::PERSISTENT_ACLS.when(has_acls)
+            | Capabilities::READ_ONLY_VOLUME.when(space.read_only),
+        max_name_length: space.name_max.min(255),
+        cluster_size: u32::try_from(space.block_size).unwrap_or(u32::MAX),
+        total: space.blocks,
+        free: space.free_blocks,
+        available: space.available_blocks,
+        files: space.files,
+        free_files: space.free_files,
+    };
+    let max_size = share.fruit.as_ref().and_then(|fruit| fruit.max_size);
+    if let Some(max_size) = max_size.filter(|_| matches!(class, Class::Size | Class::FullSize)) {
+        time_machine::limit(&open.tree, &mut volume, max_size)?;
+    }
+    Ok(volume)
+}

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the store asks of the server that runs it.
+
+use crate::error::{Error, Result};
+use core::future::Future;
+use kapi::task::BoxedFuture;
+use kernel::prelude::*;
+use proto::{security::posix::Id, sid::Sid, Status};
+
+/// How an operation waits for someone else.
+#[derive(Clone, Copy)]
+pub enum Wait {
+    /// A timer bounds the wait, and the client is not told of it.
+    Quietly,
+    /// The client is told that the operation goes on.
+    Announced,
+    /// Like `Announced`, and it goes on for as long as the client can come back for the result.
+    Replayable,
+}
+
+/// Whoever has asked for an operation, and may cancel it while it waits.
+pub trait Waiter: Send {
+    /// Awaits `event`, or fails with `CANCELLED`.
+    fn wait_for<'a>(
+        &'a mut self,
+        how: Wait,
+        event: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
+    ) -> Result<BoxedFuture<'a, Result>>;
+
+    /// Whether the client has lost the right to its opens, as by logging off.
+    fn has_left(&self) -> bool;
+}
+
+/// Translates between SIDs and Unix ids.
+pub trait IdMap: Send + Sync {
+    /// The user or group with this SID, if there is one.
+    fn id_of<'a>(&'a self, sid: &'a Sid) -> Result<BoxedFuture<'a, Result<Option<Id>>>>;
+
+    /// The SID of this user or group, if it has one.
+    fn sid_of(&self, id: Id) -> Result<BoxedFuture<'_, Result<Option<Sid>>>>;
+}
+
+/// Something that the administrator can see counted.
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// An operation was refused for one of the stated limits.
+    LimitRefusal,
+    /// A directory was read to find a name in another case.
+    DirectoryScan,
+}
+
+/// Counts events.
+pub trait Meter: Send + Sync {
+    /// Counts one.
+    fn record(&self, event: Event);
+
+    /// Counts a refusal for one of the stated limits, and returns its error.
+    fn refuse(&self, status: Status) -> Error {
+        self.record(Event::LimitRefusal);
+        status.into()
+    }
+}

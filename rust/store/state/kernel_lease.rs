@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One kernel lease for each inode, through which local and NFS users break the clients' caches.
+//!
+//! It is a write lease while a client may have cached writes, and only then does anyone wait.
+
+use super::lease::Lease;
+use kapi::{
+    cred::Cred,
+    filelock::{self, Level, Recaller},
+    fsnotify::{Event, Listener, Mark},
+};
+use proto::file::caching::Caching;
+
+/// Recalls a lease for the changes that the kernel's does not cover. A directory's covers its
+/// names, but clients also cache the entries' sizes and times.
+pub(crate) struct ChangeListener(pub(super) Recaller);
+
+impl Listener for ChangeListener {
+    fn event(&self, _event: &Event<'_>) {
+        if !Cred::is_applied() {
+            self.0.recall();
+        }
+    }
+}
+
+/// A kernel lease, and the mark that reports what it does not cover.
+pub(super) struct Guard {
+    pub(super) kernel: filelock::Lease,
+    pub(super) mark: Option<Mark>,
+}
+
+/// The kernel lease of a node, while a client caches anything of it.
+#[derive(Default)]
+pub(crate) struct Local(pub(super) Option<Guard>);
+
+impl Local {
+    /// Lets in those whom none of the clients' `leases` keeps out any more.
+    pub(super) fn relax(&mut self, leases: &[Lease]) {
+        let Some(Guard { kernel, .. }) = &mut self.0 else {
+            return;
+        };
+        let guarded = leases.iter().filter(|it| it.is_guarded);
+        match guarded
+            .map(|it| level_for(it.grant.state(), it.has_writer))
+            .max()
+        {
+            None | Some(Level::Unlocked) => self.0 = None,
+            Some(needed) if needed < kernel.level() => kernel.downgrade(),
+            Some(_) => {}
+        }
+    }
+
+    /// Whether a local program or an NFS client waits for a client's cached writes.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.0.as_ref().is_some_and(|Guard { kernel, .. }| {
+            kernel.level() == Level::Write && kernel.tolerated() != Level::Write
+        })
+    }
+
+    /// Has all caching broken soon. It allocates nothing, so it serves where a break failed.
+    pub(crate) fn recall_later(&self) {
+        if let Some(Guard { kernel, .. }) = &self.0 {
+            kernel.recaller().recall();
+        }
+    }
+}
+
+pub(super) fn level_for(state: Caching, has_writer: bool) -> Level {
+    match state {
+        Caching::NONE => Level::Unlocked,
+        state if has_writer && state.contains(Caching::WRITE) => Level::Write,
+        _ => Level::Read,
+    }
+}
+
+pub(super) fn caching_under(level: Level) -> Caching {
+    match level {
+        Level::Unlocked => Caching::NONE,
+        Level::Read => Caching::READ | Caching::HANDLE,
+        Level::Write => Caching::ALL,
+    }
+}

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An open file, directory or named stream.
+
+use super::{
+    io::IoState,
+    meta::OpenState,
+    node::{Locked, Membership, Node},
+    store::Store,
+    watch,
+};
+use crate::{
+    backend::stream,
+    error::{Error, Result},
+    identity::Identity,
+    tree::Tree,
+};
+use kapi::{
+    task::Latch,
+    vfs::{File, Path},
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Relaxed, Release},
+        Arc, SpinLock,
+    },
+};
+use proto::{
+    access::Access,
+    file::{context::AppInstance, create::Action, CreateOptions},
+    smb2::{channel_sequence::ChannelSequence, FileId, Guid},
+    Status,
+};
+
+/// The id of the default stream. A named one has the id of its first open.
+pub(crate) const DEFAULT_STREAM: u64 = 0;
+
+/// A file that its node's kernel lease does not take for someone else's.
+pub(crate) struct OwnFile {
+    file: File,
+    node: Arc<Node>,
+}
+
+impl OwnFile {
+    pub(crate) fn new(file: File, node: &Locked<'_>) -> Self {
+        node.node.own_opens.add(&file);
+        Self {
+            file,
+            node: node.node.clone(),
+        }
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+}
+
+impl Drop for OwnFile {
+    fn drop(&mut self) {
+        self.node.own_opens.remove(&self.file);
+    }
+}
+
+/// Who made an open and how, for those who later claim it.
+pub(crate) struct Origin {
+    pub(crate) user: Arc<Identity>,
+    pub(crate) client: Guid,
+    pub(crate) create_guid: Option<Guid>,
+    pub(crate) app_instance: Option<AppInstance>,
+    pub(crate) action: Action,
+}
+
+/// One open file, directory or named stream (MS-FSA 2.1.1.6).
+#[pin_data]
+pub struct Open {
+    /// The persistent half of its file id.
+    pub id: u64,
+    pub(crate) store: Arc<Store>,
+    /// The tree that made it, also after a reconnect to another of the same share and user.
+    pub tree: Arc<Tree>,
+    pub(crate) node: Arc<Node>,
+    /// These three are dropped in this order.
+    pub(crate) file: Option<OwnFile>,
+    pub(crate) _membership: Membership,
+    /// The file, or the one that has the stream.
+    pub path: Path,
+    /// The symbolic link through which `path` was reached, if the name itself was one.
+    pub(crate) link: Option<Path>,
+    /// The rights that it has.
+    pub access: Access,
+    /// What it was granted and cannot use, since its file is in a snapshot.
+    pub withheld: Access,
+    pub(crate) options: CreateOptions,
+    pub(crate) origin: Origin,
+    /// The id of its lease or oplock. Without one it is its own id, which no lease has.
+    pub(crate) lease_id: u64,
+    /// The directory lease that its changes do not break.
+    pub(crate) parent_key: Option<Guid>,
+    /// Changes, like `stream`, only under the node's lock.
+    pub(crate) stream_id: Atomic<u64>,
+    #[pin]
+    pub(crate) stream: SpinLock<Option<Arc<stream::Name>>>,
+    /// Its directory entry has changed, and directory leases are yet to hear of that.
+    pub(crate) is_dirty: Atomic<bool>,
+    /// No request has used it yet, so the client may have missed the reply to its CREATE.
+    pub(crate) is_replayable: Atomic<bool>,
+    /// The reply to its CREATE is on its way, so the client will know what a break is about.
+    pub(crate) is_announced: Atomic<bool>,
+    /// Follows the node's list of what is doomed.
+    pub(crate) delete_pending: Atomic<bool>,
+    /// Tells which requests are older than a channel's failure.
+    #[pin]
+    pub channel_sequence: SpinLock<ChannelSequence>,
+    #[pin]
+    pub(crate) closed: Latch,
+    /// Its position and its mode.
+    #[pin]
+    pub meta: OpenState,
+    pub(crate) notify: watch::Slot,
+    #[pin]
+    pub(crate) io: IoState,
+}
+
+impl Open {
+    /// Fails unless it has `all` of these rights.
+    #[inline]
+    pub fn require(&self, all: Access) -> Result {
+        self.check_access(|access| access.contains(all))
+    }
+
+    /// Fails unless it has one of these rights.
+    #[inline]
+    pub fn require_any(&self, any: Access) -> Result {
+        self.check_access(|access| access.intersects(any))
+    }
+
+    fn check_access(&self, suffices: impl Fn(Access) -> bool) -> Result {
+        match suffices(self.access) {
+            true => Ok(()),
+            false if suffices(self.access | self.withheld) => {
+                Err(Status::MEDIA_WRITE_PROTECTED.into())
+            }
+            false => Err(Status::ACCESS_DENIED.into()),
+        }
+    }
+
+    pub(crate) fn host(&self) -> stream::Host<'_> {
+        stream::Host {
+            backend: &self.store.backend,
+            tree: &self.tree,
+            path: &self.path,
+        }
+    }
+
+    /// Only the default stream of a regular file has one, and only with access to its data.
+    pub(crate) fn file(&self) -> Result<&File> {
+        match &self.file {
+            Some(own) if self.stream_id() == DEFAULT_STREAM => Ok(&own.file),
+            _ if self.path.is_directory() || self.stream_id() != DEFAULT_STREAM => {
+                Err(Status::INVALID_DEVICE_REQUEST.into())
+            }
+            _ => Err(Status::ACCESS_DENIED.into()),
+        }
+    }
+
+    pub(crate) fn stream_id(&self) -> u64 {
+        self.stream_id.load(Relaxed)
+    }
+
+    /// The name of its stream, unless that is the default one.
+    #[inline]
+    pub fn stream(&self) -> Option<Arc<stream::Name>> {
+        (self.stream_id() != DEFAULT_STREAM).then(|| self.stream.lock().clone())?
+    }
+
+    /// Whether it is a directory. A named stream of a directory is not one.
+    #[inline]
+    pub fn is_directory(&self) -> bool {
+        self.stream_id() == DEFAULT_STREAM && self.path.is_directory()
+    }
+
+    /// Its id in the table that has it now.
+    pub fn file_id(&self) -> Result<FileId> {
+        let attachment = self
+            .node
+            .state
+            .lock()
+            .handle(self)?
+            .attachment
+            .as_ref()
+            .map(|it| it.file_id);
+        Ok(attachment.ok_or(Status::FILE_CLOSED)?)
+    }
+
+    /// Whether its link or its stream goes with the last open.
+    pub fn is_delete_pending(&self) -> bool {
+        self.delete_pending.load(Acquire)
+    }
+
+    /// What a rename or a deletion acts on.
+    pub(crate) fn entry(&self) -> &Path {
+        self.link.as_ref().unwrap_or(&self.path)
+    }
+
+    /// The names on disk that lead to it from the root of its share, joined by slashes.
+    pub fn name(&self) -> Result<KVec<u8>> {
+        Ok(self.entry().relative_to(&self.tree.share.root)?)
+    }
+
+    /// See [`Tree::privileged`].
+    pub(crate) fn privileged<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.tree.privileged(work)
+    }
+
+    /// The size of its stream.
+    pub fn size(&self) -> Result<u64> {
+        match self.stream() {
+            Some(name) => self.host().size(&name),
+            None => Ok(self.path.stat()?.size),
+        }
+    }
+
+    /// Logs an error that no reply can carry. Names stay out of the log: users chose them.
+    pub(crate) fn log_failure(&self, action: &str, error: Error) {
+        if kapi::system::may_log() {
+            let (device, inode) = self.path.cached_numbers();
+            pr_err!(
+                "failed to {} inode {} on device {}:{}: status {:#x}\n",
+                action,
+                inode,
+                device >> 20,
+                device & 0xf_ffff,
+                error.status().0
+            );
+        }
+    }
+
+    pub(crate) fn lock_node(&self) -> Locked<'_> {
+        self.store.lock(&self.node)
+    }
+}
+
+/// Defers the breaks of a new open until it is dropped, so that none overtakes the reply to the
+/// CREATE.
+pub struct BreakDeferral(pub Arc<Open>);
+
+impl Drop for BreakDeferral {
+    fn drop(&mut self) {
+        self.0.is_announced.store(true, Release);
+        self.0.node.announce_progress();
+    }
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The store's tables of all that is open.
+
+use super::{
+    breaks::Clients, kernel_lease::ChangeListener, node::Node, open::Open, quota::Quotas,
+    watch::Watches,
+};
+use crate::{
+    backend::{context::Backend, stream},
+    services::{IdMap, Meter},
+    sharded::{new_sharded, ClientKey, OpenId, Sharded},
+};
+use kapi::{
+    cred::Cred,
+    filelock::Recalls,
+    fsnotify::{Group, OpenHook},
+    task::{Latch, Spawner},
+    vfs::{InodeKey, Path},
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    sync::{atomic::Atomic, Arc},
+};
+
+/// What a [`Store`] is given by the server that runs it.
+pub struct Services {
+    /// The way to the clients.
+    pub clients: Arc<dyn Clients>,
+    /// For ACLs that name other users.
+    pub id_map: Arc<dyn IdMap>,
+    /// For what is counted for the whole server.
+    pub meter: Arc<dyn Meter>,
+    /// Runs the store's own tasks, which may block in the VFS.
+    pub spawner: Spawner,
+    /// Ends those tasks when it is set.
+    pub stopping: Arc<Latch>,
+}
+
+/// All files that are open on one server.
+#[pin_data]
+pub struct Store {
+    #[pin]
+    pub(crate) backend: Backend,
+    pub(crate) clients: Arc<dyn Clients>,
+    pub(crate) spawner: Spawner,
+    /// It starts at random, so that an id from before a restart names nothing.
+    pub(crate) opens_made: Atomic<u64>,
+    pub(crate) quotas: Quotas,
+    /// The inodes that are open, each with the number of its `Membership`s.
+    #[pin]
+    pub(crate) nodes: Sharded<RBTree<InodeKey, (Arc<Node>, usize)>>,
+    #[pin]
+    pub(crate) opens: Sharded<RBTree<OpenId, Arc<Open>>>,
+    #[pin]
+    pub(crate) leases: Sharded<RBTree<ClientKey, Arc<Node>>>,
+    /// By create GUID, with `None` while the CREATE is under way.
+    #[pin]
+    pub(crate) creates: Sharded<RBTree<ClientKey, Option<Arc<Open>>>>,
+
+    #[pin]
+    pub(crate) notify: Watches,
+
+    pub(crate) recalls: Arc<Recalls>,
+    pub(crate) leased_inodes: Group<ChangeListener>,
+    #[pin]
+    pub(crate) open_hook: OpenHook,
+    /// The server is about to stop, and grants no more caching.
+    pub(crate) is_draining: Atomic<bool>,
+}
+
+impl Store {
+    /// A store in which nothing is open. Run [`Self::serve_recalls`] and [`Self::serve_sweeps`]
+    /// beside it.
+    pub fn new(services: Services) -> Result<Arc<Self>> {
+        let backend = Backend::new(services.meter.clone(), services.id_map, services.stopping);
+        let store = try_pin_init!(Self {
+            backend <- backend,
+            clients: services.clients,
+            spawner: services.spawner,
+            opens_made: Atomic::new(u64::from_ne_bytes(kapi::system::random()) >> 24),
+            quotas: Quotas::new(&services.meter)?,
+            nodes <- new_sharded!(RBTree::new()),
+            opens <- new_sharded!(RBTree::new()),
+            leases <- new_sharded!(RBTree::new()),
+            creates <- new_sharded!(RBTree::new()),
+            notify <- Watches::new(),
+            recalls: Arc::pin_init(Recalls::new(), GFP_KERNEL)?,
+            leased_inodes: Group::new()?,
+            open_hook <- OpenHook::new(),
+            is_draining: Atomic::new(false),
+        });
+        Arc::pin_init(store, GFP_KERNEL)
+    }
+
+    /// The open with this persistent id.
+    pub fn open_by_id(&self, id: u64) -> Option<Arc<Open>> {
+        self.opens.lock(&OpenId(id)).get(&OpenId(id)).cloned()
+    }
+
+    /// Visits the opens that stay throughout, and perhaps others, with no lock held.
+    pub(crate) fn for_each_open(&self, mut visit: impl FnMut(&Arc<Open>)) {
+        let mut next = 0;
+        while let Some(open) = self.open_from(next) {
+            next = open.id.saturating_add(1);
+            visit(&open);
+        }
+    }
+
+    /// The first open with at least this id.
+    pub fn open_from(&self, id: u64) -> Option<Arc<Open>> {
+        let id = OpenId(id);
+        let mut shards = self.opens.shards_from(&id);
+        shards.find_map(|shard| Some(shard.lock().cursor_lower_bound(&id)?.current().1.clone()))
+    }
+
+    /// Frees the space of deleted streams until the server stops.
+    pub async fn serve_sweeps(self: Arc<Self>) {
+        let nameless = |visit: &mut dyn FnMut(&Path, &Cred) -> Result| {
+            let visited = self.for_each_node(|node| {
+                let open = node
+                    .state
+                    .lock()
+                    .opens()
+                    .find(|it| it.path.is_unlinked())
+                    .cloned();
+                Ok(open.map_or(Ok(()), |open| visit(&open.path, &open.tree.cred))?)
+            });
+            visited.map_err(|_| EIO)
+        };
+        stream::serve_sweeps(&self.backend, &nameless).await;
+    }
+}
