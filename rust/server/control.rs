@@ -7,9 +7,7 @@
 mod revoke;
 mod status;
 
-pub(crate) use status::put_endpoint;
-
-use crate::{config::Config, instance::Instance, network::Network, Server};
+use crate::{config::Config, dump::Described, instance::Instance, network::Network, Server};
 use kapi::{
     errno::EOPNOTSUPP,
     netlink::{Dump, Handler, Registration, Request},
@@ -205,9 +203,6 @@ impl Handler for Family {
         }
     }
 }
-
-/// The first object whose key is at least the given one: its key and its attributes.
-pub(crate) type Described<K = u64> = crate::error::Result<Option<(K, crate::bytes::Bytes)>>;
 
 fn each<K>(dump: &mut Dump<'_>, describe: impl Fn(K) -> Described<K>) -> Result
 where

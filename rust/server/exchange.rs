@@ -5,9 +5,9 @@
 mod gate;
 mod incoming;
 mod notification;
+mod output;
 mod reply;
 mod request;
-mod seal;
 
 pub(crate) use incoming::Incoming;
 pub(crate) use notification::{lease_break, oplock_break};
@@ -26,11 +26,11 @@ use crate::{
 use core::ops::Range;
 use kapi::{buffer::Buffer, task::boxed, trace};
 use kernel::sync::Arc;
+use output::{Output, Protection};
 use proto::{
     smb2::{self, negotiate, Command, FileId, Header},
     Status,
 };
-use seal::{Output, Protection};
 use store::{Open, Transfer};
 
 /// What a related request inherits from the one before (MS-SMB2 3.3.5.2.7.2).
@@ -137,7 +137,7 @@ impl Exchange {
         self.element.header = Header::from_server(Command::Negotiate, 0);
         let mut reply = Reply::new(self)?;
         command::negotiate_from_smb1(&self.connection, message, &mut reply)?;
-        self.seal(reply, Ok(()))
+        self.finish_reply(reply, Ok(()))
     }
 
     async fn serve_all(&mut self, buffer: &mut Buffer, mut start: usize) -> Result {
@@ -182,7 +182,7 @@ impl Exchange {
             {
                 boxed(|| self.flush())?.await?;
             }
-            self.seal(reply, outcome)?;
+            self.finish_reply(reply, outcome)?;
         }
         Ok(())
     }

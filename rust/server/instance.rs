@@ -8,6 +8,7 @@ use crate::{
     connection::{self, Budgets, Connections},
     counters::Counters,
     network::Network,
+    pipe,
     session::Sessions,
     share::ActiveShares,
     transport::tcp,
@@ -61,6 +62,13 @@ pub(crate) struct Server {
 }
 
 impl Server {
+    pub(crate) fn pipes(&self) -> pipe::Services<'_> {
+        pipe::Services {
+            upcalls: &self.upcalls,
+            budget: &self.budgets.pipes,
+        }
+    }
+
     pub(crate) fn config(&self) -> Arc<Config> {
         self.config.lock().clone()
     }

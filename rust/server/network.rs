@@ -13,7 +13,7 @@ mod failures;
 mod reconciler;
 mod table;
 
-use crate::{control::Described, Server};
+use crate::{dump::Described, Server};
 use core::net::{IpAddr, SocketAddr};
 use failures::Failures;
 use kapi::{

@@ -4,14 +4,13 @@
 
 use crate::{
     bytes::{release_room, Bytes},
-    connection::Connection,
+    counters::Counters,
     error::Result,
     identity::Identity,
     upcall::{Answer, Upcalls},
-    Server,
 };
-use core::future::Future;
-use kapi::task::{Latch, WaitQueue};
+use core::{future::Future, net::IpAddr};
+use kapi::task::{Latch, Semaphore, WaitQueue};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -31,11 +30,30 @@ const RESERVE: usize = 8;
 /// What fits a netlink attribute. DCE/RPC fragments are far smaller.
 const MAX_DATA: usize = 60 * 1024;
 
+/// What the pipes of all tree connects use.
+#[derive(Clone, Copy)]
+pub(crate) struct Services<'a> {
+    pub(crate) upcalls: &'a Upcalls,
+    /// The server's memory for pipes beyond each tree connect's reserve.
+    pub(crate) budget: &'a Semaphore,
+}
+
+/// Who opens a pipe.
+pub(crate) struct Opener<'a> {
+    pub(crate) user: &'a Identity,
+    pub(crate) peer: IpAddr,
+    /// Whether it may have more pipes than the reserve.
+    pub(crate) is_invited: bool,
+    pub(crate) counters: &'a Counters,
+}
+
+/// One open pipe.
 struct Pipe {
     handle: u64,
     writes: u64,
 }
 
+/// The pipes that one tree connect has open.
 #[pin_data]
 pub(crate) struct Pipes {
     ended: Arc<Latch>,
@@ -59,9 +77,9 @@ fn budgeted(count: usize) -> usize {
 }
 
 /// A helper that is away has forgotten the pipe anyway.
-fn tell_closed(server: &Server, handle: u64) {
+fn tell_closed(services: Services<'_>, handle: u64) {
     let _ = question(Bytes::new(), handle, action::CLOSE)
-        .and_then(|it| server.upcalls.tell(command::PIPE, it));
+        .and_then(|it| services.upcalls.tell(command::PIPE, it));
 }
 
 impl Pipes {
@@ -76,14 +94,13 @@ impl Pipes {
 
     pub(crate) async fn open(
         &self,
-        connection: &Connection,
-        user: &Identity,
+        services: Services<'_>,
+        opener: Opener<'_>,
         name: &[u8],
     ) -> Result<FileId> {
-        let server = &connection.server;
-        let handle = server.upcalls.new_id();
-        let start = Upcalls::about(user, connection.peer.ip(), name)?;
-        let answer = server
+        let handle = services.upcalls.new_id();
+        let start = Upcalls::about(opener.user, opener.peer, name)?;
+        let answer = services
             .upcalls
             .ask(command::PIPE, question(start, handle, action::OPEN)?)
             .await;
@@ -92,21 +109,17 @@ impl Pipes {
             if self.ended.is_set() {
                 return Err(Status::NETWORK_NAME_DELETED.into());
             }
-            let limit = if connection.is_invited() {
-                MAX_OPEN
-            } else {
-                RESERVE
-            };
+            let limit = if opener.is_invited { MAX_OPEN } else { RESERVE };
             let more = budgeted(open.len().saturating_add(1)).saturating_sub(budgeted(open.len()));
-            let permit = server.budgets.pipes.try_acquire(more);
+            let permit = services.budget.try_acquire(more);
             let Some(permit) = permit.filter(|_| open.len() < limit) else {
-                return Err(connection.over_limit(Status::TOO_MANY_OPENED_FILES));
+                return Err(opener.counters.over_limit(Status::TOO_MANY_OPENED_FILES));
             };
             open.push(Pipe { handle, writes: 0 }, GFP_KERNEL)?;
             permit.detach();
             Ok(())
         });
-        listed.inspect_err(|_| tell_closed(server, handle))?;
+        listed.inspect_err(|_| tell_closed(services, handle))?;
         Ok(FileId::new(handle, handle))
     }
 
@@ -128,7 +141,7 @@ impl Pipes {
     /// Writes `input`, reads up to `max_output` bytes, or both. A status that is an error fails.
     pub(crate) async fn transfer(
         &self,
-        server: &Server,
+        services: Services<'_>,
         id: FileId,
         input: Option<&[u8]>,
         max_output: Option<usize>,
@@ -145,7 +158,7 @@ impl Pipes {
             (Some(_), None) => action::WRITE,
             (None, _) => action::READ,
         };
-        let mut answer = server
+        let mut answer = services
             .upcalls
             .ask(command::PIPE, question(start, handle, action)?)
             .await?;
@@ -167,27 +180,26 @@ impl Pipes {
         Ok(answer)
     }
 
-    pub(crate) fn close(&self, server: &Server, id: FileId) -> Result {
+    pub(crate) fn close(&self, services: Services<'_>, id: FileId) -> Result {
         self.writes(id)?;
         let mut open = self.open.lock();
         let before = budgeted(open.len());
         open.retain(|pipe| pipe.handle != id.volatile.get());
         release_room(&mut open);
-        server
-            .budgets
-            .pipes
+        services
+            .budget
             .release(before.saturating_sub(budgeted(open.len())));
         drop(open);
         self.changed.wake_all();
-        tell_closed(server, id.volatile.get());
+        tell_closed(services, id.volatile.get());
         Ok(())
     }
 
-    pub(crate) fn close_all(&self, server: &Server) {
+    pub(crate) fn close_all(&self, services: Services<'_>) {
         let open = core::mem::take(&mut *self.open.lock());
-        server.budgets.pipes.release(budgeted(open.len()));
+        services.budget.release(budgeted(open.len()));
         self.changed.wake_all();
         open.iter()
-            .for_each(|pipe| tell_closed(server, pipe.handle));
+            .for_each(|pipe| tell_closed(services, pipe.handle));
     }
 }

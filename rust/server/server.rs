@@ -3,7 +3,8 @@
 //! The SMB server, in safe Rust.
 //!
 //! A transport hands whole messages to a connection. Each becomes an exchange, which takes its
-//! requests through the gate to the commands and seals their replies.
+//! requests through the gate to the commands and finishes their replies. What concerns files is
+//! done by the crate `store`.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -24,6 +25,7 @@ mod config;
 mod connection;
 mod control;
 mod counters;
+mod dump;
 mod exchange;
 mod identity;
 mod instance;

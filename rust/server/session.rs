@@ -289,6 +289,6 @@ fn release_tree(server: &Server, connect: &TreeConnect, target: &Target) {
     connect.ended.set();
     server.shares.leave(&connect.usage);
     if let Target::Pipes(pipes) = target {
-        pipes.close_all(server);
+        pipes.close_all(server.pipes());
     }
 }

@@ -14,7 +14,7 @@ use proto::{access::Access, netlink::Attributes, uapi::share, wire::to_usize, St
 use store::share::Share;
 
 /// The helper's yes to a tree connect.
-pub(crate) struct Grant {
+pub(crate) struct ShareGrant {
     pub(crate) name: KVec<u8>,
     /// `None` for IPC$.
     pub(crate) disk: Option<Share>,
@@ -24,7 +24,7 @@ pub(crate) struct Grant {
     pub(crate) fingerprint: u64,
 }
 
-impl Grant {
+impl ShareGrant {
     pub(crate) fn parse(attributes: Attributes<'_>) -> Result<Self> {
         let attributes = attributes.known_up_to(share::LAST)?;
         let limit = attributes.optional(share::MAX_CONNECTIONS, Attributes::u32)?;
@@ -72,7 +72,7 @@ impl ActiveShares {
     }
 
     /// Counts a tree connect, until [`Self::leave`].
-    pub(crate) fn enter(&self, counters: &Counters, grant: &Grant) -> Result<Arc<Usage>> {
+    pub(crate) fn enter(&self, counters: &Counters, grant: &ShareGrant) -> Result<Arc<Usage>> {
         let mut shares = self.shares.lock();
         let total: usize = shares.iter().map(|(_, trees)| *trees).sum();
         if total >= kapi::system::total_memory() / MEMORY_PER_TREE {

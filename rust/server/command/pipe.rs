@@ -7,6 +7,7 @@ use crate::{
     bytes::Bytes,
     error::Result,
     exchange::{PipeRequest, Reply},
+    pipe::Opener,
 };
 use kapi::task::boxed;
 use proto::{
@@ -65,7 +66,16 @@ async fn open(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
         return Err(Status::OBJECT_NAME_INVALID.into());
     }
     let user = request.session.identity()?;
-    let id = request.tree.open(request.connection, &user, &name).await?;
+    let opener = Opener {
+        user: &user,
+        peer: request.connection.peer.ip(),
+        is_invited: request.connection.is_invited(),
+        counters: &request.connection.counters,
+    };
+    let id = request
+        .tree
+        .open(request.server.pipes(), opener, &name)
+        .await?;
     request.set_file(id);
     let response = create::Response::new(OplockLevel::NONE, Action::Opened, summary(), id);
     Ok(reply.put_value(&response)?)
@@ -75,7 +85,7 @@ fn close(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<close::Request>(close::Request::SIZE)?;
     request
         .tree
-        .close(request.server, request.file_id(body.file_id)?)?;
+        .close(request.server.pipes(), request.file_id(body.file_id)?)?;
     Ok(reply.put_value(&close::Response::new(body.wants_summary().then(summary)))?)
 }
 
@@ -95,7 +105,10 @@ async fn read(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     request.check_charge(len)?;
     let answer = loop {
         let writes = pipes.writes(id)?;
-        match pipes.transfer(request.server, id, None, Some(len)).await {
+        match pipes
+            .transfer(request.server.pipes(), id, None, Some(len))
+            .await
+        {
             // The helper has output only after input, so that is what to wait for.
             Err(error) if error.status() == Status::PIPE_EMPTY => {
                 request.wait(pipes.changed(id, writes)).await?;
@@ -117,7 +130,7 @@ async fn write(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     };
     request
         .tree
-        .transfer(request.server, id, Some(data), None)
+        .transfer(request.server.pipes(), id, Some(data), None)
         .await?;
     Ok(reply.put_value(&WriteResponse::new(data.len())?)?)
 }
@@ -134,7 +147,7 @@ async fn control(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     }
     let answer = pipes
         .transfer(
-            request.server,
+            request.server.pipes(),
             file_id,
             Some(ioctl.input),
             Some(ioctl.max_output),

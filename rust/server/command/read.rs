@@ -51,9 +51,10 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     };
     reply.put_value(&ReadResponse::default())?;
     let (offset, pool) = (body.offset.get(), request.connection.transport.pool());
-    let fetched = match open.reads_directly(offset, wanted, body.is_unbuffered(terms.dialect)) {
-        true => boxed(|| open.read_directly(pool, offset, wanted))?.await?,
-        false => None,
+    let fetched = if open.reads_directly(offset, wanted, body.is_unbuffered(terms.dialect)) {
+        boxed(|| open.read_directly(pool, offset, wanted))?.await?
+    } else {
+        None
     };
     if let Some(data) = &fetched {
         request.count(Counter::ReadDirect, to_u64(data.len()));
@@ -187,9 +188,10 @@ fn prepare_placement(
     } else {
         source.lend(request)?
     };
-    let counter = match shared {
-        true => Counter::ReadRdmaZeroCopy,
-        false => Counter::ReadRdmaCopied,
+    let counter = if shared {
+        Counter::ReadRdmaZeroCopy
+    } else {
+        Counter::ReadRdmaCopied
     };
     let count = placed.insert(payload).len();
     let transform_len = reply.position().saturating_sub(start);

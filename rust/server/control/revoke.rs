@@ -6,7 +6,7 @@ use super::{refuse, to_errno};
 use crate::{
     identity,
     session::{End, Session},
-    share::Grant,
+    share::ShareGrant,
     Server,
 };
 use kapi::netlink::Request;
@@ -92,7 +92,7 @@ pub(super) fn set_tree(server: &Server, request: &Request<'_>) -> Result {
         let forced = attributes.optional(terms::IDENTITY, Attributes::nested)?;
         session.ok_or(proto::Status::BAD_NETWORK_NAME)?.update_tree(
             attributes.u32(terms::TREE)?,
-            Grant::parse(attributes.nested(terms::SHARE)?)?,
+            ShareGrant::parse(attributes.nested(terms::SHARE)?)?,
             forced.map(identity::parse).transpose()?,
         )
     };

@@ -2,15 +2,20 @@
 
 //! The server, its connections and its sessions as netlink attributes.
 
-use super::Described;
-use crate::{bytes::Bytes, counters::Counters, error::Result, instance::Instance, Server};
-use core::net::SocketAddr;
+use crate::{
+    bytes::Bytes,
+    counters::Counters,
+    dump::{put_endpoint, Described},
+    error::Result,
+    instance::Instance,
+    Server,
+};
 use kernel::{prelude::GFP_KERNEL, sync::atomic::Relaxed};
 use proto::{
     file::caching::OplockLevel,
     netlink::{self, PutAttribute},
     smb2::negotiate::RdmaTransforms,
-    uapi::{self, counter, endpoint, transport_value},
+    uapi::{self, counter},
 };
 use store::ops::describe::holdings;
 
@@ -20,24 +25,6 @@ fn put_counters(sink: &mut Bytes, kind: u16, counters: &Counters) -> proto::Resu
             nest.text(counter::NAME, name.as_bytes())?;
             nest.uint(counter::VALUE, value)
         })
-    })
-}
-
-pub(crate) fn put_endpoint(
-    sink: &mut Bytes,
-    kind: u16,
-    address: SocketAddr,
-    rdma: bool,
-) -> proto::Result {
-    let transport = if rdma {
-        transport_value::RDMA
-    } else {
-        transport_value::TCP
-    };
-    sink.nest(kind, |nest| {
-        nest.address(endpoint::ADDRESS, address.ip())?;
-        nest.u16(endpoint::PORT, address.port())?;
-        nest.u32(endpoint::TRANSPORT, transport)
     })
 }
 

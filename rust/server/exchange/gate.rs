@@ -2,7 +2,7 @@
 
 //! The checks that every request passes before its command sees it (MS-SMB2 3.3.5.2).
 
-use super::{seal::Protection, Chain, Exchange};
+use super::{output::Protection, Chain, Exchange};
 use crate::{
     connection::Connection,
     counters::{Counter, Stopwatch},
@@ -46,9 +46,10 @@ impl Exchange {
                 return Err(self.violation("no NEGOTIATE, or a second one"));
             }
             if let Some(channel) = &self.encrypted_by {
-                let own_session = match header.is_related() {
-                    true => index != 0,
-                    false => header.session_id.get() == channel.session.id,
+                let own_session = if header.is_related() {
+                    index != 0
+                } else {
+                    header.session_id.get() == channel.session.id
                 };
                 if !own_session && header.command() != Some(Command::Cancel) {
                     return Err(self.violation("a request under another session's key"));

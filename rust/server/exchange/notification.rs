@@ -2,7 +2,7 @@
 
 //! Messages that answer no request: oplock and lease breaks (MS-SMB2 3.3.4.6, 3.3.4.7).
 
-use super::seal::encrypt;
+use super::output::encrypt;
 use crate::{error::Result, session::Session, transport::Outgoing};
 use kernel::prelude::IntoBytes;
 use proto::{

@@ -2,7 +2,7 @@
 
 //! What a command sees of its request, and what it may ask of the exchange.
 
-use super::{gate::Admitted, seal::Protection, Exchange};
+use super::{gate::Admitted, output::Protection, Exchange};
 use crate::{
     connection::Connection,
     counters::{Counter, Stopwatch},

@@ -6,7 +6,7 @@ use super::table::PortName;
 use crate::{
     bytes::Bytes,
     connection::Peer,
-    control::{put_endpoint, Described},
+    dump::{put_endpoint, Described},
 };
 use core::net::SocketAddr;
 use kapi::system::wall_clock;

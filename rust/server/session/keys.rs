@@ -85,9 +85,10 @@ impl Signer {
         let session_key = prefix(full_key, SESSION_KEY_LEN);
         let inputs = Purpose::Signing.inputs(terms.dialect, preauth);
         let derived = derive(session_key, inputs, SESSION_KEY_LEN)?;
-        let key = match terms.dialect.is_smb3() {
-            true => prefix(&*derived, SESSION_KEY_LEN),
-            false => session_key,
+        let key = if terms.dialect.is_smb3() {
+            prefix(&*derived, SESSION_KEY_LEN)
+        } else {
+            session_key
         };
         let algorithm = match terms.signing {
             SigningAlgorithm::HmacSha256 => Algorithm::Hmac(HmacSha256::new(key)),

@@ -58,9 +58,12 @@ impl Sessions {
     /// can start them, and for the same reason guests take no room from `authenticated` users.
     pub(crate) fn check_room(&self, connection: &Connection, authenticated: bool) -> Result {
         let all = self.all.lock();
-        let logged_on = all.values().filter(|it| match authenticated {
-            true => it.is_authenticated(),
-            false => it.security.as_ref().is_some(),
+        let logged_on = all.values().filter(|it| {
+            if authenticated {
+                it.is_authenticated()
+            } else {
+                it.security.as_ref().is_some()
+            }
         });
         if logged_on.count() >= connection.config.max_sessions {
             return Err(connection.over_limit(Status::REQUEST_NOT_ACCEPTED));

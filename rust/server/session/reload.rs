@@ -3,7 +3,9 @@
 //! Changes a session's tree connects under their client, as after a reload.
 
 use super::Session;
-use crate::{config::Encryption, error::Result, identity::Identity, share::Grant, tree::Target};
+use crate::{
+    config::Encryption, error::Result, identity::Identity, share::ShareGrant, tree::Target,
+};
 use kernel::{
     sync::{atomic::Relaxed, Arc},
     time::{Instant, Monotonic},
@@ -17,7 +19,7 @@ impl Session {
     pub(crate) fn update_tree(
         &self,
         id: u32,
-        grant: Grant,
+        grant: ShareGrant,
         forced: Option<Arc<Identity>>,
     ) -> Result {
         let user = forced.map_or_else(|| self.identity(), Ok)?;

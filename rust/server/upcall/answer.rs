@@ -6,7 +6,7 @@ use crate::{
     bytes::to_vec,
     error::Result,
     identity::{self, Identity},
-    share::Grant,
+    share::ShareGrant,
 };
 use kapi::{crypto::Secret, vfs::Path};
 use kernel::{prelude::*, sync::Arc, time::Delta};
@@ -32,7 +32,7 @@ pub(crate) struct Answer {
     /// How long to keep the answer from the client, to slow down guessing.
     pub(super) delay: Delta,
     pub(crate) identity: Option<Arc<Identity>>,
-    pub(crate) grant: Option<Grant>,
+    pub(crate) grant: Option<ShareGrant>,
     /// The root of a share in a snapshot, or why it cannot be reached.
     pub(crate) root: Option<Result<Path>>,
     pub(super) sid: Option<Sid>,
@@ -70,7 +70,7 @@ impl Answer {
             lifetime: number(upcall::LIFETIME)?,
             delay: Delta::from_millis(number(upcall::DELAY)?.unwrap_or(0).into()),
             identity: nested(upcall::IDENTITY)?.map(identity::parse).transpose()?,
-            grant: nested(upcall::SHARE)?.map(Grant::parse).transpose()?,
+            grant: nested(upcall::SHARE)?.map(ShareGrant::parse).transpose()?,
             root: attributes.has(upcall::PATH).then(|| walk(attributes)),
             sid: attributes
                 .bytes(upcall::SID)

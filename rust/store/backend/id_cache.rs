@@ -22,6 +22,7 @@ pub(crate) struct Cache {
     answers: Mutex<Answers>,
 }
 
+/// The answers since one moment, in both directions.
 pub(super) struct Answers {
     since: Instant<Monotonic>,
     count: usize,

@@ -23,6 +23,7 @@ pub(super) struct Index {
     pub(super) garbage: usize,
 }
 
+/// The indexes under one lock.
 #[derive(Default)]
 pub(super) struct Shard {
     /// The one that was used last comes last.

@@ -16,6 +16,7 @@ const TUNNEL_ENTRIES: usize = 64;
 
 const TUNNEL_MILLIS: i64 = 15_000;
 
+/// A long name, and when it was last reached by its short one.
 struct Remembered {
     directory: InodeKey,
     name: KVec<u8>,

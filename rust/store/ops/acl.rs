@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Querying and setting the descriptor of an open file (MS-FSA 2.1.5.14, 2.1.5.17).
+//! Querying and setting the security descriptor of an open file (MS-FSA 2.1.5.14, 2.1.5.17).
 
 mod mode;
 

@@ -57,6 +57,7 @@ fn put_name(change: &Change<'_>, sink: &mut impl Sink) -> proto::Result {
     Ok(())
 }
 
+/// Decides which names the user of a watch may learn.
 struct Viewer<'a> {
     open: &'a Open,
 }

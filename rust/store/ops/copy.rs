@@ -6,7 +6,7 @@ use super::{
     data_change::DataChange,
     size::{self, require_data_stream},
     sparse, streams,
-    times::Change,
+    times::Modification,
 };
 use crate::{
     error::Result,
@@ -36,8 +36,8 @@ async fn copy_range(
     locked: Option<Range<u64>>,
 ) -> Result {
     let (input, output) = (source.file()?, target.file()?);
-    let _change = DataChange::begin(target, locked, Route::Cached).await?;
-    let change = Change::begin(target).ready()?;
+    let _writing = DataChange::begin(target, locked, Route::Cached).await?;
+    let change = Modification::begin(target).ready()?;
     let mut rest = transfer.clone();
     while rest.length != 0 {
         let len = narrow(rest.length)?;
@@ -92,7 +92,7 @@ pub async fn duplicate(source: &Open, target: &Open, mut transfer: Transfer) -> 
         .length
         .min(output.size().saturating_sub(transfer.target));
     let writing = DataChange::begin(target, None, Route::Cached).await?;
-    let change = Change::begin(target).ready()?;
+    let change = Modification::begin(target).ready()?;
     let share = || output.share_from(transfer.target, input, transfer.source, transfer.length);
     let shared = target.tree.cred.apply(share);
     change.finish()?;

@@ -4,8 +4,10 @@
 //!
 //! Writes, server-side copies, zeroing and truncation all begin here. So each takes its turn at the
 //! cache gate, respects byte-range locks where those apply, breaks the read caching of other
-//! clients, and has the leases on its directory broken when the open is closed. Watches learn of the
-//! change from fsnotify.
+//! clients, and has the leases on its directory broken. Watches learn of it from fsnotify.
+//!
+//! Only a CREATE that overwrites does not come here. It has broken the leases by then, and an empty
+//! file has no page to keep coherent.
 
 use crate::{
     error::Result,

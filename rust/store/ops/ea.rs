@@ -2,7 +2,7 @@
 
 //! Extended attributes: the xattrs in `user.` that are not the server's own. Case is ignored.
 
-use super::{times::Change, undo::Undo};
+use super::{times::Modification, undo::Undo};
 use crate::{backend::xattr_name::XattrName, error::Result, state::open::Open};
 use kapi::vfs::{xattr::Names, Path};
 use kernel::{prelude::*, sync::atomic::Relaxed};
@@ -67,7 +67,7 @@ pub(crate) fn store(open: &Open, list: List<'_>, undo: &mut Undo<'_>) -> Result 
     if list.attributes().any(|new| is_reserved_ea(new.name)) {
         return Err(Status::ACCESS_DENIED.into());
     }
-    let change = Change::begin_xattrs(open).ready()?;
+    let change = Modification::begin_xattrs(open).ready()?;
     let locked = open.node.meta.xattrs.lock();
     let is_kept = |name: &[u8]| {
         !list
@@ -138,10 +138,11 @@ pub fn query(open: &Open, query: &Query<'_>, sink: &mut impl Sink) -> Result<boo
             .transpose()?
             .flatten();
         let value = value.as_deref().unwrap_or_default();
-        match output.push(sink, Attribute { name, value })? {
-            false if output.is_empty() => Err(Status::BUFFER_TOO_SMALL.into()),
-            fits => Ok(fits),
+        let fits = output.push(sink, Attribute { name, value })?;
+        if !fits && output.is_empty() {
+            return Err(Status::BUFFER_TOO_SMALL.into());
         }
+        Ok(fits)
     };
     let most = if query.flags.contains(EaFlags::RETURN_SINGLE_ENTRY) {
         1

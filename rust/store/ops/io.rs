@@ -6,7 +6,7 @@ mod direct;
 mod flush;
 mod pace;
 
-use super::{data_change::DataChange, streams, times::Change};
+use super::{data_change::DataChange, streams, times::Modification};
 use crate::{
     backend::dos,
     error::Result,
@@ -105,7 +105,7 @@ impl Open {
             return Ok(());
         }
         let end = self.check_write(offset, data.len())?;
-        let _change = DataChange::begin(self, Some(offset..end), Route::Cached).await?;
+        let _writing = DataChange::begin(self, Some(offset..end), Route::Cached).await?;
         self.write_cached(offset..end, data, through)
     }
 
@@ -124,7 +124,7 @@ impl Open {
                 through.then(|| self.sync()).transpose()?;
             }
             None => {
-                let (file, change) = (self.file()?, Change::begin(self).ready()?);
+                let (file, change) = (self.file()?, Modification::begin(self).ready()?);
                 let how = Writing {
                     through,
                     transient: self.drops_behind(),

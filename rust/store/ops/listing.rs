@@ -150,6 +150,7 @@ fn matches(pattern: Utf16<'_>, name: &[u8]) -> bool {
         || (may_be_short() && ShortName::of(name).is_some_and(|short| short.matches(pattern)))
 }
 
+/// Turns the names of one directory into entries of one class.
 struct Lister<'a> {
     open: &'a Open,
     describer: Describer<'a>,

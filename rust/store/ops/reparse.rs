@@ -2,7 +2,7 @@
 
 //! Reparse points. The server keeps them for its clients, and never follows one.
 
-use super::{attributes, times::Change};
+use super::{attributes, times::Modification};
 use crate::{
     backend::reparse_point::{self, describe_link, is_reparse_point, parse_stored},
     error::Result,
@@ -83,7 +83,7 @@ fn replace(open: &Open, named: &ReparsePoint<'_>, value: Option<&[u8]>) -> Resul
     if let Some(Ok(stored)) = old.as_ref().map(|old| parse_stored(&open.path, old)) {
         stored.check_same_kind(named)?;
     }
-    let change = Change::begin_xattrs(open).ready()?;
+    let change = Modification::begin_xattrs(open).ready()?;
     store(open, value)?;
     if let Err(error) = attributes::set_attribute(open, Attributes::REPARSE_POINT, value.is_some())
     {

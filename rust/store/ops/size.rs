@@ -2,7 +2,7 @@
 
 //! Setting the size and the allocation of a stream (MS-FSA 2.1.5.15.1 and 2.1.5.15.5).
 
-use super::{data_change::DataChange, streams, times::Change};
+use super::{data_change::DataChange, streams, times::Modification};
 use crate::{
     backend::units::round_to_clusters,
     error::Result,
@@ -24,7 +24,7 @@ pub(crate) fn require_data_stream(open: &Open) -> Result {
 /// Truncates or extends the stream of `open`.
 pub async fn set_end_of_file(open: &Open, size: u64) -> Result {
     require_data_stream(open)?;
-    let _change = DataChange::begin(open, None, Route::Cached).await?;
+    let _writing = DataChange::begin(open, None, Route::Cached).await?;
     match open.stream() {
         Some(name) => streams::resize(open, &name, size)?,
         None => truncate(open, size)?,
@@ -35,7 +35,7 @@ pub async fn set_end_of_file(open: &Open, size: u64) -> Result {
 
 fn truncate(open: &Open, size: u64) -> Result {
     let file = open.file()?;
-    let change = Change::begin(open).ready()?;
+    let change = Modification::begin(open).ready()?;
     let shrinks = size < file.size();
     match open.tree.cred.apply(|| file.truncate(size)) {
         Err(EFBIG) => return Err(Status::INVALID_PARAMETER.into()),
@@ -56,7 +56,7 @@ pub(crate) fn check_room(open: &Open, allocation: u64) -> Result {
         return Ok(());
     }
     allocate(open, file, stat.size..stat.size.saturating_add(lacking))?;
-    let _change = Change::begin_allocation(open).ready()?;
+    let _change = Modification::begin_allocation(open).ready()?;
     give_back(open, file, stat.allocated)
 }
 
@@ -67,7 +67,7 @@ pub async fn set_allocation(open: &Open, allocation: u64) -> Result {
     if allocation < open.size()? {
         return set_end_of_file(open, allocation).await;
     }
-    let _change = DataChange::begin(open, None, Route::Cached).await?;
+    let _writing = DataChange::begin(open, None, Route::Cached).await?;
     reserve(open, allocation)
 }
 
@@ -92,7 +92,7 @@ pub(crate) fn allocate(open: &Open, file: &File, range: Range<u64>) -> Result {
     if volume.blocks != 0 && needed > volume.available_blocks.saturating_mul(volume.block_size) {
         return Err(Status::DISK_FULL.into());
     }
-    let change = Change::begin_allocation(open).ready()?;
+    let change = Modification::begin_allocation(open).ready()?;
     match open.tree.cred.apply(|| file.allocate(range)) {
         Ok(()) | Err(EOPNOTSUPP) => change.finish(),
         Err(error) => {

@@ -6,7 +6,7 @@ use super::{
     attributes,
     data_change::DataChange,
     size::{self, require_data_stream},
-    times::Change,
+    times::Modification,
 };
 use crate::{
     backend::{
@@ -84,8 +84,8 @@ async fn erase(
     if range.is_empty() {
         return Ok(());
     }
-    let _change = DataChange::begin(open, Some(range.clone()), Route::Cached).await?;
-    let change = Change::begin(open).ready()?;
+    let _writing = DataChange::begin(open, Some(range.clone()), Route::Cached).await?;
+    let change = Modification::begin(open).ready()?;
     open.tree.cred.apply(|| clear(file, range))?;
     change.finish()?;
     open.sync_if_write_through()

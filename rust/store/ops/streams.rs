@@ -6,7 +6,7 @@ mod overwrite;
 
 pub(crate) use overwrite::overwriting;
 
-use super::{metadata, times::Change, undo::Undo};
+use super::{metadata, times::Modification, undo::Undo};
 use crate::{
     backend::stream::{allocation, name::Storage, Host, Name},
     error::Result,
@@ -63,7 +63,7 @@ fn share_draft(open: &Open, name: &Name) -> Result {
 
 fn modify(open: &Open, name: &Name, edit: impl FnOnce(Host<'_>) -> Result) -> Result {
     share_draft(open, name)?;
-    let (host, change) = (open.host(), Change::begin(open).ready()?);
+    let (host, change) = (open.host(), Modification::begin(open).ready()?);
     // The time goes first, as in a file system's own write: the data cannot be taken back.
     change.touch()?;
     let locked = open.node.meta.xattrs.lock();
@@ -139,7 +139,11 @@ pub(crate) fn rename(open: &Open, from: Option<&Name>, to: Option<&Name>, replac
     if names.any(|name| name.storage != Storage::Xattr) {
         return Err(Status::INVALID_PARAMETER.into());
     }
-    let (host, change, mut undo) = (open.host(), Change::begin(open).ready()?, Undo::new(open));
+    let (host, change, mut undo) = (
+        open.host(),
+        Modification::begin(open).ready()?,
+        Undo::new(open),
+    );
     let locked = open.node.meta.xattrs.lock();
     match host.find_target(to)? {
         Some((_, target)) if target.as_ref() == from => return Ok(()),

@@ -27,14 +27,14 @@ const PLACEHOLDERS: Range<i64> = 0..365 * 86_400 * 10_000_000;
 /// Surrounds a change to a file: it sets the archive attribute, and afterwards puts back the times
 /// that the open has frozen (MS-FSA 2.1.4.17). Dropping it does that too, but reports no failure.
 #[must_use]
-pub(crate) struct Change<'a> {
+pub(crate) struct Modification<'a> {
     open: &'a Open,
     holds_write_time: bool,
     change_time: Option<FileTime>,
     prepared: Result,
 }
 
-impl<'a> Change<'a> {
+impl<'a> Modification<'a> {
     /// For a change to the data.
     #[inline]
     pub(crate) fn begin(open: &'a Open) -> Self {
@@ -122,7 +122,7 @@ impl<'a> Change<'a> {
     }
 }
 
-impl Drop for Change<'_> {
+impl Drop for Modification<'_> {
     fn drop(&mut self) {
         // The change has failed, and its own error is the one to report.
         let _ = self.restore_times();
@@ -181,7 +181,7 @@ pub fn set_basic(open: &Open, basic: &BasicChange) -> Result {
     if !basic.write.time().is_none_or(is_storable) {
         return Err(Status::INVALID_PARAMETER.into());
     }
-    let mut change = Change::new(open);
+    let mut change = Modification::new(open);
     let is_frozen = open.meta.change_time_frozen.load(Relaxed);
     if basic.change.freezes().unwrap_or(is_frozen) {
         change.hold_change_time()?;

@@ -222,8 +222,8 @@ impl Locked<'_> {
         }
     }
 
-    /// Asks the leases of the opens that are `in_the_way`, but for `own_lease`, to close them.
-    /// Once all have answered, returns whether any such open is left.
+    /// Asks the clients of the opens that are `in_the_way`, but for those under `own_lease`, to
+    /// close them. Once all have answered, returns whether any such open is left.
     pub(crate) fn evict(
         &mut self,
         contention: Contention,

@@ -97,6 +97,7 @@ pub(crate) struct ChangeTime {
     pub(crate) real: Time,
 }
 
+/// The times that are shown in place of the inode's.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Overrides {
     pub(crate) write: Option<HeldTime>,

@@ -136,12 +136,12 @@ impl Open {
     }
 
     fn check_access(&self, suffices: impl Fn(Access) -> bool) -> Result {
-        match suffices(self.access) {
-            true => Ok(()),
-            false if suffices(self.access | self.withheld) => {
-                Err(Status::MEDIA_WRITE_PROTECTED.into())
-            }
-            false => Err(Status::ACCESS_DENIED.into()),
+        if suffices(self.access) {
+            Ok(())
+        } else if suffices(self.access | self.withheld) {
+            Err(Status::MEDIA_WRITE_PROTECTED.into())
+        } else {
+            Err(Status::ACCESS_DENIED.into())
         }
     }
 

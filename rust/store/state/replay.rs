@@ -16,6 +16,7 @@ pub(crate) struct Claim<'a> {
     key: ClientKey,
 }
 
+/// Whether a CREATE is the first with its create GUID.
 pub(crate) enum Attempted<'a> {
     First(Claim<'a>),
     Replay(Arc<Open>),

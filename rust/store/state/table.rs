@@ -18,6 +18,7 @@ use proto::{
     Status,
 };
 
+/// What one volatile id stands for.
 enum Slot {
     Reserved {
         tree: u32,
@@ -30,7 +31,8 @@ enum Slot {
     },
 }
 
-/// A tree and not an array, so that its size follows the number of opens, which has a quota.
+/// The slots of one table. A tree and not an array, so that its size follows the number of opens,
+/// which has a quota.
 #[derive(Default)]
 struct Slots {
     slots: RBTree<u32, Slot>,

@@ -155,7 +155,7 @@ impl<'a> Drain<'a> {
         }
     }
 
-    /// A link that has lent pages and how far it has delivered, and whether a transfer is still running.
+    /// A link that has lent pages with its position, and whether a transfer is still running.
     fn backlog(&self) -> (Option<(u64, u64)>, bool) {
         let transfers = self.open.io.transfers.lock();
         let entries = transfers.entries.iter();

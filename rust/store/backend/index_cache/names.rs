@@ -8,6 +8,7 @@ use proto::{names, wire, Status};
 
 const MIN_SLOTS: usize = 16;
 
+/// One place in the hash table.
 #[derive(Clone, Copy, Default)]
 struct Slot {
     hash: u32,
@@ -15,6 +16,7 @@ struct Slot {
     start: u32,
 }
 
+/// The names of one directory, in a hash table.
 pub(crate) struct Names {
     seed: u64,
     /// Each name follows a byte with its length.

@@ -18,7 +18,7 @@ use proto::{
     Status,
 };
 
-/// Whether the request has the lease of `lease`, or neither has one.
+/// Whether the client names `lease`, or neither has one.
 fn has_same_lease(caller: &Caller<'_>, contexts: &Contexts<'_>, lease: Option<&Lease>) -> bool {
     let client = caller.opens.client_guid;
     lease.and_then(|lease| lease.key)

@@ -4,7 +4,7 @@
 
 use crate::{
     error::Result,
-    ops::{data_change::DataChange, times::Change},
+    ops::{data_change::DataChange, times::Modification},
     share::ShareOptions,
     state::{gate::Route, io::WRITING, open::Open},
 };
@@ -129,7 +129,7 @@ impl Open {
         let through = through || self.meta.write_through();
 
         let mut writing = DataChange::begin(self, Some(range), Route::Direct).await?;
-        let change = Change::begin(self).ready()?;
+        let change = Modification::begin(self).ready()?;
         let begin = || file.start_direct_write(aligned, blocks.clone(), at(blocks.start), through);
         let cred = &self.tree.cred;
         let (aligned, count) = cred.apply(begin)?.finish(cred).await;

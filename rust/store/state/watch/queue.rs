@@ -37,6 +37,7 @@ pub struct Watch {
     changed: WaitQueue,
 }
 
+/// The changes and the requests that wait in one watch.
 struct State {
     queued: Batch,
     /// Oldest first.
@@ -46,11 +47,13 @@ struct State {
     end: Option<Status>,
 }
 
+/// A request that waits for changes.
 struct Request {
     id: u64,
     stage: Stage,
 }
 
+/// How far a request has come.
 enum Stage {
     Waiting,
     Served(Batch),

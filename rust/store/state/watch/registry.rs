@@ -21,6 +21,7 @@ struct FileSystem {
     _mark: Mark,
 }
 
+/// The number of watches of each owner and on each file system.
 pub(crate) struct Registry {
     per_owner: RBTree<u64, usize>,
     file_systems: KVec<FileSystem>,

@@ -29,6 +29,7 @@ use proto::{
 
 const SHARDS: usize = 64;
 
+/// The watches under one lock.
 #[pin_data]
 struct Shard {
     /// Spares unrelated changes the lock.
@@ -37,6 +38,7 @@ struct Shard {
     watches: Mutex<RBTree<InodeKey, KVVec<Arc<Watch>>>>,
 }
 
+/// All watches, by the inode of their directory.
 #[pin_data]
 pub(crate) struct Table {
     count: Atomic<usize>,

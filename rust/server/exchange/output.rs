@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The one place where replies get their credits, are chained, signed, compressed, encrypted and sent
-//! (MS-SMB2 3.3.4.1).
+//! The one place where replies get their credits, are chained, signed, compressed, encrypted and
+//! sent (MS-SMB2 3.3.4.1).
 
 use super::{Exchange, Preauth, Reply};
 use crate::{
@@ -85,7 +85,7 @@ impl Output {
 
 impl Exchange {
     /// Adds the current request's reply to the output.
-    pub(super) fn seal(&mut self, mut reply: Reply, outcome: Result) -> Result {
+    pub(super) fn finish_reply(&mut self, mut reply: Reply, outcome: Result) -> Result {
         if let Err(error) = outcome {
             reply.fail(error)?;
         }
@@ -256,9 +256,9 @@ impl Exchange {
     /// Sends the replies so far and the current request's interim reply (MS-SMB2 3.3.4.2).
     pub(super) async fn send_interim(&mut self) -> Result {
         self.element.is_async = true;
-        let sealed =
-            Reply::new(self).and_then(|reply| self.seal(reply, Err(Status::PENDING.into())));
-        sealed.inspect_err(|_| self.connection.close())?;
+        let finished = Reply::new(self)
+            .and_then(|reply| self.finish_reply(reply, Err(Status::PENDING.into())));
+        finished.inspect_err(|_| self.connection.close())?;
         self.flush().await
     }
 }
