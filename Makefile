@@ -70,7 +70,7 @@ help:
 	@echo 'bench         measure rsmbd beside ksmbd, Samba and nfsd'
 	@echo 'fuzz          fuzz each parser for 10 minutes'
 	@echo 'soak          run the guest tests on a kernel with KASAN, lockdep and kmemleak'
-	@echo 'lint          run rustfmt, clippy, shellcheck, ruff and mypy'
+	@echo 'lint          run rustfmt, clippy, shellcheck, ruff, mypy and the check of the layers'
 	@echo 'deb           build the Debian packages in dist/'
 	@echo 'patches       write a series for mainline to dist/patches; with KSRC, without the lab'
 	@echo 'docs          build the manual in build/html'
