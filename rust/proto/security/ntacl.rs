@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `security.NTACL` extended attribute, as Documentation/permissions.rst describes it.
+//! The `security.NTACL` extended attribute, as Documentation/on-disk.rst describes it.
 
 use super::{
     posix::{mode_entries, Entry, Inode, Tag},
