@@ -4,20 +4,19 @@
 
 use crate::text::Escaped;
 use anyhow::{Context, Result};
+use nix::syslog::{openlog, syslog, Facility, LogFlags,  Severity};
 use std::{
     fs::File,
     io::{self, Write},
     os::unix::{fs::OpenOptionsExt, net::UnixDatagram},
     process,
-    sync::OnceLock,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 const SYSLOG: &str = "/dev/log";
 const FALLBACK: &str = "/var/log/rsmbd.log";
-/// Facility daemon, severity notice.
-const PRIORITY: u8 = (3 << 3) | 5;
 
-static SYSLOG_SOCKET: OnceLock<UnixDatagram> = OnceLock::new();
+static USES_SYSLOG: AtomicBool = AtomicBool::new(false);
 
 macro_rules! log {
     ($($argument:tt)*) => {
@@ -27,11 +26,13 @@ macro_rules! log {
 
 /// A log that cannot be written must not stop the helper, so errors are dropped.
 pub fn write(message: &str) {
-    let line = format!("rsmbctl[{}]: {}\n", process::id(), Escaped(message));
-    let _ = match SYSLOG_SOCKET.get() {
-        Some(socket) => socket.send_to(format!("<{PRIORITY}>{line}").as_bytes(), SYSLOG),
-        None => io::stderr().write(line.as_bytes()),
-    };
+    let message = Escaped(message).to_string();
+    if USES_SYSLOG.load(Ordering::Relaxed) {
+        let _ = syslog(Severity::LOG_NOTICE, &message);
+    } else {
+        let line = format!("rsmbctl[{}]: {message}\n", process::id());
+        let _ = io::stderr().write_all(line.as_bytes());
+    }
 }
 
 /// Lets go of the terminal, for syslog or, on a machine without one, for a file.
@@ -44,10 +45,7 @@ pub fn detach() -> Result<()> {
         .mode(0o640)
         .open(path);
     nix::unistd::dup2_stderr(file.with_context(|| format!("cannot open the log {path}"))?)?;
-    if has_syslog {
-        let socket = UnixDatagram::unbound()?;
-        socket.set_nonblocking(true)?;
-        SYSLOG_SOCKET.get_or_init(|| socket);
-    }
+    openlog(Some(c"rsmbctl"), LogFlags::LOG_PID, Facility::LOG_DAEMON)?;
+    USES_SYSLOG.store(has_syslog, Ordering::Relaxed);
     Ok(())
 }

@@ -2,31 +2,22 @@
 
 //! Text as people save it, as Windows sends it, and as it is safe to print.
 
+use encoding_rs::{UTF_16LE, UTF_8};
 use std::{fmt, fs, io, path::Path};
 
-/// Reads UTF-8 or UTF-16, with any line ending. What does not decode becomes U+FFFD.
 pub fn read(path: &Path) -> io::Result<String> {
     Ok(decode(&fs::read(path)?))
 }
 
+/// Takes UTF-8, or UTF-16 with its byte order mark. What does not decode becomes U+FFFD.
 pub fn decode(bytes: &[u8]) -> String {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => from_utf16(bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => from_units(bytes, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
     // Files that were joined have byte order marks in the middle too.
-    let text = text.replace('\u{feff}', "");
+    let text = UTF_8.decode(bytes).0.replace('\u{feff}', "");
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-fn from_units(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]]));
-    String::from_utf16_lossy(&units.collect::<Vec<_>>())
-}
-
 pub fn from_utf16(bytes: &[u8]) -> String {
-    from_units(bytes, u16::from_le_bytes)
+    UTF_16LE.decode_without_bom_handling(bytes).0.into()
 }
 
 pub fn to_utf16(text: &str) -> Vec<u8> {
@@ -78,7 +69,7 @@ mod tests {
         let little = to_utf16("\u{feff}[é]\r\n");
         let big: Vec<u8> = little.chunks(2).flat_map(|p| [p[1], p[0]]).collect();
         let marked = "\u{feff}[é]\r".as_bytes();
-        for bytes in [&little[..], &little[2..], &big, &big[2..], marked] {
+        for bytes in [&little[..], &big, marked] {
             assert_eq!(decode(bytes), "[é]\n");
         }
     }
