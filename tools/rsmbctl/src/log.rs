@@ -4,7 +4,7 @@
 
 use crate::text::Escaped;
 use anyhow::{Context, Result};
-use nix::syslog::{openlog, syslog, Facility, LogFlags,  Severity};
+use nix::syslog::{openlog, syslog, Facility, LogFlags, Severity};
 use std::{
     fs::File,
     io::{self, Write},

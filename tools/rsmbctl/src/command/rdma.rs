@@ -150,16 +150,12 @@ fn explain<'a>(verdicts: impl Iterator<Item = &'a Verdict>) -> io::Result<()> {
         .map(|verdict| (&verdict.explanation, verdict))
         .collect();
     let mut out = io::stdout().lock();
-    for Verdict {
-        reason,
-        explanation,
-        remedy,
-    } in distinct.values()
-    {
-        let remedy = remedy
-            .map(|remedy| format!("\n    Remedy: {remedy}"))
-            .unwrap_or_default();
-        writeln!(out, "  {reason}: {explanation}{remedy}\n")?;
+    for (explanation, verdict) in distinct {
+        writeln!(out, "  {}: {explanation}", verdict.reason)?;
+        if let Some(remedy) = verdict.remedy {
+            writeln!(out, "    Remedy: {remedy}")?;
+        }
+        writeln!(out)?;
     }
     Ok(())
 }
@@ -168,78 +164,49 @@ impl Report {
     fn print(&self) -> io::Result<()> {
         let ports = self.ports.iter().map(|one| {
             row![
-                one.device,
-                one.port,
-                or_dash(one.protocol.as_ref()),
-                one.verdict.reason,
-                one.failures
+                "DEVICE": one.device,
+                "PORT": one.port,
+                "PROTOCOL": or_dash(one.protocol.as_ref()),
+                "STATE": one.verdict.reason,
+                "FAILURES": one.failures,
             ]
         });
-        table::print(
-            "RDMA devices",
-            &["DEVICE", "PORT", "PROTOCOL", "STATE", "FAILURES"],
-            ports,
-        )?;
+        table::print("RDMA devices", ports)?;
         explain(self.ports.iter().map(|port| &port.verdict))?;
         adapters::print_details(&self.ports)?;
 
         let addresses = self.addresses.iter().map(|one| {
-            let device = one
-                .device
-                .as_ref()
-                .map(|name| format!("{name}/{}", or_dash(one.device_port)));
-            let [rss, rdma, connected] = [one.rss, one.rdma, one.has_connected].map(yes_no);
-            let (address, port) = (or_dash(one.address), or_dash(one.listen_port));
+            let with_port = |name| format!("{name}/{}", or_dash(one.device_port));
             row![
-                address,
-                one.interface,
-                speed(one.speed),
-                rss,
-                rdma,
-                or_dash(device),
-                port,
-                connected,
-                one.verdict.reason
+                "ADDRESS": or_dash(one.address),
+                "INTERFACE": one.interface,
+                "SPEED": speed(one.speed),
+                "RSS": yes_no(one.rss),
+                "RDMA": yes_no(one.rdma),
+                "DEVICE": or_dash(one.device.as_ref().map(with_port)),
+                "PORT": or_dash(one.listen_port),
+                "CONNECTED": yes_no(one.has_connected),
+                "REASON": one.verdict.reason,
             ]
         });
-        let heading = [
-            "ADDRESS",
-            "INTERFACE",
-            "SPEED",
-            "RSS",
-            "RDMA",
-            "DEVICE",
-            "PORT",
-            "CONNECTED",
-            "REASON",
-        ];
-        table::print("Addresses", &heading, addresses)?;
+        table::print("Addresses", addresses)?;
         explain(self.addresses.iter().map(|address| &address.verdict))?;
         failures::print(&self.failures)?;
         adapters::print_symptoms(&self.ports)?;
 
         let clients = self.clients.iter().map(|one| {
             row![
-                one.session,
-                one.user,
-                or_dash(one.address),
-                or_dash(one.step.as_ref())
+                "SESSION": one.session,
+                "USER": one.user,
+                "ADDRESS": or_dash(one.address),
+                "LAST STEP": or_dash(one.step.as_ref()),
             ]
         });
-        table::print(
-            "Clients",
-            &["SESSION", "USER", "ADDRESS", "LAST STEP"],
-            clients,
-        )?;
-        for Client {
-            session,
-            user,
-            hint,
-            ..
-        } in &self.clients
-        {
-            if let Some(hint) = hint {
-                writeln!(io::stdout(), "  {session} ({}): {hint}", Escaped(user))?;
+        table::print("Clients", clients)?;
+        for one in &self.clients {
+            if let Some(hint) = one.hint {
+                let user = Escaped(&one.user);
+                writeln!(io::stdout(), "  {} ({user}): {hint}", one.session)?;
             }
         }
         Ok(())

@@ -39,18 +39,15 @@ pub fn status(json: bool) -> Result<()> {
     print_server(&status.server)?;
     if !status.unavailable_shares.is_empty() {
         let shares = status.unavailable_shares.iter();
-        let rows = shares.map(|one| row![one.share, one.reason]);
-        table::print("Unavailable shares", &["SHARE", "REASON"], rows)?;
+        let rows = shares.map(|one| row!["SHARE": one.share, "REASON": one.reason]);
+        table::print("Unavailable shares", rows)?;
     }
     print_connections(&status.connections)?;
     print_sessions(&status.sessions)?;
     print_opens(&status.opens)?;
-    let counters = status
-        .server
-        .counters
-        .iter()
-        .map(|(name, value)| row![name, value]);
-    Ok(table::print("Counters", &["NAME", "VALUE"], counters)?)
+    let counters = status.server.counters.iter();
+    let rows = counters.map(|(name, value)| row!["NAME": name, "VALUE": value]);
+    Ok(table::print("Counters", rows)?)
 }
 
 fn print_server(server: &Server) -> io::Result<()> {
@@ -63,88 +60,62 @@ fn print_server(server: &Server) -> io::Result<()> {
         "rsmbd {} is running; {helper}\n",
         server.version
     )?;
-    let rows = server
-        .listeners
-        .iter()
-        .map(|listener| row![listener.transport, listener]);
-    table::print("Listeners", &["TRANSPORT", "ADDRESS"], rows)
+    let listeners = server.listeners.iter();
+    let rows = listeners.map(|one| row!["TRANSPORT": one.transport, "ADDRESS": one]);
+    table::print("Listeners", rows)
 }
 
 fn print_connections(connections: &[Connection]) -> io::Result<()> {
     let rows = connections.iter().map(|one| {
-        let [dialect, signing, cipher] =
-            [&one.dialect, &one.signing, &one.cipher].map(|name| or_dash(name.as_ref()));
         row![
-            one.id,
-            one.transport,
-            one.peer,
-            one.local,
-            dialect,
-            signing,
-            cipher
+            "ID": one.id,
+            "TRANSPORT": one.transport,
+            "CLIENT": one.peer,
+            "SERVER": one.local,
+            "DIALECT": or_dash(one.dialect.as_ref()),
+            "SIGNING": or_dash(one.signing.as_ref()),
+            "CIPHER": or_dash(one.cipher.as_ref()),
         ]
     });
-    let heading = [
-        "ID",
-        "TRANSPORT",
-        "CLIENT",
-        "SERVER",
-        "DIALECT",
-        "SIGNING",
-        "CIPHER",
-    ];
-    table::print("Connections", &heading, rows)
+    table::print("Connections", rows)
 }
 
 fn list(items: impl Iterator<Item = impl ToString>) -> String {
-    or_dash(Some(
-        items
-            .map(|item| item.to_string())
-            .collect::<Vec<_>>()
-            .join(","),
-    ))
+    let items: Vec<_> = items.map(|item| item.to_string()).collect();
+    or_dash(Some(items.join(",")))
 }
 
 fn print_sessions(sessions: &[Session]) -> io::Result<()> {
     let rows = sessions.iter().map(|one| {
-        let (channels, shares) = (
-            list(one.channels.iter()),
-            list(one.trees.iter().map(|tree| &tree.share)),
-        );
         row![
-            one.id,
-            one.user(),
-            yes_no(one.signed),
-            yes_no(one.encrypted),
-            channels,
-            shares
+            "ID": one.id,
+            "USER": one.user(),
+            "SIGNED": yes_no(one.signed),
+            "ENCRYPTED": yes_no(one.encrypted),
+            "CHANNELS": list(one.channels.iter()),
+            "SHARES": list(one.trees.iter().map(|tree| &tree.share)),
         ]
     });
-    table::print(
-        "Sessions",
-        &["ID", "USER", "SIGNED", "ENCRYPTED", "CHANNELS", "SHARES"],
-        rows,
-    )
+    table::print("Sessions", rows)
 }
 
 fn print_opens(opens: &[Open]) -> io::Result<()> {
     let rows = opens.iter().map(|one| {
-        let access = or_dash(Some(letters(
-            one.access,
-            [(0x21, 'R'), (0x6, 'W'), (0x1_0000, 'D')],
-        )));
-        let sharing = or_dash(Some(letters(
-            one.share_access,
-            [(1, 'R'), (2, 'W'), (4, 'D')],
-        )));
-        let caching = or_dash(one.lease.as_ref().or(one.oplock.as_ref()));
-        let (session, durable) = (or_dash(one.session), yes_no(one.durable));
-        row![one.id, session, access, sharing, caching, durable, one.locks, one.share, one.path]
+        let access = letters(one.access, [(0x21, 'R'), (0x6, 'W'), (0x1_0000, 'D')]);
+        let sharing = letters(one.share_access, [(1, 'R'), (2, 'W'), (4, 'D')]);
+        row![
+            "ID": one.id,
+            "SESSION": or_dash(one.session),
+            "ACCESS": or_dash(Some(access)),
+            "SHARING": or_dash(Some(sharing)),
+            "CACHING": or_dash(one.lease.as_ref().or(one.oplock.as_ref())),
+            "DURABLE": yes_no(one.durable),
+            "LOCKS": one.locks,
+            "SHARE": one.share,
+            "PATH": one.path,
+        ]
     });
-    let heading = [
-        "ID", "SESSION", "ACCESS", "SHARING", "CACHING", "DURABLE", "LOCKS", "SHARE", "PATH",
-    ];
-    table::print("Open files", &heading, rows)
+    table::print("Open files", rows)
 }
 
 pub fn close(what: Closable) -> Result<()> {

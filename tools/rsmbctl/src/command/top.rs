@@ -2,7 +2,7 @@
 
 //! `rsmbctl top`: rates, and where the time goes.
 
-use super::table::{self, row};
+use super::table::{self, row, Row};
 use crate::kernel::{
     records::{Connection, Counters, Id, Session, Usage},
     Kernel,
@@ -19,16 +19,6 @@ use std::{
 };
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
-const HEADING: [&str; 8] = [
-    "NAME",
-    "READ MB/s",
-    "WRITE MB/s",
-    "REQUESTS/s",
-    "LATENCY ms",
-    "STORAGE",
-    "NETWORK",
-    "CRYPTO",
-];
 
 #[derive(Args)]
 pub struct Top {
@@ -103,19 +93,14 @@ impl Sample {
             let rows = rows
                 .iter()
                 .map(|(name, work)| work.row(name, self.time - earlier.time));
-            table::print(title, &HEADING, rows)
+            table::print(title, rows)
         };
         let shares = self
             .shares
             .iter()
             .map(|(name, now)| (name.clone(), Work::between(now, earlier.shares.get(name))));
-        print(
-            "Server",
-            vec![(
-                "all".into(),
-                Work::between(&self.total, Some(&earlier.total)),
-            )],
-        )?;
+        let total = Work::between(&self.total, Some(&earlier.total));
+        print("Server", vec![("all".into(), total)])?;
         print("Shares", shares.collect())?;
         print("Clients", self.clients_since(earlier))
     }
@@ -145,7 +130,7 @@ impl Work {
         matching.map(|(_, value)| value).sum::<u64>() as f64
     }
 
-    fn row(&self, name: &str, elapsed: Duration) -> Vec<String> {
+    fn row(&self, name: &str, elapsed: Duration) -> Row {
         let rate = |name, unit: f64| format!("{:.1}", self.of(name) / unit / elapsed.as_secs_f64());
         let ratio = |part: f64, whole: f64, show: fn(f64) -> String| {
             table::or_dash((whole > 0.0).then(|| show(part / whole)))
@@ -165,14 +150,14 @@ impl Work {
             })
         });
         row![
-            name,
-            rate("read_bytes", 1e6),
-            rate("write_bytes", 1e6),
-            rate("requests", 1.0),
-            latency,
-            storage,
-            network,
-            crypto
+            "NAME": name,
+            "READ MB/s": rate("read_bytes", 1e6),
+            "WRITE MB/s": rate("write_bytes", 1e6),
+            "REQUESTS/s": rate("requests", 1.0),
+            "LATENCY ms": latency,
+            "STORAGE": storage,
+            "NETWORK": network,
+            "CRYPTO": crypto,
         ]
     }
 }
@@ -214,7 +199,9 @@ mod tests {
                 .into()
         };
         let row = |now, before| {
-            Work::between(&counters(now), Some(&counters(before))).row("s", Duration::from_secs(2))
+            let work = Work::between(&counters(now), Some(&counters(before)));
+            let cells = work.row("s", Duration::from_secs(2)).into_iter();
+            cells.map(|(_, text)| text).collect::<Vec<_>>()
         };
         assert_eq!(
             row(3, 2),

@@ -124,18 +124,13 @@ pub fn list(store: &Path, json: bool) -> Result<()> {
         return table::print_json(&users.collect::<Vec<_>>());
     }
     let rows = users.map(|user| {
-        let (enabled, limits) = (yes_no(user.enabled), user.restrictions.describe());
         row![
-            user.name,
-            or_dash(user.uid),
-            user.sid,
-            enabled,
-            or_dash(Some(limits))
+            "NAME": user.name,
+            "UID": or_dash(user.uid),
+            "SID": user.sid,
+            "ENABLED": yes_no(user.enabled),
+            "RESTRICTIONS": or_dash(Some(user.restrictions.describe())),
         ]
     });
-    Ok(table::print(
-        "Users",
-        &["NAME", "UID", "SID", "ENABLED", "RESTRICTIONS"],
-        rows,
-    )?)
+    Ok(table::print("Users", rows)?)
 }

@@ -17,10 +17,8 @@ use std::{
 
 fn described(ports: &[Port]) -> impl Iterator<Item = (String, &Details)> {
     ports.iter().filter_map(|port| {
-        Some((
-            format!("{}/{}", port.device, port.port),
-            port.adapter.as_ref()?,
-        ))
+        let name = format!("{}/{}", port.device, port.port);
+        Some((name, port.adapter.as_ref()?))
     })
 }
 
@@ -30,51 +28,42 @@ fn flow_control(settings: &FlowControl) -> String {
     if !priorities.is_empty() {
         return format!("PFC on {}", priorities.join(","));
     }
-    or_dash(
-        settings
-            .rx_pause
-            .zip(settings.tx_pause)
-            .map(|pause| match pause {
-                (true, true) => "pause",
-                (true, false) => "rx pause",
-                (false, true) => "tx pause",
-                (false, false) => "off",
-            }),
-    )
+    let pause = settings.rx_pause.zip(settings.tx_pause);
+    or_dash(pause.map(|pause| match pause {
+        (true, true) => "pause",
+        (true, false) => "rx pause",
+        (false, true) => "tx pause",
+        (false, false) => "off",
+    }))
 }
 
 pub fn print_details(ports: &[Port]) -> io::Result<()> {
     let rows = described(ports).map(|(name, one)| {
         let gid_types: Vec<_> = one.gid_types.iter().map(String::as_str).collect();
         row![
-            name,
-            or_dash(one.driver.as_ref()),
-            or_dash(one.firmware.as_ref()),
-            or_dash(one.rate.as_ref()),
-            or_dash(one.interface.as_ref()),
-            or_dash(one.mtu),
-            flow_control(&one.flow_control),
-            or_dash(Some(gid_types.join(", ")))
+            "DEVICE": name,
+            "DRIVER": or_dash(one.driver.as_ref()),
+            "FIRMWARE": or_dash(one.firmware.as_ref()),
+            "RATE": or_dash(one.rate.as_ref()),
+            "INTERFACE": or_dash(one.interface.as_ref()),
+            "MTU": or_dash(one.mtu),
+            "FLOW CONTROL": flow_control(&one.flow_control),
+            "GID TYPES": or_dash(Some(gid_types.join(", "))),
         ]
     });
-    let heading = [
-        "DEVICE",
-        "DRIVER",
-        "FIRMWARE",
-        "RATE",
-        "INTERFACE",
-        "MTU",
-        "FLOW CONTROL",
-        "GID TYPES",
-    ];
-    table::print("Adapters", &heading, rows)
+    table::print("Adapters", rows)
 }
 
 pub fn print_symptoms(ports: &[Port]) -> io::Result<()> {
     let (mut rows, mut signs, mut caveats) = (Vec::new(), BTreeSet::new(), Vec::new());
     for (name, one) in described(ports) {
         for symptom in &one.symptoms {
-            rows.push(row![name, symptom.counter, symptom.value, symptom.meaning]);
+            rows.push(row![
+                "DEVICE": name,
+                "COUNTER": symptom.counter,
+                "VALUE": symptom.value,
+                "MEANING": symptom.meaning,
+            ]);
             signs.insert(symptom.sign);
         }
         let name = Escaped(&name);
@@ -86,8 +75,7 @@ pub fn print_symptoms(ports: &[Port]) -> io::Result<()> {
             caveats.push(format!("{name} shows its pauses only in `ethtool -S`."));
         }
     }
-    let heading = ["DEVICE", "COUNTER", "VALUE", "MEANING"];
-    table::print("Signs of a slow or lossy fabric", &heading, rows)?;
+    table::print("Signs of a slow or lossy fabric", rows)?;
     let advice = signs.into_iter().map(Sign::advice).map(String::from);
     let notes: Vec<_> = advice.chain(caveats).collect();
     if !notes.is_empty() {

@@ -37,16 +37,15 @@ pub fn print(failures: &[Failure]) -> io::Result<()> {
     };
     let rows = shown.iter().map(|one| {
         row![
-            one.time,
-            format!("{}/{}", one.device, one.device_port),
-            one.peer,
-            yes_no(one.started),
-            or_dash(one.vendor_code.map(|code| format!("{code:#x}"))),
-            cause(one)
+            "TIME": one.time,
+            "DEVICE": format!("{}/{}", one.device, one.device_port),
+            "PEER": one.peer,
+            "STARTED": yes_no(one.started),
+            "VENDOR CODE": or_dash(one.vendor_code.map(|code| format!("{code:#x}"))),
+            "CAUSE": cause(one),
         ]
     });
-    let heading = ["TIME", "DEVICE", "PEER", "STARTED", "VENDOR CODE", "CAUSE"];
-    table::print(&title, &heading, rows)?;
+    table::print(&title, rows)?;
     let distinct: BTreeSet<_> = shown.iter().map(|it| (cause(it), it.explanation)).collect();
     for (cause, explanation) in distinct {
         writeln!(io::stdout(), "  {}: {explanation}\n", Escaped(&cause))?;
