@@ -2,11 +2,16 @@
 
 //! Security identifiers (MS-DTYP 2.4.2).
 
+#[cfg(feature = "text")]
+mod text;
+
 use crate::{wire::Sink, Result, Status};
 
 const REVISION: u8 = 1;
 const MAX_SUB_AUTHORITIES: usize = 15;
 
+/// The name of a user, a group or a domain in an ACL.
+///
 /// Unused sub-authorities are zero, so that the derived comparisons hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sid {
@@ -63,10 +68,26 @@ impl Sid {
     }
 
     /// This SID with one more sub-authority, if there is room.
-    pub fn with_rid(mut self, rid: u32) -> Option<Self> {
-        *self.sub_authorities.get_mut(usize::from(self.count))? = rid;
-        self.count = self.count.checked_add(1)?;
+    pub const fn with_rid(mut self, rid: u32) -> Option<Self> {
+        let count = self.count as usize;
+        let Some((_, [free, ..])) = self.sub_authorities.split_at_mut_checked(count) else {
+            return None;
+        };
+        *free = rid;
+        self.count = self.count.saturating_add(1);
         Some(self)
+    }
+
+    /// This SID without its last sub-authority, and that sub-authority.
+    pub fn split_rid(mut self) -> Option<(Self, u32)> {
+        self.count = self.count.checked_sub(1)?;
+        let rid = core::mem::take(self.sub_authorities.get_mut(usize::from(self.count))?);
+        Some((self, rid))
+    }
+
+    pub fn starts_with(&self, prefix: &Self) -> bool {
+        self.authority == prefix.authority
+            && self.sub_authorities().starts_with(prefix.sub_authorities())
     }
 
     /// The last sub-authority, if all before it is `domain`.
@@ -87,6 +108,8 @@ mod tests {
         let sid = Sid::parse(&ADMINISTRATORS).unwrap();
         assert_eq!(sid, Sid::new(5, 32).with_rid(544).unwrap());
         assert_eq!(sid.rid_in(&Sid::new(5, 32)), Some(544));
+        assert_eq!(sid.split_rid(), Some((Sid::new(5, 32), 544)));
+        assert!(sid.starts_with(&Sid::new(5, 32)) && !sid.starts_with(&Sid::new(1, 32)));
         let mut bytes = Vec::new();
         sid.encode(&mut bytes).unwrap();
         assert_eq!((&bytes[..], sid.wire_len()), (&ADMINISTRATORS[..], 16));

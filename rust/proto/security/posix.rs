@@ -11,8 +11,8 @@ const S_IFMT: u32 = 0o170_000;
 pub const S_IFDIR: u32 = 0o040_000;
 pub const S_IFREG: u32 = 0o100_000;
 
-const UNIX_USERS: Sid = Sid::new(22, 1);
-const UNIX_GROUPS: Sid = Sid::new(22, 2);
+pub const UNIX_USERS: Sid = Sid::new(22, 1);
+pub const UNIX_GROUPS: Sid = Sid::new(22, 2);
 
 /// The rights to change who may do what.
 pub const ADMINISTER: Access = Access::WRITE_DAC.with(Access::WRITE_OWNER);

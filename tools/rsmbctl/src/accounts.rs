@@ -5,18 +5,17 @@
 pub mod foreign;
 pub mod restrictions;
 
-use crate::{files, sid::Sid, text};
+use crate::{
+    files,
+    sid::{self, Sid},
+    text,
+};
 use anyhow::{bail, Context, Result};
 use md4::{Digest, Md4};
 use nix::fcntl::{Flock, FlockArg};
 use restrictions::Restrictions;
 use serde::{Deserialize, Serialize};
-use std::{
-    fs::{self, File},
-    io::ErrorKind,
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-};
+use std::{fs::File, io::ErrorKind, os::unix::fs::OpenOptionsExt, path::Path};
 
 pub const DEFAULT_PATH: &str = "/etc/rsmbd/accounts.json";
 /// Above what ksmbd and Samba hand out, so that an old ACL never names a new user.
@@ -63,28 +62,36 @@ pub struct Accounts {
     pub groups: Vec<Group>,
 }
 
+/// Fails unless the SIDs of users can be made from `sid`.
+pub fn check_machine_sid(sid: Sid) -> Result<Sid> {
+    let fits = sid.with_rid(0).map(|_| sid);
+    fits.with_context(|| format!("{sid} is too long for a machine SID"))
+}
+
 impl Accounts {
     pub fn new() -> Result<Self> {
-        let random = getrandom::u32;
+        let random = [getrandom::u32()?, getrandom::u32()?, getrandom::u32()?];
         Ok(Self {
-            machine_sid: Sid::new(5, &[21, random()?, random()?, random()?]),
+            machine_sid: random.into_iter().fold(sid::NT_NON_UNIQUE, sid::member),
             next_rid: FIRST_RID,
             users: Vec::new(),
             groups: Vec::new(),
         })
     }
 
+    fn parse(json: &str) -> Result<Self> {
+        let accounts: Self = serde_json::from_str(json)?;
+        check_machine_sid(accounts.machine_sid)?;
+        Ok(accounts)
+    }
+
     /// None if there is no store yet.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let name = path.display();
-        match fs::read(path) {
-            Ok(bytes) => serde_json::from_str(&text::decode(&bytes))
-                .map(Some)
-                .with_context(|| {
-                    format!(
-                        "the account store {name} is damaged; mend it or restore it from a backup"
-                    )
-                }),
+        match text::read(path) {
+            Ok(json) => Self::parse(&json).map(Some).with_context(|| {
+                format!("the account store {name} is damaged; mend it or restore it from a backup")
+            }),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => bail!("cannot read {name}: {error}; run this command as root"),
         }
@@ -113,6 +120,7 @@ impl Accounts {
         let _lock = Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, errno)| errno)?;
         let mut accounts = Self::read(path)?.map_or_else(Self::new, Ok)?;
         let result = change(&mut accounts)?;
+        check_machine_sid(accounts.machine_sid)?;
         let json = serde_json::to_string_pretty(&accounts)? + "\n";
         files::replace(path, json.as_bytes(), 0o600)?;
         Ok(result)
@@ -128,6 +136,11 @@ impl Accounts {
         self.users
             .iter_mut()
             .find(|account| text::same(&account.name, name))
+    }
+
+    /// The SID of the user or group of this machine that has `rid`.
+    pub fn sid(&self, rid: u32) -> Sid {
+        sid::member(self.machine_sid, rid)
     }
 
     pub fn by_rid(&self, rid: u32) -> Option<&Account> {
@@ -151,7 +164,7 @@ impl Accounts {
                 || group.members.iter().any(|member| sids.contains(member));
             is_member && !sids.contains(&group.sid)
         }) {
-            sids.push(group.sid.clone());
+            sids.push(group.sid);
         }
     }
 

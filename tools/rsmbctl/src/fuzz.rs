@@ -10,7 +10,7 @@ use crate::{
     netlink::Attributes,
     rpc::{self, Pipe},
     samba,
-    sid::Sid,
+    sid::{self, Sid},
     site::Site,
     snapshots,
     testing::{site, PEER},
@@ -105,7 +105,7 @@ fn found_in_a_share(text: &str) {
 pub fn settings(input: &[u8]) {
     let attributes = Attributes(input).nest(1);
     black_box((attributes.text(1), attributes.address(2)));
-    black_box((attributes.count::<u32>(3), Sid::from_bytes(input)));
+    black_box((attributes.count::<u32>(3), sid::from_bytes(input)));
 
     let text = text::decode(input);
     let _ = black_box((Batch::parse("input", &text), text.parse::<Sid>()));

@@ -4,7 +4,7 @@
 
 use crate::{
     netlink::{Attributes, Builder},
-    sid::Sid,
+    sid::{self, Sid},
     uapi::identity::*,
 };
 use serde::{Serialize, Serializer};
@@ -47,7 +47,7 @@ impl Identity {
             groups: groups
                 .map(|id| u32::from_ne_bytes([id[0], id[1], id[2], id[3]]))
                 .collect(),
-            sids: attributes.all(SID).filter_map(Sid::from_bytes).collect(),
+            sids: attributes.all(SID).filter_map(sid::from_bytes).collect(),
             guest: attributes.flag(GUEST),
             anonymous: attributes.flag(ANONYMOUS),
         }
@@ -62,7 +62,7 @@ impl Identity {
             .u32(UID, self.uid)
             .u32(GID, self.gid)
             .bytes(GROUPS, &groups)
-            .each(&self.sids, |nest, sid| nest.bytes(SID, &sid.to_bytes()))
+            .each(&self.sids, |nest, sid| nest.bytes(SID, &sid::to_bytes(sid)))
             .flag(GUEST, self.guest)
             .flag(ANONYMOUS, self.anonymous)
     }

@@ -12,17 +12,19 @@ mod tests;
 
 pub use domain::Unmapped;
 pub use grant::View;
+pub use proto::security::posix::Id as UnixId;
 
 use crate::{
     accounts::{Account, Accounts},
     config::{hosts, Config, MapToGuest, Ntlm},
     identity::Identity,
     pam,
-    sid::Sid,
+    sid::{self, Sid},
     text, unix,
 };
 use chrono::Utc;
 use nix::unistd::User;
+use proto::security::posix::{UNIX_GROUPS, UNIX_USERS};
 use std::net::IpAddr;
 
 pub const GUEST_RID: u32 = 501;
@@ -32,12 +34,6 @@ pub const USERS_RID: u32 = 513;
 pub struct Site {
     pub config: Config,
     pub accounts: Accounts,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum UnixId {
-    User(u32),
-    Group(u32),
 }
 
 impl Site {
@@ -60,19 +56,19 @@ impl Site {
 
     pub fn user_sid(&self, user: &User) -> Sid {
         match self.account_of(user) {
-            Some(account) => self.accounts.machine_sid.with(account.rid),
-            None => Sid::unix_users().with(user.uid.as_raw()),
+            Some(account) => self.accounts.sid(account.rid),
+            None => UnixId::User(user.uid.as_raw()).to_sid(),
         }
     }
 
     /// `sid` is the user's own, and `memberships` are beside those that Unix knows of.
     fn identity(&self, user: &User, sid: Sid, memberships: &[Sid]) -> Option<Identity> {
         let (uid, gid, groups) = (user.uid.as_raw(), user.gid.as_raw(), unix::groups(user)?);
-        let (everyone, network) = (Sid::everyone(), Sid::new(5, &[2]));
-        let mut sids = vec![sid, Sid::unix_groups().with(gid), everyone, network];
-        let unix_groups = groups.iter().map(|&gid| Sid::unix_groups().with(gid));
+        let primary_group = UnixId::Group(gid).to_sid();
+        let mut sids = vec![sid, primary_group, sid::EVERYONE, sid::NETWORK];
+        let unix_groups = groups.iter().map(|&gid| UnixId::Group(gid).to_sid());
         for sid in unix_groups
-            .chain([Sid::unix_users().with(uid)])
+            .chain([UnixId::User(uid).to_sid()])
             .chain(memberships.to_vec())
         {
             if !sids.contains(&sid) {
@@ -98,10 +94,10 @@ impl Site {
     }
 
     fn authenticated(&self, user: &User, is_local: bool) -> Option<Identity> {
-        let (accounts, mut memberships) = (&self.accounts, vec![Sid::new(5, &[11])]);
+        let (accounts, mut memberships) = (&self.accounts, vec![sid::AUTHENTICATED_USERS]);
         // Once it is imported, the group has the members that it had in Samba.
-        if accounts.group(&Sid::builtin_users()).is_none() {
-            memberships.push(Sid::builtin_users());
+        if accounts.group(&sid::BUILTIN_USERS).is_none() {
+            memberships.push(sid::BUILTIN_USERS);
         }
         if is_local && !accounts.has_primary_group(user.gid.as_raw()) {
             memberships.extend(self.reserved(USERS_RID));
@@ -119,11 +115,11 @@ impl Site {
     }
 
     fn guest_as(&self, account: &str) -> Option<Identity> {
-        let (user, builtin_guests) = (unix::user(account)?, Sid::new(5, &[32, 546]));
+        let user = unix::user(account)?;
         let sid = self
             .reserved(GUEST_RID)
-            .unwrap_or(Sid::unix_users().with(user.uid.as_raw()));
-        let identity = self.identity(&user, sid, &[builtin_guests])?;
+            .unwrap_or(UnixId::User(user.uid.as_raw()).to_sid());
+        let identity = self.identity(&user, sid, &[sid::BUILTIN_GUESTS])?;
         Some(Identity {
             guest: true,
             ..identity
@@ -136,7 +132,7 @@ impl Site {
 
     pub fn anonymous(&self) -> Option<Identity> {
         let user = unix::user(&self.config.global.guest_account)?;
-        let identity = self.identity(&user, Sid::anonymous(), &[])?;
+        let identity = self.identity(&user, sid::ANONYMOUS, &[])?;
         Some(Identity {
             anonymous: true,
             ..identity
@@ -170,10 +166,8 @@ impl Site {
 
     /// A SID with a fixed meaning, unless an account from ksmbd, where the RID is the uid, has it.
     fn reserved(&self, rid: u32) -> Option<Sid> {
-        self.accounts
-            .by_rid(rid)
-            .is_none()
-            .then(|| self.accounts.machine_sid.with(rid))
+        let is_free = self.accounts.by_rid(rid).is_none();
+        is_free.then(|| self.accounts.sid(rid))
     }
 
     /// Whether a session that logged on earlier could still do so.
@@ -200,11 +194,8 @@ impl Site {
 
     pub fn sid_of(&self, id: UnixId) -> Sid {
         match id {
-            UnixId::Group(gid) => Sid::unix_groups().with(gid),
-            UnixId::User(uid) => match unix::user_by_id(uid) {
-                Some(user) => self.user_sid(&user),
-                None => Sid::unix_users().with(uid),
-            },
+            UnixId::User(uid) => unix::user_by_id(uid).map_or(id.to_sid(), |it| self.user_sid(&it)),
+            UnixId::Group(_) => id.to_sid(),
         }
     }
 
@@ -212,9 +203,9 @@ impl Site {
         if let Some(group) = self.accounts.group(sid) {
             return group.gid.map(UnixId::Group);
         }
-        let name = match sid.split()? {
-            (domain, uid) if domain == Sid::unix_users() => return Some(UnixId::User(uid)),
-            (domain, gid) if domain == Sid::unix_groups() => return Some(UnixId::Group(gid)),
+        let name = match sid.split_rid()? {
+            (UNIX_USERS, uid) => return Some(UnixId::User(uid)),
+            (UNIX_GROUPS, gid) => return Some(UnixId::Group(gid)),
             (domain, _) if domain != self.accounts.machine_sid => return None,
             (_, GUEST_RID) if self.reserved(GUEST_RID).is_some() => {
                 &self.config.global.guest_account

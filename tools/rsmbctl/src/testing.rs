@@ -5,7 +5,6 @@
 use crate::{
     accounts::{nt_hash, Account, Accounts},
     config::Config,
-    sid::Sid,
     site::Site,
 };
 use std::{net::IpAddr, path::Path};
@@ -27,7 +26,7 @@ pub fn site(config: &str) -> Site {
         Config::parse(Path::new("t"), &format!("netbios name = lab\n{config}"));
     assert_eq!(problems.errors(), 0, "{problems}");
     let mut accounts = Accounts::new().unwrap();
-    accounts.machine_sid = Sid::new(5, &[21, 1, 2, 3]);
+    accounts.machine_sid = "S-1-5-21-1-2-3".parse().unwrap();
     for (name, rid) in [("daemon", 1000), ("bin", 1001)] {
         accounts.insert(Account {
             name: name.into(),

@@ -122,9 +122,9 @@ impl Batch {
 
     /// Adds the users that are new, and returns how many those were.
     pub fn merge_into(&mut self, accounts: &mut Accounts) -> usize {
-        let adopted = self.machine_sid.clone().filter(|_| self.fits(accounts));
-        match &adopted {
-            Some(sid) => accounts.machine_sid = sid.clone(),
+        let adopted = self.machine_sid.filter(|_| self.fits(accounts));
+        match adopted {
+            Some(sid) => accounts.machine_sid = sid,
             None => self.notes.push(format!(
                 "the old SIDs are not kept, so stored ACLs will not name these users: {}",
                 match self.machine_sid {
@@ -245,9 +245,9 @@ mod tests {
     #[test]
     fn does_not_take_rids_into_another_domain() {
         let mut accounts = crate::testing::site("").accounts;
-        let own = accounts.machine_sid.clone();
+        let own = accounts.machine_sid;
         let mut batch = Batch::parse("f", &format!("sys:3:x:{PW}")).unwrap();
-        (batch.machine_sid, batch.users[0].rid) = (Some(Sid::new(5, &[21, 7, 8, 9])), Some(3000));
+        (batch.machine_sid, batch.users[0].rid) = ("S-1-5-21-7-8-9".parse().ok(), Some(3000));
         assert_eq!(batch.merge_into(&mut accounts), 1);
         assert_eq!((&accounts.machine_sid, accounts.by_rid(3000)), (&own, None));
         assert!(batch.notes[0].contains("another machine SID"));

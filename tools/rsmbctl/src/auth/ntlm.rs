@@ -5,10 +5,12 @@
 pub mod client;
 
 use crate::{accounts::NtHash, text};
+use chrono::Utc;
 use hmac::{Hmac, Mac};
 use md5::{Digest, Md5};
+use proto::filetime::FileTime;
 use rc4::{consts::U16, KeyInit, Rc4, StreamCipher};
-use std::{ops::Range, time::UNIX_EPOCH};
+use std::ops::Range;
 
 const SIGNATURE: &[u8] = b"NTLMSSP\0";
 const NEGOTIATE: u32 = 1;
@@ -23,7 +25,6 @@ const MIC: Range<usize> = 72..88;
 const RESPONSE_HEADER: usize = 44;
 /// The first message is kept for the MIC, before anyone has authenticated.
 const MAX_NEGOTIATE: usize = 1024;
-const SECONDS_FROM_1601_TO_1970: u64 = 11_644_473_600;
 
 // MS-NLMP 2.2.2.5
 const UNICODE: u32 = 0x1;
@@ -96,8 +97,8 @@ fn rc4(key: &Key, data: &mut [u8]) {
 }
 
 fn timestamp() -> [u8; 8] {
-    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    ((now + SECONDS_FROM_1601_TO_1970) * 10_000_000).to_le_bytes()
+    let now = FileTime::from_unix(Utc::now().timestamp(), 0);
+    now.0.to_le_bytes()
 }
 
 fn target_info(name: &str, host: &str) -> Vec<u8> {

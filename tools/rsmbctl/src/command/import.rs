@@ -6,7 +6,7 @@ mod samba;
 
 use super::user;
 use crate::{
-    accounts::{foreign::Batch, Accounts},
+    accounts::{check_machine_sid, foreign::Batch, Accounts},
     config::{self, convert::Conversion, Dialect},
     files,
     samba::Samba,
@@ -93,7 +93,7 @@ impl MachineSid {
             (Some(given), Some(found)) if given != found && batch.is_from_samba => {
                 bail!("Samba's machine SID is {found}; leave --machine-sid out")
             }
-            (Some(given), _) => batch.machine_sid = Some(given.clone()),
+            (Some(given), _) => batch.machine_sid = Some(check_machine_sid(*given)?),
             (None, _) => {}
         }
         Ok(())

@@ -116,7 +116,7 @@ pub fn list(store: &Path, json: bool) -> Result<()> {
     let users = accounts.users.iter().map(|account| Listed {
         name: &account.name,
         uid: unix::user(&account.name).map(|user| user.uid.as_raw()),
-        sid: accounts.machine_sid.with(account.rid),
+        sid: accounts.sid(account.rid),
         enabled: !account.disabled,
         restrictions: &account.restrictions,
     });

@@ -4,6 +4,7 @@
 
 use super::value::{split, unquote, Parsed, Value};
 use crate::sid::Sid;
+use proto::access::Access;
 use std::fmt;
 
 /// The names that sharesec has for the three levels of Windows' dialog.
@@ -12,14 +13,6 @@ const LEVELS: [(&str, u32); 3] = [
     ("CHANGE", 0x0013_01ff),
     ("FULL", ShareAcl::FULL),
 ];
-/// Each generic right, and the rights to a file that it stands for (MS-SMB2 2.2.13.1.1).
-const GENERIC: [(u32, u32); 4] = [
-    (0x8000_0000, 0x0012_0089),
-    (0x4000_0000, 0x0012_0116),
-    (0x2000_0000, 0x0012_00a0),
-    (0x1000_0000, ShareAcl::FULL),
-];
-
 /// One entry, which allows or denies the rights in `mask`.
 #[derive(Clone, PartialEq)]
 pub struct ShareAce {
@@ -33,7 +26,7 @@ pub struct ShareAce {
 pub struct ShareAcl(pub Vec<ShareAce>);
 
 impl ShareAcl {
-    pub const FULL: u32 = 0x001f_01ff;
+    pub const FULL: u32 = Access::FILE_ALL.0;
 
     /// The rights of a user to whom the entries apply that `applies` picks (MS-DTYP 2.5.3.2).
     pub fn rights(&self, applies: impl Fn(&ShareAce) -> bool) -> u32 {
@@ -55,8 +48,7 @@ impl ShareAcl {
 impl ShareAce {
     /// `mask` may have generic rights.
     pub fn new(sid: Sid, allows: bool, mask: u32) -> Self {
-        let given = GENERIC.iter().filter(|(generic, _)| mask & generic != 0);
-        let mask = given.fold(mask, |mask, (generic, rights)| mask & !generic | rights);
+        let mask = Access(mask).map_generic().0;
         Self { sid, allows, mask }
     }
 

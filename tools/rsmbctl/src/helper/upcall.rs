@@ -11,7 +11,7 @@ use crate::{
     identity::Identity,
     netlink::{Attributes, Builder},
     rpc::Pipe,
-    sid::Sid,
+    sid,
     site::{Site, UnixId, View},
     snapshots,
     status::{Result, Status},
@@ -268,9 +268,9 @@ fn map_sid(site: &Site, upcall: Attributes) -> Result<Answer> {
             id_kind_value::GROUP => UnixId::Group(id),
             _ => UnixId::User(id),
         };
-        return Ok(answer.bytes(SID, &site.sid_of(id).to_bytes()).into());
+        return Ok(answer.bytes(SID, &sid::to_bytes(&site.sid_of(id))).into());
     };
-    let sid = Sid::from_bytes(sid).ok_or(Status::INVALID_SID)?;
+    let sid = sid::from_bytes(sid).ok_or(Status::INVALID_SID)?;
     let (kind, id) = match site.id_of(&sid).ok_or(Status::NONE_MAPPED)? {
         UnixId::User(uid) => (id_kind_value::USER, uid),
         UnixId::Group(gid) => (id_kind_value::GROUP, gid),

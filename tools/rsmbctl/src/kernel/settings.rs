@@ -7,7 +7,7 @@ use crate::{
         Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing, StreamsFormat,
     },
     netlink::Builder,
-    sid::Sid,
+    sid::{self, Sid},
     uapi::{self, override_value, share_option_value},
 };
 use md5::{Digest, Md5};
@@ -18,7 +18,7 @@ pub fn server(config: &Config, machine: &Sid, negotiate_token: &[u8]) -> Builder
 
     Builder::default()
         // Clients tell servers apart by this, so it has to last across restarts.
-        .bytes(SERVER_GUID, &Md5::digest(machine.to_bytes()))
+        .bytes(SERVER_GUID, &Md5::digest(sid::to_bytes(machine)))
         .bytes(NEGOTIATE_TOKEN, negotiate_token)
         .u16(TCP_PORT, global.tcp_port.0)
         .u16(MIN_DIALECT, global.min_protocol.dialect())

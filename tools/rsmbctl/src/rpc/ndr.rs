@@ -3,7 +3,10 @@
 //! The part of the NDR transfer syntax (C706 chapter 14) that our interfaces need: 32-bit,
 //! little-endian, with unique pointers and nothing aligned beyond 4 bytes.
 
-use crate::{sid::Sid, text};
+use crate::{
+    sid::{self, Sid},
+    text,
+};
 
 pub const HANDLE_SIZE: usize = 20;
 
@@ -64,8 +67,8 @@ impl Ndr {
     /// PRPC_SID
     pub fn sid(sid: &Sid) -> Self {
         Self::Struct(vec![
-            Self::size(sid.parts.len()),
-            Self::Bytes(sid.to_bytes()),
+            Self::size(sid.sub_authorities().len()),
+            Self::Bytes(sid::to_bytes(sid)),
         ])
         .pointer()
     }
@@ -192,7 +195,7 @@ impl<'a> Reader<'a> {
 
     pub fn sid(&mut self) -> Option<Sid> {
         let count = usize::from(u8::try_from(self.long()?).ok()?);
-        Sid::from_bytes(self.bytes(8 + 4 * count)?)
+        sid::from_bytes(self.bytes(8 + 4 * count)?)
     }
 
     pub fn handle(&mut self) -> Option<&'a [u8]> {

@@ -10,7 +10,7 @@ use super::{
     Caller, Interface, Outputs, Syntax,
 };
 use crate::{
-    sid::Sid,
+    sid::{self, Sid},
     site::{
         names::{self, Trustee, BUILTIN, UNKNOWN},
         USERS_RID,
@@ -79,8 +79,8 @@ fn object(request: &mut Reader) -> Option<u32> {
 /// In the order of the numbers that their handles carry.
 fn domains<'a>(caller: &'a Caller) -> [(&'a str, Sid); 2] {
     [
-        (caller.site.name(), caller.site.accounts.machine_sid.clone()),
-        (BUILTIN, Sid::builtin()),
+        (caller.site.name(), caller.site.accounts.machine_sid),
+        (BUILTIN, sid::BUILTIN),
     ]
 }
 
@@ -162,7 +162,7 @@ fn alias_membership(caller: &Caller, request: &mut Reader) -> Outputs {
             .and_then(|rid| accounts.by_rid(rid))
             .is_some()
     };
-    let users = Some(Sid::builtin_users())
+    let users = Some(sid::BUILTIN_USERS)
         .filter(|users| accounts.group(users).is_none() && given.iter().any(is_account));
     let imported = accounts.groups.iter();
     let imported = imported.filter(|group| group.members.iter().any(|sid| given.contains(sid)));
@@ -206,7 +206,12 @@ fn lookup_ids(caller: &Caller, request: &mut Reader) -> Outputs {
         request.long()?,
         request.varying()?,
     );
-    let find = |_| Some(names::by_sid(caller.site, &domain.with(request.long()?)));
+    let find = |_| {
+        Some(names::by_sid(
+            caller.site,
+            &domain.with_rid(request.long()?)?,
+        ))
+    };
     let found: Vec<_> = (0..count).map(find).collect::<Option<_>>()?;
     translations(&found, Ndr::unicode(""), |trustee| {
         Ndr::unicode(&trustee.name)

@@ -5,11 +5,12 @@
 use super::{field, last_word, Samba};
 use crate::{
     accounts::{
+        check_machine_sid,
         foreign::Batch,
         restrictions::{LogonHours, Restrictions},
         Group,
     },
-    sid::Sid,
+    sid::{self, Sid},
     unix,
 };
 use anyhow::{bail, Context, Result};
@@ -44,7 +45,7 @@ impl Samba<'_> {
         if !batch.users.is_empty() && !is_ours {
             bail!("the Samba on this machine has none of these accounts");
         }
-        let machine: Sid = last_word(&self.run("net", &["getlocalsid"])?).parse()?;
+        let machine = check_machine_sid(last_word(&self.run("net", &["getlocalsid"])?).parse()?)?;
         let listing = self.run("pdbedit", &["-L", "-v"])?;
         let records = records(&listing)?;
         for user in &mut batch.users {
@@ -73,11 +74,11 @@ impl Samba<'_> {
     fn groups(&self, machine: &Sid) -> Result<Vec<Group>> {
         let mut groups = groups(&self.run("net", &["groupmap", "list", "verbose"])?)?;
         // Any other SID has a fixed meaning, or belongs to a domain.
-        let domains = [machine, &Sid::builtin()];
+        let domains = [machine, &sid::BUILTIN];
         groups.retain(|group| domains.iter().any(|it| group.sid.rid_in(it).is_some()));
         for group in groups.iter_mut().filter(|group| group.is_alias) {
             let members = self.run("net", &["groupmap", "listmem", &group.sid.to_string()])?;
-            group.members = members.lines().map(str::parse).collect::<Result<_>>()?;
+            group.members = members.lines().map(str::parse).collect::<Result<_, _>>()?;
         }
         Ok(groups)
     }
@@ -94,7 +95,7 @@ impl Samba<'_> {
             if batch.groups.iter().all(|group| group.gid != Some(gid)) {
                 batch.groups.push(Group {
                     name: unix::group_name(gid).unwrap_or_else(|| gid.to_string()),
-                    sid: machine.with(gid.wrapping_mul(2).wrapping_add(base) | 1),
+                    sid: sid::member(*machine, gid.wrapping_mul(2).wrapping_add(base) | 1),
                     gid: Some(gid),
                     is_alias: false,
                     members: Vec::new(),

@@ -5,9 +5,10 @@
 use super::{field, Samba};
 use crate::{
     config::share_acl::{ShareAce, ShareAcl},
-    sid::Sid,
+    sid,
 };
 use anyhow::{Context, Result};
+use proto::access::Access;
 use std::{io::Write, path};
 
 impl Samba<'_> {
@@ -92,7 +93,7 @@ fn acl(record: &str) -> Result<ShareAcl> {
             entries.push(entry.with_context(|| line.to_string())?);
         }
     }
-    let everyone = |allows| ShareAce::new(Sid::everyone(), allows, ShareAcl::FULL);
+    let everyone = |allows| ShareAce::new(sid::EVERYONE, allows, ShareAcl::FULL);
     if !has_dacl || entries == [everyone(true)] {
         entries.clear();
     } else if entries.is_empty() {
@@ -104,17 +105,17 @@ fn acl(record: &str) -> Result<ShareAcl> {
 /// Spells out the letters that sharesec has for rights.
 fn mask(rights: &str) -> String {
     let letter = |letter| match letter {
-        'R' => Some(0x0012_0089),
-        'W' => Some(0x0012_0116),
-        'X' => Some(0x0012_00a0),
-        'D' => Some(0x0001_0000),
-        'P' => Some(0x0004_0000),
-        'O' => Some(0x0008_0000),
+        'R' => Some(Access::FILE_READ),
+        'W' => Some(Access::FILE_WRITE),
+        'X' => Some(Access::FILE_EXECUTE),
+        'D' => Some(Access::DELETE),
+        'P' => Some(Access::WRITE_DAC),
+        'O' => Some(Access::WRITE_OWNER),
         _ => None,
     };
     let mask = rights
         .chars()
-        .try_fold(0u32, |mask, c| Some(mask | letter(c)?));
+        .try_fold(0u32, |mask, c| Some(mask | letter(c)?.0));
     mask.map_or(rights.into(), |mask| format!("{mask:#x}"))
 }
 

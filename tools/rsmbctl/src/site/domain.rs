@@ -3,7 +3,7 @@
 //! Which Unix user a domain's user is. It is never a local one, unless `username map` says so.
 
 use super::Site;
-use crate::{identity::Identity, principal::Principal, sid::Sid, text, unix};
+use crate::{identity::Identity, principal::Principal, sid::LOCAL_ACCOUNT, text, unix};
 use nix::unistd::User;
 
 /// Why a principal gets no identity.
@@ -43,22 +43,17 @@ impl Site {
         }
         let identity = self.authenticated(&user, mapped.is_some());
         let mut identity = identity.ok_or(Unmapped::Unknown)?;
-        identity.sids.extend(mapped.map(|_| local_account()));
+        identity.sids.extend(mapped.map(|_| LOCAL_ACCOUNT));
         (identity.domain, identity.principal) = (parsed.realm.into(), principal.into());
         Ok(identity)
     }
 
     /// The same for a session that logged on earlier. A name from the map lasts only as the map does.
     pub(super) fn domain_user_again(&self, earlier: &Identity) -> Result<Identity, Unmapped> {
-        let was_mapped = earlier.sids.contains(&local_account());
+        let was_mapped = earlier.sids.contains(&LOCAL_ACCOUNT);
         let local_name = if was_mapped { "" } else { &earlier.name };
         self.domain_user(&earlier.principal, local_name)
     }
-}
-
-/// "Local account" of MS-DTYP 2.4.2.4, which a principal has if the map made it a Unix user.
-fn local_account() -> Sid {
-    Sid::new(5, &[113])
 }
 
 /// The spelling must be exact: to an MIT KDC, Alice and alice are two people.

@@ -2,20 +2,20 @@
 
 //! Who may connect to which share, and as whom.
 
-use super::{lists::Match, Site};
+use super::{lists::Match, Site, UnixId};
 use crate::{
     config::{self, hosts, substitute, Names, Share, HOMES, IPC},
     identity::Identity,
-    sid::Sid,
+    sid,
     status::{Result, Status},
     text, unix,
 };
+use proto::access::Access;
 use std::net::IpAddr;
 
-/// FILE_ALL_ACCESS, and FILE_GENERIC_READ with FILE_GENERIC_EXECUTE.
-const READ_WRITE: u32 = 0x001f_01ff;
-const READ_ONLY: u32 = 0x0012_00a9;
-const READ_OR_WRITE_DATA: u32 = 0x3;
+const READ_WRITE: u32 = Access::FILE_ALL.0;
+const READ_ONLY: u32 = Access::FILE_READ.0 | Access::FILE_EXECUTE.0;
+const READ_OR_WRITE_DATA: u32 = Access::READ_DATA.0 | Access::WRITE_DATA.0;
 
 /// A share as one user sees it.
 pub struct View<'a> {
@@ -138,7 +138,9 @@ impl<'a> View<'a> {
             Some(person.clone())
         };
         let now = now.ok_or(Status::ACCESS_DENIED)?;
-        person.sids.extend(self.user.anonymous.then(Sid::anonymous));
+        person
+            .sids
+            .extend(self.user.anonymous.then_some(sid::ANONYMOUS));
         let allows = |names| self.lists(names, &now) == Match::Yes;
         // Acting as the guest account does not get around an entry against the client itself.
         let denies = |names| {
@@ -203,7 +205,7 @@ impl<'a> View<'a> {
             if !group.starts_with('+') || user.groups.contains(&gid) {
                 acting.gid = gid;
                 acting.groups.push(gid);
-                acting.sids.insert(1, Sid::unix_groups().with(gid));
+                acting.sids.insert(1, UnixId::Group(gid).to_sid());
             }
         }
         Some(acting)

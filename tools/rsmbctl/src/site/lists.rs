@@ -3,7 +3,12 @@
 //! Whom an entry of `valid users` and its like stands for.
 
 use super::{names, Site};
-use crate::{identity::Identity, principal::Principal, sid::Sid, text, unix};
+use crate::{
+    identity::Identity,
+    principal::Principal,
+    sid::{Sid, NT_NON_UNIQUE},
+    text, unix,
+};
 use nix::unistd::User;
 
 /// Whether an entry stands for a user. A list that admits needs `Yes`; one that denies, `Maybe`.
@@ -46,7 +51,8 @@ impl Site {
             return Match::Yes;
         }
         // The PAC of a ticket is not read, so a domain's user may have any SID of a domain.
-        let is_foreign = sid.is_in_a_domain() && sid.rid_in(&self.accounts.machine_sid).is_none();
+        let is_foreign =
+            sid.starts_with(&NT_NON_UNIQUE) && sid.rid_in(&self.accounts.machine_sid).is_none();
         Match::Maybe.when(is_foreign && !user.principal.is_empty())
     }
 

@@ -2,8 +2,13 @@
 
 //! The names of SIDs, for the Security tab.
 
-use super::{Site, GUEST_RID, USERS_RID};
-use crate::{sid::Sid, status::Status, text, unix};
+use super::{Site, UnixId, GUEST_RID, USERS_RID};
+use crate::{
+    sid::{self, Sid},
+    status::Status,
+    text, unix,
+};
+use proto::security::posix::{UNIX_GROUPS, UNIX_USERS};
 
 // SID_NAME_USE (MS-LSAT 2.2.13)
 const USER: u16 = 1;
@@ -19,19 +24,19 @@ pub const UNIX_USER: &str = "Unix User";
 const UNIX_GROUP: &str = "Unix Group";
 
 /// From MS-LSAT 3.1.1.1.1 and MS-DTYP 2.4.2.4.
-const WELL_KNOWN: &[(u64, &[u32], &str, &str)] = &[
-    (1, &[0], "", "Everyone"),
-    (3, &[0], "", "CREATOR OWNER"),
-    (3, &[1], "", "CREATOR GROUP"),
-    (3, &[4], "", "OWNER RIGHTS"),
-    (5, &[2], NT_AUTHORITY, "NETWORK"),
-    (5, &[4], NT_AUTHORITY, "INTERACTIVE"),
-    (5, &[7], NT_AUTHORITY, "ANONYMOUS LOGON"),
-    (5, &[11], NT_AUTHORITY, "Authenticated Users"),
-    (5, &[18], NT_AUTHORITY, "SYSTEM"),
-    (5, &[32, 544], BUILTIN, "Administrators"),
-    (5, &[32, 545], BUILTIN, "Users"),
-    (5, &[32, 546], BUILTIN, "Guests"),
+const WELL_KNOWN: &[(Sid, &str, &str)] = &[
+    (Sid::new(1, 0), "", "Everyone"),
+    (Sid::new(3, 0), "", "CREATOR OWNER"),
+    (Sid::new(3, 1), "", "CREATOR GROUP"),
+    (Sid::new(3, 4), "", "OWNER RIGHTS"),
+    (Sid::new(5, 2), NT_AUTHORITY, "NETWORK"),
+    (Sid::new(5, 4), NT_AUTHORITY, "INTERACTIVE"),
+    (Sid::new(5, 7), NT_AUTHORITY, "ANONYMOUS LOGON"),
+    (Sid::new(5, 11), NT_AUTHORITY, "Authenticated Users"),
+    (Sid::new(5, 18), NT_AUTHORITY, "SYSTEM"),
+    (sid::member(sid::BUILTIN, 544), BUILTIN, "Administrators"),
+    (sid::member(sid::BUILTIN, 545), BUILTIN, "Users"),
+    (sid::member(sid::BUILTIN, 546), BUILTIN, "Guests"),
 ];
 
 /// A user, group or domain that an ACL can name.
@@ -55,50 +60,46 @@ impl Trustee {
 
     /// A domain has no RID.
     pub fn domain_and_rid(&self) -> (Sid, u32) {
-        let split = self.sid.split().filter(|_| self.kind != DOMAIN);
-        split.unwrap_or((self.sid.clone(), u32::MAX))
+        let split = self.sid.split_rid().filter(|_| self.kind != DOMAIN);
+        split.unwrap_or((self.sid, u32::MAX))
     }
 }
 
 /// All that have a name without being an account or a Unix group.
 fn fixed(site: &Site) -> impl Iterator<Item = Trustee> + '_ {
-    let (machine, own) = (&site.accounts.machine_sid, site.name());
+    let (accounts, own) = (&site.accounts, site.name());
     let local = [
-        Trustee::new(machine.clone(), DOMAIN, own, own),
-        Trustee::new(Sid::builtin(), DOMAIN, BUILTIN, BUILTIN),
-        Trustee::new(machine.with(GUEST_RID), USER, own, "Guest"),
-        Trustee::new(machine.with(USERS_RID), GROUP, own, "None"),
+        Trustee::new(accounts.machine_sid, DOMAIN, own, own),
+        Trustee::new(sid::BUILTIN, DOMAIN, BUILTIN, BUILTIN),
+        Trustee::new(accounts.sid(GUEST_RID), USER, own, "Guest"),
+        Trustee::new(accounts.sid(USERS_RID), GROUP, own, "None"),
     ];
-    let well_known = WELL_KNOWN.iter().map(|&(authority, parts, domain, name)| {
+    let well_known = WELL_KNOWN.iter().map(|&(sid, domain, name)| {
         let kind = if domain == BUILTIN {
             ALIAS
         } else {
             WELL_KNOWN_GROUP
         };
-        Trustee::new(Sid::new(authority, parts), kind, domain, name)
+        Trustee::new(sid, kind, domain, name)
     });
     let imported = site.accounts.groups.iter().map(|group| {
-        let is_builtin = group.sid.rid_in(&Sid::builtin()).is_some();
+        let is_builtin = group.sid.rid_in(&sid::BUILTIN).is_some();
         let kind = if group.is_alias { ALIAS } else { GROUP };
         let domain = if is_builtin { BUILTIN } else { site.name() };
-        Trustee::new(group.sid.clone(), kind, domain, &group.name)
+        Trustee::new(group.sid, kind, domain, &group.name)
     });
     imported.chain(local).chain(well_known)
 }
 
 pub fn by_sid(site: &Site, sid: &Sid) -> Option<Trustee> {
-    let found = |kind, domain, name: &str| Trustee::new(sid.clone(), kind, domain, name);
-    let (domain, rid) = sid.split()?;
+    let found = |kind, domain, name: &str| Trustee::new(*sid, kind, domain, name);
+    let (domain, rid) = sid.split_rid()?;
     match site.accounts.by_rid(rid) {
         Some(account) if domain == site.accounts.machine_sid => {
             Some(found(USER, site.name(), &account.name))
         }
-        _ if domain == Sid::unix_users() => {
-            Some(found(USER, UNIX_USER, &unix::user_by_id(rid)?.name))
-        }
-        _ if domain == Sid::unix_groups() => {
-            Some(found(GROUP, UNIX_GROUP, &unix::group_name(rid)?))
-        }
+        _ if domain == UNIX_USERS => Some(found(USER, UNIX_USER, &unix::user_by_id(rid)?.name)),
+        _ if domain == UNIX_GROUPS => Some(found(GROUP, UNIX_GROUP, &unix::group_name(rid)?)),
         _ => fixed(site).find(|known| known.sid == *sid),
     }
 }
@@ -107,20 +108,14 @@ pub fn by_sid(site: &Site, sid: &Sid) -> Option<Trustee> {
 pub fn by_name(site: &Site, qualified: &str) -> Option<Trustee> {
     let (domain, name) = qualified.split_once('\\').unwrap_or(("", qualified));
     let within = |own: &str| domain.is_empty() || text::same(domain, own);
-    let account = || {
-        Some(
-            site.accounts
-                .machine_sid
-                .with(site.accounts.find(name)?.rid),
-        )
-    };
+    let account = || Some(site.accounts.sid(site.accounts.find(name)?.rid));
     let known = || fixed(site).find(|known| within(&known.domain) && text::same(&known.name, name));
-    let user = || Some(Sid::unix_users().with(unix::user(name)?.uid.as_raw()));
-    let group = || Some(Sid::unix_groups().with(unix::group(name).ok()??));
+    let user = || Some(UnixId::User(unix::user(name)?.uid.as_raw()).to_sid());
+    let group = || Some(UnixId::Group(unix::group(name).ok()??).to_sid());
     // Only NSS can say who a name in another domain is.
     let in_domain = || match unix::user(qualified) {
         Some(user) => Some(site.user_sid(&user)),
-        None => Some(Sid::unix_groups().with(unix::group(qualified).ok()??)),
+        None => Some(UnixId::Group(unix::group(qualified).ok()??).to_sid()),
     };
     let sid = account()
         .filter(|_| within(site.name()))

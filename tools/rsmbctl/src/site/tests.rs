@@ -83,9 +83,9 @@ fn a_share_acl_limits_what_the_lists_allow() {
         let mut site = site(&format!(
             "[s]\npath = /tmp\npublic = yes\nwritable = yes\nshare acl = {acl}"
         ));
-        let (domain_group, alias) = (Sid::new(5, &[21, 1, 2, 3, 2000]), Sid::builtin().with(544));
+        let (domain_group, alias) = (site.accounts.sid(2000), sid::member(sid::BUILTIN, 544));
         for (sid, gid, members) in [
-            (alias, None, vec![domain_group.clone()]),
+            (alias, None, vec![domain_group]),
             (domain_group, Some(2), vec![]),
         ] {
             let (name, is_alias) = (sid.to_string(), gid.is_none());

@@ -10,8 +10,7 @@ use crate::{
         HOMES,
     },
     samba::Samba,
-    sid::Sid,
-    text,
+    sid, text,
 };
 use anyhow::{bail, Context, Result};
 
@@ -61,7 +60,7 @@ fn without_unused_grants(
     acl: &ShareAcl,
     batch: &Batch,
 ) -> ShareAcl {
-    let users = Sid::builtin_users();
+    let users = sid::BUILTIN_USERS;
     let is_set_up = batch.groups.iter().any(|group| group.sid == users);
     let mut acl = acl.clone();
     let is_unused = |entry: &&mut ShareAce| entry.allows && entry.sid == users && !is_set_up;
