@@ -22,6 +22,7 @@ use crate::{
 };
 use chrono::Utc;
 use spnego::{Offer, Sequel, State};
+use std::net::IpAddr;
 
 const ACCOUNT_IS_DISABLED: Status = Status(0xc000_0072);
 /// The list is kept for the MIC, before anyone has authenticated.
@@ -47,6 +48,22 @@ pub struct Logon {
 pub enum Step {
     Continue(Conversation, Vec<u8>),
     Done(Logon),
+}
+
+impl Step {
+    /// Turns a finished logon into a refusal, if PAM keeps its user out.
+    pub fn ask_pam(self, site: &Site, peer: IpAddr) -> Result<Self, Refusal> {
+        let Self::Done(Logon { identity, .. }) = &self else {
+            return Ok(self);
+        };
+        match site.pam_refusal(identity, peer) {
+            Some(reason) => Err(Refusal {
+                reason,
+                ..Refusal::barred(&identity.name)
+            }),
+            None => Ok(self),
+        }
+    }
 }
 
 #[derive(Debug)]

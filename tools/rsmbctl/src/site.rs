@@ -154,7 +154,16 @@ impl Site {
         let is_closed =
             |account: &Account| account.disabled || account.restrictions.has_expired(Utc::now());
         let account = unix::user(name).and_then(|user| self.account_of(&user));
-        account.is_some_and(is_closed) || pam::has_expired(name, self.config.global.obey_pam)
+        account.is_some_and(is_closed) || unix::has_expired(name)
+    }
+
+    /// Why PAM keeps the user out, if it is asked and does.
+    pub fn pam_refusal(&self, user: &Identity, peer: IpAddr) -> Option<String> {
+        let is_asked = self.config.global.obey_pam && user.is_authenticated();
+        let error = is_asked
+            .then(|| pam::check_account(&user.name, peer))?
+            .err()?;
+        Some(format!("refused by PAM: {error}"))
     }
 
     /// Whether a client that has not proved who it is can reach any share.
@@ -170,8 +179,9 @@ impl Site {
         is_free.then(|| self.accounts.sid(rid))
     }
 
-    /// Whether a session that logged on earlier could still do so.
-    pub fn still_accepts(&self, identity: &Identity) -> bool {
+    /// Whether a session that logged on earlier could still do so, from each of `peers`.
+    pub fn still_accepts(&self, identity: &Identity, peers: &[IpAddr]) -> bool {
+        let admits = |&peer| self.admits(peer) && self.pam_refusal(identity, peer).is_none();
         let current = if identity.anonymous {
             self.anonymous()
         } else if identity.guest {
@@ -190,6 +200,7 @@ impl Site {
         };
         current
             .is_some_and(|now| now.uid == identity.uid && now.sids.first() == identity.sids.first())
+            && peers.iter().all(admits)
     }
 
     pub fn sid_of(&self, id: UnixId) -> Sid {

@@ -2,8 +2,9 @@
 
 //! Unix users and groups, from NSS.
 
+use chrono::Utc;
 use nix::unistd::{self, Gid, Group, Uid, User};
-use std::{ffi::CString, io, process::Command};
+use std::{ffi::CString, fs, io, process::Command};
 
 /// The NSS services whose users are this machine's own. Any other is taken for a directory.
 const LOCAL_SERVICES: &str = "files systemd extrausers altfiles";
@@ -58,6 +59,25 @@ pub fn group_name(gid: u32) -> Option<String> {
 pub fn groups(user: &User) -> Option<Vec<u32>> {
     let groups = unistd::getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()?;
     Some(groups.into_iter().map(Gid::as_raw).collect())
+}
+
+/// Whether the account's last day in shadow(5) has come, which counts with or without PAM.
+pub fn has_expired(name: &str) -> bool {
+    let shadow = match fs::read("/etc/shadow") {
+        Ok(shadow) => shadow,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return false,
+        Err(error) => {
+            log!("cannot read /etc/shadow, so {name} counts as expired: {error}");
+            return true;
+        }
+    };
+    let (shadow, today) = (
+        String::from_utf8_lossy(&shadow),
+        Utc::now().timestamp() / 86400,
+    );
+    let entry = shadow.lines().find(|it| it.split(':').next() == Some(name));
+    let expiry = entry.and_then(|entry| entry.split(':').nth(7)?.parse::<u32>().ok());
+    expiry.is_some_and(|day| today >= day.into())
 }
 
 pub fn host_name() -> String {

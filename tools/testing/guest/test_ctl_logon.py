@@ -111,6 +111,22 @@ def test_failures_are_slowed_and_logged_for_fail2ban(server, guest, forgetful):
     assert "\x1b" not in log and "guess" not in log
 
 
+def test_a_detached_helper_logs_to_syslog(server, guest, forgetful):
+    with afterwards(guest, "kill $(cat /tmp/syslog.pid); rm -f /dev/log"):
+        guest.run("""
+            setsid socat -u UNIX-RECV:/dev/log CREATE:/tmp/syslog </dev/null >/dev/null 2>&1 &
+            echo $! >/tmp/syslog.pid
+            until [ -S /dev/log ]; do sleep 0.1; done
+            rsmbctl stop
+            rsmbctl serve --detach
+        """)
+        assert logon_status(server, USER, "guess") == Status.LOGON_FAILURE
+        log = guest.run("until grep -a failed /tmp/syslog; do sleep 0.1; done")
+    pid = server.status()["helper_pid"]
+    # 29 is the facility daemon with the severity notice.
+    assert re.search(rf"<29>[^[<]*rsmbctl\[{pid}\]: logon failed from 198.18.0.1 for user", log)
+
+
 def test_an_expired_unix_account(server, guest, forgetful):
     with afterwards(guest, f"chage -E -1 {USER}"):
         guest.run(f"chage -E 1 {USER}")
@@ -123,6 +139,29 @@ def test_an_expired_unix_password(server, guest, forgetful):
         assert logon_status(server) == Status.SUCCESS
         server.configure("obey pam restrictions = yes")
         assert logon_status(server) == ACCOUNT_DISABLED
+
+
+def test_pam_refuses_a_user_from_one_address(either, forgetful):
+    guest, service = either.guest, "/etc/pam.d/samba"
+    with afterwards(guest, f"mv /tmp/pam.stock {service}"):
+        guest.run(f"""
+            cp {service} /tmp/pam.stock
+            echo 'account required pam_access.so accessfile=/tmp/access.conf' >>{service}
+            echo '-:{USER}:192.0.2.1' >/tmp/access.conf
+        """)
+        either.configure("obey pam restrictions = yes")
+        assert logon_status(either) == Status.SUCCESS
+        guest.run(f"echo '-:{USER}:198.18.0.1' >/tmp/access.conf")
+        assert logon_status(either) != Status.SUCCESS
+
+
+def test_a_reload_ends_a_session_that_pam_refuses_now(server, guest, forgetful):
+    server.configure("obey pam restrictions = yes")
+    with afterwards(guest, f"chage -d -1 {USER}"), session(server):
+        guest.run("rsmbctl reload")
+        assert len(server.status()["sessions"]) == 1
+        guest.run(f"chage -d 0 {USER}; rsmbctl reload")
+        assert server.status()["sessions"] == []
 
 
 def test_another_name_for_an_account(either):

@@ -139,6 +139,7 @@ def test_readiness_under_the_units_capabilities(server, guest):
     unit.read(SOURCE / "rsmbd.service")
     service = unit["Service"]
     capabilities = service["CapabilityBoundingSet"].replace("CAP_", "+").lower().split()
+    server.configure("obey pam restrictions = yes")
     said = guest.run(f"""
         rsmbctl stop
         socat -u UNIX-RECVFROM:/tmp/notify,unlink-early - &

@@ -103,17 +103,13 @@ impl Validator<'_> {
             }
             _ => {}
         }
-        if let Some(Some(module)) = global
-            .obey_pam
-            .then(|| pam::foreign_module(Path::new("/etc/pam.d")))
-        {
-            self.error(
-                "obey pam restrictions",
-                format!(
-            "rsmbd honours the expiry of accounts and passwords, but cannot enforce {module}; set this to no \
-             if the shares may be open without it"
-        ),
+        let guard = || pam::session_guard(Path::new("/etc/pam.d"));
+        if let Some(module) = global.obey_pam.then(guard).flatten() {
+            let message = format!(
+                "rsmbd opens no PAM session, so it cannot enforce {module} there; make that an \
+                 account module, or set this to no if the shares may be open without it"
             );
+            self.error("obey pam restrictions", message);
         }
     }
 

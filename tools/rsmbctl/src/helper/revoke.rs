@@ -24,7 +24,7 @@ pub fn sweep(site: &Site) -> Result<()> {
             .connections(&connections)
             .map(|one| one.peer.address)
             .collect();
-        if !site.still_accepts(&session.identity) || !peers.iter().all(|&peer| site.admits(peer)) {
+        if !site.still_accepts(&session.identity, &peers) {
             let why = format!("ended session {id}: {user} may no longer log on");
             ending.push((Closable::Session(id), why));
             continue;

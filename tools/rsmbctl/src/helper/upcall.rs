@@ -3,7 +3,7 @@
 //! Answers the module's questions.
 
 use crate::{
-    auth::{self, throttle::Throttle, Conversation, Logon, Refusal, Step},
+    auth::{self, throttle::Throttle, Conversation, Logon, Step},
     availability,
     config::Share,
     dfs,
@@ -112,29 +112,26 @@ impl Upcalls {
             return Err(Status::ACCESS_DENIED);
         }
         let token = upcall.bytes(DATA).unwrap_or_default();
-        let (failed, answer): (_, Answer) =
-            match auth::step(site, self.conversations.take(handle), token) {
-                Ok(Step::Continue(conversation, token)) => {
-                    self.conversations.put(handle, peer, conversation);
-                    let attributes = Builder::default().bytes(DATA, &token);
-                    return Ok(Answer::new(Status::MORE_PROCESSING_REQUIRED, attributes));
+        let step = auth::step(site, self.conversations.take(handle), token);
+        let (failed, answer): (_, Answer) = match step.and_then(|it| it.ask_pam(site, peer)) {
+            Ok(Step::Continue(conversation, token)) => {
+                self.conversations.put(handle, peer, conversation);
+                let attributes = Builder::default().bytes(DATA, &token);
+                return Ok(Answer::new(Status::MORE_PROCESSING_REQUIRED, attributes));
+            }
+            Ok(Step::Done(logon)) => {
+                if let Some(user) = &logon.instead_of {
+                    log_failure(peer, user, "wrong password, taken as a guest");
                 }
-                Ok(Step::Done(logon)) => {
-                    if let Some(user) = &logon.instead_of {
-                        log_failure(peer, user, "wrong password, taken as a guest");
-                    }
-                    (logon.instead_of.is_some(), logged_on(logon).into())
-                }
-                Err(Refusal {
-                    status,
-                    user,
-                    reason,
-                }) => {
-                    log_failure(peer, &user, &reason);
-                    // A token that does not parse guesses nothing.
-                    (status != Status::INVALID_PARAMETER, status.into())
-                }
-            };
+                (logon.instead_of.is_some(), logged_on(logon).into())
+            }
+            Err(refusal) => {
+                log_failure(peer, &refusal.user, &refusal.reason);
+                // A token that does not parse guesses nothing.
+                let is_guess = refusal.status != Status::INVALID_PARAMETER;
+                (is_guess, refusal.status.into())
+            }
+        };
         let delay = self.throttle.delay(peer, failed, Instant::now());
         let delay = delay.ok_or(Status::REQUEST_NOT_ACCEPTED)?.as_millis() as u32;
         Ok(Answer::new(
@@ -197,7 +194,7 @@ fn tree_connect(site: &Site, upcall: Attributes) -> Result<Answer> {
     };
     let view = site.view(&user, peer, &upcall.text(NAME)).ok_or(unknown)?;
     let grant = view.grant().and_then(|grant| {
-        site.still_accepts(&user)
+        site.still_accepts(&user, &[peer])
             .then_some(grant)
             .ok_or(Status::ACCESS_DENIED)
     });

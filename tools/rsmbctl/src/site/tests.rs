@@ -128,7 +128,11 @@ fn a_domain_user_is_a_local_one_only_while_mapped() {
         Err(Unmapped::Unknown)
     );
     let ann = mapped.domain_user("ann@FIRM.TEST", "ann").unwrap();
-    assert!(ann.uid == 2 && mapped.still_accepts(&ann) && !unmapped.still_accepts(&ann));
+    assert!(
+        ann.uid == 2
+            && mapped.still_accepts(&ann, &[PEER])
+            && !unmapped.still_accepts(&ann, &[PEER])
+    );
 }
 
 #[test]
@@ -237,9 +241,9 @@ fn only_a_change_of_terms_changes_the_fingerprint() {
 fn a_new_account_of_the_same_name_is_another_user() {
     let mut site = site("");
     let before = site.user("bin").unwrap();
-    assert!(site.still_accepts(&before));
+    assert!(site.still_accepts(&before, &[PEER]));
     site.accounts.find_mut("bin").unwrap().rid += 1;
-    assert!(!site.still_accepts(&before));
+    assert!(!site.still_accepts(&before, &[PEER]));
 }
 
 #[test]
