@@ -28,6 +28,7 @@ pub fn nt_hash(password: &str) -> NtHash {
     Md4::digest(text::to_utf16(password)).into()
 }
 
+/// The SMB account of a Unix user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Account {
     pub name: String,
@@ -52,6 +53,7 @@ pub struct Group {
     pub members: Vec<Sid>,
 }
 
+/// The contents of the account store.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Accounts {
     pub machine_sid: Sid,

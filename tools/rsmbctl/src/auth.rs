@@ -16,12 +16,12 @@ use crate::{
     accounts::Account,
     config::{Global, MapToGuest, Ntlm},
     identity::Identity,
-    site::Site,
+    policy::Policy,
     status::Status,
     unix,
 };
 use chrono::Utc;
-use spnego::{Offer, Sequel, State};
+use spnego::{NegTokenInit, NegTokenResp, State};
 use std::net::IpAddr;
 
 const ACCOUNT_IS_DISABLED: Status = Status(0xc000_0072);
@@ -35,6 +35,7 @@ pub struct Conversation {
     challenge: Option<ntlm::Challenge>,
 }
 
+/// A logon that has succeeded.
 pub struct Logon {
     pub identity: Identity,
     pub key: Vec<u8>,
@@ -45,6 +46,7 @@ pub struct Logon {
     pub instead_of: Option<String>,
 }
 
+/// The outcome of one security token.
 pub enum Step {
     Continue(Conversation, Vec<u8>),
     Done(Logon),
@@ -52,11 +54,11 @@ pub enum Step {
 
 impl Step {
     /// Turns a finished logon into a refusal, if PAM keeps its user out.
-    pub fn ask_pam(self, site: &Site, peer: IpAddr) -> Result<Self, Refusal> {
+    pub fn ask_pam(self, policy: &Policy, peer: IpAddr) -> Result<Self, Refusal> {
         let Self::Done(Logon { identity, .. }) = &self else {
             return Ok(self);
         };
-        match site.pam_refusal(identity, peer) {
+        match policy.pam_refusal(identity, peer) {
             Some(reason) => Err(Refusal {
                 reason,
                 ..Refusal::barred(&identity.name)
@@ -66,6 +68,7 @@ impl Step {
     }
 }
 
+/// A logon that has failed, with the client's status and the log's reason.
 #[derive(Debug)]
 pub struct Refusal {
     pub status: Status,
@@ -104,31 +107,31 @@ fn malformed() -> Refusal {
 
 pub fn negotiate_token(global: &Global) -> Vec<u8> {
     let kerberos = spnego::KERBEROS.into_iter().filter(|_| global.kerberos);
-    spnego::announcement(&kerberos.chain([spnego::NTLM]).collect::<Vec<_>>())
+    spnego::neg_token_init2(&kerberos.chain([spnego::NTLM]).collect::<Vec<_>>())
 }
 
-pub fn step(site: &Site, earlier: Option<Conversation>, token: &[u8]) -> Result<Step, Refusal> {
+pub fn step(policy: &Policy, earlier: Option<Conversation>, token: &[u8]) -> Result<Step, Refusal> {
     match earlier {
-        Some(conversation) => conversation.resume(site, token),
-        None if ntlm::is_message(token) => challenge(site, None, None, token),
-        None => begin(site, Offer::parse(token).ok_or_else(malformed)?),
+        Some(conversation) => conversation.resume(policy, token),
+        None if ntlm::is_message(token) => challenge(policy, None, None, token),
+        None => begin(policy, NegTokenInit::parse(token).ok_or_else(malformed)?),
     }
 }
 
-fn begin(site: &Site, offer: Offer) -> Result<Step, Refusal> {
+fn begin(policy: &Policy, offer: NegTokenInit) -> Result<Step, Refusal> {
     if offer.encoded_mechanisms.len() > MAX_MECHANISM_LIST {
         return Err(malformed());
     }
     // Clients that have a ticket put Kerberos first, and then the list needs no MIC (RFC 4178 5).
     let first = offer.mechanisms.first().map(Vec::as_slice);
     let is_kerberos =
-        site.config.global.kerberos && first.is_some_and(|oid| spnego::KERBEROS.contains(&oid));
+        policy.config.global.kerberos && first.is_some_and(|oid| spnego::KERBEROS.contains(&oid));
     if let Some(token) = offer
         .token
         .as_ref()
         .filter(|token| is_kerberos && !token.is_empty())
     {
-        let logon = kerberos::log_on(site, token)?;
+        let logon = kerberos::log_on(policy, token)?;
         let token = spnego::reply(State::Completed, first, &logon.token, &[]);
         return Ok(Step::Done(Logon { token, ..logon }));
     }
@@ -136,7 +139,7 @@ fn begin(site: &Site, offer: Offer) -> Result<Step, Refusal> {
     let rank = rank.ok_or_else(|| Refusal::new("", "no mechanism in common"))?;
     let (mechanisms, chosen) = (Some(offer.encoded_mechanisms), Some(spnego::NTLM));
     if let (0, Some(token)) = (rank, offer.token) {
-        return challenge(site, mechanisms, chosen, &token);
+        return challenge(policy, mechanisms, chosen, &token);
     }
     let state = if rank == 0 {
         State::Incomplete
@@ -154,7 +157,7 @@ fn begin(site: &Site, offer: Offer) -> Result<Step, Refusal> {
 }
 
 fn challenge(
-    site: &Site,
+    policy: &Policy,
     mechanisms: Option<Vec<u8>>,
     chosen: Option<&[u64]>,
     negotiate: &[u8],
@@ -164,7 +167,7 @@ fn challenge(
     let challenge = ntlm::Challenge::new(
         negotiate,
         nonce.to_le_bytes(),
-        site.name(),
+        policy.name(),
         &unix::host_name(),
     );
     let challenge = challenge.ok_or_else(malformed)?;
@@ -182,22 +185,22 @@ fn challenge(
 }
 
 impl Conversation {
-    fn resume(self, site: &Site, token: &[u8]) -> Result<Step, Refusal> {
-        let sequel = match self.mechanisms {
-            Some(_) => Sequel::parse(token).ok_or_else(malformed)?,
-            None => Sequel {
+    fn resume(self, policy: &Policy, token: &[u8]) -> Result<Step, Refusal> {
+        let reply = match self.mechanisms {
+            Some(_) => NegTokenResp::parse(token).ok_or_else(malformed)?,
+            None => NegTokenResp {
                 token: token.into(),
                 mic: None,
             },
         };
         let Some(sent) = self.challenge else {
-            return challenge(site, self.mechanisms, None, &sequel.token);
+            return challenge(policy, self.mechanisms, None, &reply.token);
         };
-        let response = sent.response(&sequel.token).ok_or_else(malformed)?;
-        let (mut logon, keys) = judge(site, &response)?;
+        let response = sent.response(&reply.token).ok_or_else(malformed)?;
+        let (mut logon, keys) = check_response(policy, &response)?;
         if let Some(mechanisms) = self.mechanisms {
             let mic = match keys.filter(ntlm::Keys::can_sign) {
-                Some(keys) => answer_mic(&keys, &mechanisms, sequel.mic)
+                Some(keys) => answer_mic(&keys, &mechanisms, reply.mic)
                     .ok_or_else(|| Refusal::new(&response.user, "bad or missing mechListMIC"))?,
                 None => Vec::new(),
             };
@@ -218,22 +221,25 @@ fn answer_mic(keys: &ntlm::Keys, mechanisms: &[u8], mic: Option<Vec<u8>>) -> Opt
 }
 
 /// What is checked once the password has proved right.
-fn admit(site: &Site, account: &Account, response: &ntlm::Response) -> Result<(), Refusal> {
+fn admit(policy: &Policy, account: &Account, response: &ntlm::Response) -> Result<(), Refusal> {
     let restrictions = &account.restrictions;
     match restrictions.refusal(Utc::now(), &response.workstation) {
         Some((status, reason)) if !account.disabled => Err(Refusal {
             status,
             ..Refusal::new(&response.user, reason)
         }),
-        _ if account.disabled || site.is_barred(&account.name) => {
+        _ if account.disabled || policy.is_barred(&account.name) => {
             Err(Refusal::barred(&response.user))
         }
         _ => Ok(()),
     }
 }
 
-fn judge(site: &Site, response: &ntlm::Response) -> Result<(Logon, Option<ntlm::Keys>), Refusal> {
-    let (global, user) = (&site.config.global, response.user.as_str());
+fn check_response(
+    policy: &Policy,
+    response: &ntlm::Response,
+) -> Result<(Logon, Option<ntlm::Keys>), Refusal> {
+    let (global, user) = (&policy.config.global, response.user.as_str());
     let logon = |identity: Option<Identity>, key: [u8; 16], instead_of| {
         let identity = identity.ok_or_else(|| Refusal::new(user, "no Unix account"))?;
         Ok(Logon {
@@ -244,25 +250,25 @@ fn judge(site: &Site, response: &ntlm::Response) -> Result<(Logon, Option<ntlm::
             instead_of,
         })
     };
-    let guest = |instead_of| Ok((logon(site.guest(), [0; 16], instead_of)?, None));
+    let guest = |instead_of| Ok((logon(policy.guest(), [0; 16], instead_of)?, None));
     if response.is_anonymous() {
-        return Ok((logon(site.anonymous(), response.null_key(), None)?, None));
+        return Ok((logon(policy.anonymous(), response.null_key(), None)?, None));
     }
     if global.ntlm == Ntlm::Disabled {
         return Err(Refusal::new(user, "NTLM is disabled"));
     }
     // The domain that a client sends proves nothing: the password makes this a local account.
-    let find = |name| site.accounts.find(site.config.user_map.account(name));
+    let find = |name| policy.accounts.find(policy.config.user_map.account(name));
     let Some(account) = find(user).or_else(|| find(user.rsplit_once('@')?.0)) else {
-        if global.map_to_guest != MapToGuest::Never || site.is_guest_name(user) {
+        if global.map_to_guest != MapToGuest::Never || policy.is_guest_name(user) {
             return guest(None);
         }
         return Err(Refusal::new(user, "no such user"));
     };
     match response.verify(&account.nt_hash) {
         Some(keys) => {
-            admit(site, account, response)?;
-            let identity = site.user(&account.name);
+            admit(policy, account, response)?;
+            let identity = policy.user(&account.name);
             Ok((logon(identity, keys.session, None)?, Some(keys)))
         }
         None if global.map_to_guest == MapToGuest::BadPassword => guest(Some(user.into())),

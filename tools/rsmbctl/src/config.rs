@@ -33,7 +33,7 @@ pub use value::{
 
 use crate::text::{self, Escaped};
 use anyhow::{bail, Context, Result};
-use reading::Reading;
+use reading::ParsedFile;
 use std::{fmt, path::Path};
 use user_map::UserMap;
 
@@ -41,6 +41,7 @@ pub const DEFAULT_PATH: &str = "/etc/rsmbd/rsmbd.conf";
 pub const IPC: &str = "IPC$";
 pub const HOMES: &str = "homes";
 
+/// The effective configuration.
 #[derive(Clone)]
 pub struct Config {
     pub global: Global,
@@ -92,7 +93,7 @@ impl Config {
     }
 
     pub fn parse(path: &Path, text: &str) -> (Self, Problems) {
-        let reading = Reading::new(path, text, Dialect::Native);
+        let reading = ParsedFile::new(path, text, Dialect::Native);
         (reading.config, reading.problems)
     }
 

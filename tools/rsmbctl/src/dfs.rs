@@ -19,6 +19,7 @@ const HEADER_LEN: usize = 8;
 const ENTRY_LEN: usize = 34;
 const TARGET_SET_BOUNDARY: u16 = 4;
 
+/// A client's request for a referral (MS-DFSC 2.2.2).
 pub struct Request {
     version: u16,
     /// `\server\share\path`.
@@ -37,26 +38,17 @@ fn child(directory: &Path, name: &str) -> Option<PathBuf> {
     let exact = Some(directory.join(name)).filter(|path| path.symlink_metadata().is_ok());
     exact.or_else(|| {
         let mut entries = fs::read_dir(directory).ok()?.flatten();
-        Some(
-            entries
-                .find(|entry| text::same(&entry.file_name().to_string_lossy(), name))?
-                .path(),
-        )
+        let found = entries.find(|entry| text::same(&entry.file_name().to_string_lossy(), name));
+        Some(found?.path())
     })
 }
 
 /// From `msdfs:server\share,other\share\directory`.
 pub fn targets(link: &str) -> Option<Vec<String>> {
-    let targets = link
-        .strip_prefix("msdfs:")?
-        .split(',')
-        .map(|target| target.trim().replace('/', "\\"));
-    Some(
-        targets
-            .map(|target| format!("\\{}", target.trim_matches('\\')))
-            .filter(|it| it.len() > 1)
-            .collect(),
-    )
+    let list = link.strip_prefix("msdfs:")?.replace('/', "\\");
+    let targets = list.split(',').map(|it| it.trim().trim_matches('\\'));
+    let named = targets.filter(|target| !target.is_empty());
+    Some(named.map(|target| format!("\\{target}")).collect())
 }
 
 impl Request {
@@ -66,11 +58,8 @@ impl Request {
         if version < 3 {
             return Err(Status::NOT_SUPPORTED);
         }
-        let path = text::from_utf16(path)
-            .split('\0')
-            .next()
-            .unwrap_or_default()
-            .into();
+        let path = text::from_utf16(path);
+        let path = path.split('\0').next().unwrap_or_default().into();
         Ok(Self { version, path })
     }
 
@@ -155,17 +144,11 @@ impl Request {
             } else {
                 0
             };
-            response.extend(
-                [self.version, ENTRY_LEN as u16, is_root.into(), boundary]
-                    .into_iter()
-                    .flat_map(u16::to_le_bytes),
-            );
+            let head = [self.version, ENTRY_LEN as u16, is_root.into(), boundary];
+            response.extend(head.into_iter().flat_map(u16::to_le_bytes));
             response.extend(TIME_TO_LIVE.to_le_bytes());
-            response.extend(
-                [to_strings, to_strings, to_strings + strings.len()]
-                    .into_iter()
-                    .flat_map(word),
-            );
+            let offsets = [to_strings, to_strings, to_strings + strings.len()];
+            response.extend(offsets.into_iter().flat_map(word));
             response.extend([0; 16]);
             strings.extend(target);
         }

@@ -25,6 +25,7 @@ struct Table<K, V> {
     of_peer: HashMap<IpAddr, BTreeSet<(Instant, K)>>,
 }
 
+/// A bounded map whose entries expire, and count against the address that they are for.
 pub struct Expiring<K, V> {
     table: Mutex<Table<K, V>>,
     lifetime: Duration,

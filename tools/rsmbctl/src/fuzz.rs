@@ -8,12 +8,12 @@ use crate::{
     config::{convert::Conversion, user_map::UserMap, Config, Dialect, Share},
     dfs,
     netlink::Attributes,
+    policy::Policy,
     rpc::{self, Pipe},
     samba,
     sid::{self, Sid},
-    site::Site,
     snapshots,
-    testing::{site, PEER},
+    testing::{policy, PEER},
     text,
 };
 use regex_lite::Regex;
@@ -23,8 +23,8 @@ use std::{hint::black_box, path::Path, sync::LazyLock};
 const SEPARATOR: u8 = 0xfb;
 const MAX_REFERRAL: usize = 4096;
 
-static SITE: LazyLock<Site> =
-    LazyLock::new(|| site("map to guest = bad user\n[share]\npath = /tmp\n"));
+static POLICY: LazyLock<Policy> =
+    LazyLock::new(|| policy("map to guest = bad user\n[share]\npath = /tmp\n"));
 
 static SNAPSHOT_LAYOUTS: LazyLock<[(Share, Option<Regex>); 3]> = LazyLock::new(|| {
     let layouts: [&[_]; 3] = [
@@ -46,7 +46,7 @@ fn messages(input: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub fn logon(input: &[u8]) {
     let mut earlier = None;
     for token in messages(input) {
-        match auth::step(&SITE, earlier.take(), token) {
+        match auth::step(&POLICY, earlier.take(), token) {
             Ok(Step::Continue(conversation, _)) => earlier = Some(conversation),
             Ok(Step::Done(logon)) => {
                 assert!(!logon.identity.is_authenticated(), "without a password")
@@ -70,11 +70,11 @@ pub fn pipes(input: &[u8]) {
     }
     let mut messages = messages(input);
     let name = String::from_utf8_lossy(messages.next().unwrap_or_default());
-    let Ok(mut pipe) = Pipe::open(&name, SITE.user("bin").unwrap(), PEER) else {
+    let Ok(mut pipe) = Pipe::open(&name, POLICY.user("bin").unwrap(), PEER) else {
         return;
     };
     for message in messages {
-        if pipe.write(&SITE, message).is_err() {
+        if pipe.write(&POLICY, message).is_err() {
             return;
         }
         while let Ok((packet, is_cut)) = pipe.read(usize::from(u16::MAX)) {
@@ -134,11 +134,11 @@ pub fn settings(input: &[u8]) {
 }
 
 pub fn settings_seeds() -> Vec<Vec<u8>> {
-    let accounts = serde_json::to_string(&SITE.accounts).unwrap();
+    let accounts = serde_json::to_string(&POLICY.accounts).unwrap();
     let hash = "A4F49C406510BDCAB6824EE7C30FD852";
     let seeds = [
         include_str!("../examples/rsmbd.conf"),
-        &SITE.config.to_string(),
+        &POLICY.config.to_string(),
         "[s]\npath=/tmp\nvfs objects=shadow_copy2 recycle fruit\nhosts allow=10.1. EXCEPT ::1/64",
         &accounts,
         "\nUnix username: bin\nUser SID: S-1-5-21-1-2-3-1001\n",

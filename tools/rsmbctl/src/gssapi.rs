@@ -12,6 +12,7 @@ use std::{
 const PROGRAM: &str = "rsmbd-gssapi";
 const CLIENT_AT_FAULT: i32 = 1;
 
+/// A Kerberos ticket that has been accepted.
 pub struct Ticket {
     pub principal: String,
     /// By the `auth_to_local` rules; empty if none applies.
@@ -21,6 +22,7 @@ pub struct Ticket {
     pub lifetime: u32,
 }
 
+/// Why a ticket or the keytab was refused.
 pub struct Error {
     pub blames_client: bool,
     pub message: String,

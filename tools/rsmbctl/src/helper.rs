@@ -14,7 +14,7 @@ use crate::{
     config::Config,
     expiring::lock,
     kernel::{settings, Kernel},
-    site::Site,
+    policy::Policy,
     VERSION,
 };
 use anyhow::{anyhow, bail, Context, Result};
@@ -35,6 +35,7 @@ use std::{
 /// Long enough for an answer that was given under the old settings to have taken effect.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
+/// The running helper.
 pub struct Helper {
     link: Arc<Link>,
     config_path: PathBuf,
@@ -62,19 +63,19 @@ impl Helper {
                 before.version
             );
         }
-        let site = Arc::new(Site {
+        let policy = Arc::new(Policy {
             config,
             accounts: Accounts::read_or_create(accounts_path)?,
         });
         // Threads inherit this, which leaves the signals to `run`.
         signals().thread_block()?;
         let helper = Arc::new(Self {
-            link: Link::start(kernel.0, site.clone())?,
+            link: Link::start(kernel.0, policy.clone())?,
             config_path: path::absolute(config_path)?,
             accounts_path: path::absolute(accounts_path)?,
             reloading: Mutex::default(),
         });
-        helper.configure(&site)?;
+        helper.configure(&policy)?;
         helper.take_requests().inspect_err(|_| {
             if !before.running {
                 let _ = stop();
@@ -92,7 +93,7 @@ impl Helper {
     }
 
     pub fn run(&self) -> Result<()> {
-        let global = &self.link.site().config.global;
+        let global = &self.link.policy().config.global;
         log!(
             "serving as {} on port {}",
             global.netbios_name,
@@ -105,11 +106,11 @@ impl Helper {
         stop()
     }
 
-    fn configure(&self, site: &Site) -> Result<()> {
-        let global = &site.config.global;
+    fn configure(&self, policy: &Policy) -> Result<()> {
+        let global = &policy.config.global;
         let settings = settings::server(
-            &site.config,
-            &site.accounts.machine_sid,
+            &policy.config,
+            &policy.accounts.machine_sid,
             &auth::negotiate_token(global),
         );
         self.link.configure(&settings).map_err(|error| match error.errno {
@@ -128,10 +129,10 @@ impl Helper {
         let _one_at_a_time = lock(&self.reloading);
         let log = |text: &str| text.lines().for_each(|line| log!("{line}"));
         let prepared = self.prepare(request).context("nothing was changed");
-        let (site, warnings) = prepared.inspect_err(|error| log(&format!("{error:#}")))?;
-        let site = Arc::new(site);
-        self.link.set_site(site.clone());
-        if let Err(error) = availability::publish(&site.config) {
+        let (policy, warnings) = prepared.inspect_err(|error| log(&format!("{error:#}")))?;
+        let policy = Arc::new(policy);
+        self.link.set_policy(policy.clone());
+        if let Err(error) = availability::publish(&policy.config) {
             log!("`rsmbctl status` cannot name the shares that are refused: {error:#}");
         }
         if request == Request::Reload {
@@ -143,28 +144,28 @@ impl Helper {
         let link = self.link.clone();
         thread::spawn(move || {
             thread::sleep(SETTLING_TIME);
-            revoke::sweep(&link.site())
+            revoke::sweep(&link.policy())
         });
-        let swept =
-            revoke::sweep(&site).context("the change holds for new connections only; reload again");
+        let swept = revoke::sweep(&policy)
+            .context("the change holds for new connections only; reload again");
         swept
             .inspect_err(|error| log(&format!("{error:#}")))
             .map(|()| warnings)
     }
 
     /// Does all that can fail; the module's part comes last, and is itself all or nothing.
-    fn prepare(&self, request: Request) -> Result<(Site, String)> {
-        let old = self.link.site();
+    fn prepare(&self, request: Request) -> Result<(Policy, String)> {
+        let old = self.link.policy();
         let (config, warnings) = match request {
             Request::Reload => Config::load(&self.config_path)?,
             Request::ReloadAccounts => (old.config.clone(), Default::default()),
         };
-        let site = Site {
+        let policy = Policy {
             config,
             accounts: Accounts::read_or_create(&self.accounts_path)?,
         };
-        self.configure(&site)?;
-        Ok((site, warnings.to_string()))
+        self.configure(&policy)?;
+        Ok((policy, warnings.to_string()))
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{
 };
 use serde::{Serialize, Serializer};
 
+/// A user's names, Unix ids and SIDs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Identity {
     /// The name of the Unix account, never the client's spelling of it.

@@ -17,8 +17,10 @@ use nix::errno::Errno;
 use records::{Record, Server, Session, Tree};
 use std::{path::Path, process::Command};
 
+/// A connection to the module.
 pub struct Kernel(pub Socket);
 
+/// What the module can be told to close.
 #[derive(Clone, Copy)]
 pub enum Closable {
     Session(u64),

@@ -24,12 +24,12 @@ mod identity;
 mod kernel;
 mod netlink;
 mod pam;
+mod policy;
 mod principal;
 mod rdma_test;
 mod rpc;
 mod samba;
 mod sid;
-mod site;
 mod snapshots;
 #[cfg(any(test, feature = "fuzz"))]
 mod testing;

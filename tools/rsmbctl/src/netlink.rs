@@ -60,6 +60,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// A message from the kernel.
 pub enum Message {
     Data {
         command: u8,
@@ -98,6 +99,7 @@ impl Message {
     }
 }
 
+/// A socket that is connected to one netlink family.
 pub struct Socket {
     socket: netlink_sys::Socket,
     /// The type of its messages.

@@ -15,7 +15,7 @@ mod wkssvc;
 
 use crate::{
     identity::Identity,
-    site::Site,
+    policy::Policy,
     status::{Result, Status},
     text,
 };
@@ -74,8 +74,9 @@ impl Syntax {
     }
 }
 
+/// The user on whose behalf a method runs.
 struct Caller<'a> {
-    site: &'a Site,
+    policy: &'a Policy,
     user: &'a Identity,
     peer: IpAddr,
 }
@@ -84,6 +85,7 @@ struct Caller<'a> {
 type Outputs = Option<Vec<Ndr>>;
 type Method = fn(&Caller, &mut Reader) -> Outputs;
 
+/// An RPC interface, with its methods by their numbers.
 struct Interface {
     pipe: &'static str,
     syntax: Syntax,
@@ -100,6 +102,7 @@ const INTERFACES: [&Interface; 5] = [
     &samr::INTERFACE,
 ];
 
+/// An open named pipe, and the RPC association on it.
 pub struct Pipe {
     name: &'static str,
     user: Identity,
@@ -142,7 +145,7 @@ impl Pipe {
     }
 
     /// We offer no concurrent calls, so a client has to read one answer before it asks again.
-    pub fn write(&mut self, site: &Site, data: &[u8]) -> Result {
+    pub fn write(&mut self, policy: &Policy, data: &[u8]) -> Result {
         if !self.output.is_empty() {
             return Err(Status::PIPE_BUSY);
         }
@@ -155,13 +158,13 @@ impl Pipe {
             }
             let packet: Vec<u8> = self.input.drain(..header.length).collect();
             let body = Reader::new(&packet[pdu::HEADER..]);
-            self.packet(site, header, body)
+            self.packet(policy, header, body)
                 .ok_or(Status::PIPE_DISCONNECTED)?;
         }
         Ok(())
     }
 
-    fn packet(&mut self, site: &Site, header: Header, mut body: Reader) -> Option<()> {
+    fn packet(&mut self, policy: &Policy, header: Header, mut body: Reader) -> Option<()> {
         let whole = pdu::FIRST | pdu::LAST;
         match (header.kind, header.has_authentication) {
             // The SMB session has authenticated the caller already.
@@ -174,7 +177,7 @@ impl Pipe {
                 self.output
                     .push_back(header.reply(header.kind + 1, whole, &answer));
             }
-            (pdu::REQUEST, false) => self.fragment(site, header, body)?,
+            (pdu::REQUEST, false) => self.fragment(policy, header, body)?,
             (pdu::CANCEL | pdu::ORPHANED, _) => {}
             _ => return None,
         }
@@ -238,7 +241,7 @@ impl Pipe {
         ]))
     }
 
-    fn fragment(&mut self, site: &Site, header: Header, mut body: Reader) -> Option<()> {
+    fn fragment(&mut self, policy: &Policy, header: Header, mut body: Reader) -> Option<()> {
         let (_, context, operation) = (body.long()?, body.short()?, body.short()?);
         if header.flags & pdu::OBJECT_UUID != 0 {
             body.bytes(16)?;
@@ -252,7 +255,7 @@ impl Pipe {
         }
         if header.flags & pdu::LAST != 0 {
             let stub = std::mem::take(&mut self.request);
-            self.output = match self.call(site, context, operation, &stub) {
+            self.output = match self.call(policy, context, operation, &stub) {
                 Ok(stub) => header
                     .response(context, &stub, self.max_fragment.into())
                     .into(),
@@ -264,7 +267,7 @@ impl Pipe {
 
     fn call(
         &self,
-        site: &Site,
+        policy: &Policy,
         context: u16,
         operation: u16,
         stub: &[u8],
@@ -275,12 +278,12 @@ impl Pipe {
             .iter()
             .find(|(number, _)| *number == operation);
         let (_, method) = method.ok_or(FAULT_OPERATION)?;
-        let is_invited = || interface.takes_guests && site.is_open_to(&self.user, self.peer);
-        if !self.user.is_authenticated() && !is_invited() {
+        let admits_guest = || interface.takes_guests && policy.is_open_to(&self.user, self.peer);
+        if !self.user.is_authenticated() && !admits_guest() {
             return Err(FAULT_ACCESS_DENIED);
         }
         let caller = Caller {
-            site,
+            policy,
             user: &self.user,
             peer: self.peer,
         };

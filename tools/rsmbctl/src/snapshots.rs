@@ -19,6 +19,7 @@ use std::{
 /// The newest that are offered. Their tokens fit one netlink attribute.
 const MAX_SNAPSHOTS: usize = 2048;
 
+/// One previous version of a share.
 pub struct Snapshot {
     pub time: DateTime<Utc>,
     /// What the administrator named, and the way from there to the share's root in the snapshot.
@@ -60,9 +61,10 @@ pub fn time_in_name(share: &Share, prefix: Option<&Regex>, name: &str) -> Option
         }
         None => name,
     };
-    let format = match share.shadow_seconds {
-        true => share.shadow_format.replace("%lu", "%s"),
-        false => share.shadow_format.clone(),
+    let format = if share.shadow_seconds {
+        share.shadow_format.replace("%lu", "%s")
+    } else {
+        share.shadow_format.clone()
     };
     let mut parsed = Parsed::new();
     format::parse(&mut parsed, stamp, StrftimeItems::new(&format)).ok()?;
@@ -75,9 +77,10 @@ pub fn time_in_name(share: &Share, prefix: Option<&Regex>, name: &str) -> Option
         parsed.set_minute(0),
     );
     let time = parsed.to_naive_datetime_with_offset(0).ok()?;
-    match share.shadow_local_time {
-        true => Some(time.and_local_timezone(Local).earliest()?.to_utc()),
-        false => Some(time.and_utc()),
+    if share.shadow_local_time {
+        Some(time.and_local_timezone(Local).earliest()?.to_utc())
+    } else {
+        Some(time.and_utc())
     }
 }
 

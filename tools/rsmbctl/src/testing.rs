@@ -5,7 +5,7 @@
 use crate::{
     accounts::{nt_hash, Account, Accounts},
     config::Config,
-    site::Site,
+    policy::Policy,
 };
 use std::{net::IpAddr, path::Path};
 
@@ -21,7 +21,7 @@ pub fn directory(files: &[(&str, &str)]) -> tempfile::TempDir {
 }
 
 /// A server named LAB, where daemon has RID 1000, bin 1001, and both the password "Password".
-pub fn site(config: &str) -> Site {
+pub fn policy(config: &str) -> Policy {
     let (config, problems) =
         Config::parse(Path::new("t"), &format!("netbios name = lab\n{config}"));
     assert_eq!(problems.errors(), 0, "{problems}");
@@ -36,5 +36,5 @@ pub fn site(config: &str) -> Site {
             restrictions: Default::default(),
         });
     }
-    Site { config, accounts }
+    Policy { config, accounts }
 }

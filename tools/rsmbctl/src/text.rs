@@ -48,14 +48,25 @@ pub fn is_unprintable(c: char) -> bool {
         || matches!(c, '\u{2066}'..='\u{2069}')
 }
 
+/// Fails for a line of a file that did not decode, or that has control characters.
+pub fn check_line(line: &str) -> Result<(), &'static str> {
+    if line.contains(|c: char| c == '\u{fffd}' || c.is_control() && c != '\t') {
+        return Err("this line is not text in UTF-8 or UTF-16; save the file as UTF-8");
+    }
+    Ok(())
+}
+
 /// Displays text that someone else chose, on one line and without effect on a terminal.
 pub struct Escaped<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match is_unprintable(c) {
-            true => write!(f, "{}", c.escape_unicode()),
-            false => write!(f, "{c}"),
+        self.0.chars().try_for_each(|c| {
+            if is_unprintable(c) {
+                write!(f, "{}", c.escape_unicode())
+            } else {
+                write!(f, "{c}")
+            }
         })
     }
 }

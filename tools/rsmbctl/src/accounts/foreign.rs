@@ -8,8 +8,9 @@ use anyhow::{anyhow, bail, Context, Result};
 use base64::{prelude::BASE64_STANDARD, Engine};
 use std::{io::ErrorKind, path::Path};
 
+/// An account as ksmbd or Samba has it.
 #[derive(Debug, PartialEq)]
-pub struct Foreigner {
+pub struct ForeignAccount {
     pub name: String,
     pub nt_hash: NtHash,
     pub disabled: bool,
@@ -17,9 +18,10 @@ pub struct Foreigner {
     pub restrictions: Restrictions,
 }
 
+/// The accounts and groups that one import brings.
 #[derive(Default)]
 pub struct Batch {
-    pub users: Vec<Foreigner>,
+    pub users: Vec<ForeignAccount>,
     pub groups: Vec<Group>,
     pub machine_sid: Option<Sid>,
     pub is_from_samba: bool,
@@ -102,7 +104,7 @@ impl Batch {
         let flags = flags.to_uppercase();
         let disabled = flags.contains(['D', 'L', 'N']);
         let must_change = fields.get(5) == Some(&"LCT-00000000") && !flags.contains('X');
-        self.users.push(Foreigner {
+        self.users.push(ForeignAccount {
             name: name.into(),
             nt_hash,
             disabled,
@@ -154,7 +156,7 @@ fn reason_to_skip(hash: &str, flags: &str) -> Option<&'static str> {
     has_none.then_some("it has no password; use `rsmbctl user add`")
 }
 
-impl Foreigner {
+impl ForeignAccount {
     /// Returns a note, if one is due.
     fn add_to(&self, accounts: &mut Accounts, keep_rid: bool) -> Option<String> {
         let Self {
@@ -232,7 +234,7 @@ mod tests {
             "a:1:{none}:{PW}:[DU ]:LCT-0:\npc$:2:{none}:{PW}:[W ]::\nb:3:{none}:{none}:[U]"
         );
         let batch = Batch::parse("f", &text).unwrap();
-        let expected = Foreigner {
+        let expected = ForeignAccount {
             name: "a".into(),
             nt_hash: nt_hash("pw"),
             disabled: true,
@@ -244,7 +246,7 @@ mod tests {
 
     #[test]
     fn does_not_take_rids_into_another_domain() {
-        let mut accounts = crate::testing::site("").accounts;
+        let mut accounts = crate::testing::policy("").accounts;
         let own = accounts.machine_sid;
         let mut batch = Batch::parse("f", &format!("sys:3:x:{PW}")).unwrap();
         (batch.machine_sid, batch.users[0].rid) = ("S-1-5-21-7-8-9".parse().ok(), Some(3000));

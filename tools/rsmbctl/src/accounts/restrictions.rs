@@ -23,7 +23,7 @@ impl LogonHours {
     }
 }
 
-/// Times are seconds since 1970.
+/// The limits on one account. Times are seconds since 1970.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Restrictions {

@@ -4,7 +4,7 @@
 
 use super::{
     ntlm::client,
-    spnego::{self, Sequel, State},
+    spnego::{self, NegTokenResp, State},
 };
 use crate::accounts::{nt_hash, NtHash};
 
@@ -32,7 +32,10 @@ impl Credentials {
 
     /// The last token and the session key, unless the server's token is malformed.
     pub fn answer(&self, token: &[u8], nonce: [u8; 8]) -> Option<(Vec<u8>, [u8; 16])> {
-        let (challenge, name) = (Sequel::parse(token)?.token, (&*self.domain, &*self.user));
+        let (challenge, name) = (
+            NegTokenResp::parse(token)?.token,
+            (&*self.domain, &*self.user),
+        );
         let (answer, key) = client::authenticate(&challenge, name, &self.hash, nonce)?;
         Some((spnego::reply(State::Incomplete, None, &answer, &[]), key))
     }
@@ -43,13 +46,13 @@ mod tests {
     use super::*;
     use crate::{
         auth::{step, Step},
-        testing::site,
+        testing::policy,
     };
 
     /// Whether the helper accepts the logon, and with the client's key.
     fn logs_on(name: &str, password: &str) -> bool {
-        let (site, credentials) = (site(""), Credentials::new(name, password));
-        let Ok(Step::Continue(begun, challenge)) = step(&site, None, &credentials.first_token())
+        let (policy, credentials) = (policy(""), Credentials::new(name, password));
+        let Ok(Step::Continue(begun, challenge)) = step(&policy, None, &credentials.first_token())
         else {
             panic!("no challenge");
         };
@@ -57,7 +60,7 @@ mod tests {
             assert!(credentials.answer(&challenge[..end], [7; 8]).is_none());
         }
         let (answer, key) = credentials.answer(&challenge, [7; 8]).unwrap();
-        matches!(step(&site, Some(begun), &answer), Ok(Step::Done(logon)) if logon.key == key)
+        matches!(step(&policy, Some(begun), &answer), Ok(Step::Done(logon)) if logon.key == key)
     }
 
     #[test]

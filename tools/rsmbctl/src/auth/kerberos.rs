@@ -6,12 +6,12 @@ use super::{Logon, Refusal};
 use crate::{
     config::MapToGuest,
     gssapi,
-    site::{Site, Unmapped},
+    policy::{Policy, Unmapped},
     status::Status,
 };
 
-pub fn log_on(site: &Site, token: &[u8]) -> Result<Logon, Refusal> {
-    let global = &site.config.global;
+pub fn log_on(policy: &Policy, token: &[u8]) -> Result<Logon, Refusal> {
+    let global = &policy.config.global;
     let ticket = gssapi::accept(global, token).map_err(|error| {
         let status = if error.blames_client {
             Status::LOGON_FAILURE
@@ -22,13 +22,13 @@ pub fn log_on(site: &Site, token: &[u8]) -> Result<Logon, Refusal> {
     })?;
     let principal = &ticket.principal;
     let refused = |reason: &str| Refusal::new(principal, reason);
-    let identity = match site.domain_user(principal, &ticket.local_name) {
-        Ok(identity) if site.is_barred(&identity.name) => Err(Refusal::barred(principal)),
+    let identity = match policy.domain_user(principal, &ticket.local_name) {
+        Ok(identity) if policy.is_barred(&identity.name) => Err(Refusal::barred(principal)),
         Ok(identity) => Ok(identity),
         Err(Unmapped::Unknown | Unmapped::Local(_))
             if global.map_to_guest == MapToGuest::BadUid =>
         {
-            site.guest().ok_or_else(|| refused("no Unix account"))
+            policy.guest().ok_or_else(|| refused("no Unix account"))
         }
         Err(Unmapped::Unknown) => Err(refused("no Unix account")),
         Err(Unmapped::Local(name)) => Err(refused(&format!(

@@ -250,14 +250,8 @@ impl Response<'_> {
         let session = self.exported_key(digest(hmac(&key, &[proof])));
         let has_mic = self.has_mic;
         if has_mic {
-            let (
-                message,
-                Challenge {
-                    negotiate,
-                    message: challenge,
-                    ..
-                },
-            ) = (self.message, self.challenge);
+            let (message, negotiate) = (self.message, &self.challenge.negotiate);
+            let challenge = &self.challenge.message;
             let (before, after) = (message.get(..MIC.start)?, message.get(MIC.end..)?);
             let expected = hmac(&session, &[negotiate, challenge, before, &[0; 16], after]);
             expected.verify_slice(&message[MIC]).ok()?;
@@ -294,6 +288,7 @@ fn claims_mic(response: &[u8]) -> Option<bool> {
     Some(flags & AV_FLAG_MIC != 0)
 }
 
+/// The session key of a verified logon, and what signs with it.
 pub struct Keys {
     pub session: Key,
     flags: u32,

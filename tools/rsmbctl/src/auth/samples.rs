@@ -22,7 +22,7 @@ pub fn authenticate() -> Vec<u8> {
 pub fn conversations() -> [Vec<Vec<u8>>; 2] {
     use super::spnego::{self, State};
     let wrap = |token: &[u8]| spnego::reply(State::Incomplete, None, token, &[0; 16]);
-    let offer = spnego::announcement(&[spnego::KERBEROS[0], spnego::NTLM]);
+    let offer = spnego::neg_token_init2(&[spnego::KERBEROS[0], spnego::NTLM]);
     [
         vec![NEGOTIATE.into(), authenticate()],
         vec![offer, wrap(NEGOTIATE), wrap(&authenticate())],

@@ -14,6 +14,7 @@ pub const NTLM: &[u64] = &[1, 3, 6, 1, 4, 1, 311, 2, 2, 10];
 pub const KERBEROS: [&[u64]; 2] = [&[1, 2, 840, 48018, 1, 2, 2], &[1, 2, 840, 113554, 1, 2, 2]];
 const HINT: &str = "not_defined_in_RFC4178@please_ignore";
 
+/// The negState of a reply.
 #[derive(Clone, Copy)]
 pub enum State {
     Completed = 0,
@@ -22,7 +23,7 @@ pub enum State {
 }
 
 /// The client's first token.
-pub struct Offer {
+pub struct NegTokenInit {
     pub mechanisms: Vec<Vec<u64>>,
     /// The list as it was sent, which is what a mechListMIC covers.
     pub encoded_mechanisms: Vec<u8>,
@@ -31,7 +32,7 @@ pub struct Offer {
 }
 
 /// One of the client's later tokens, or a reply of the server.
-pub struct Sequel {
+pub struct NegTokenResp {
     pub token: Vec<u8>,
     pub mic: Option<Vec<u8>>,
 }
@@ -57,7 +58,7 @@ fn skip_mic_or_hints(field: BERReader) -> ASN1Result<()> {
     })
 }
 
-impl Offer {
+impl NegTokenInit {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let parsed = yasna::parse_ber(bytes, |token| {
             token.read_tagged_implicit(Tag::application(0), |token| {
@@ -90,7 +91,7 @@ impl Offer {
     }
 }
 
-impl Sequel {
+impl NegTokenResp {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let read = |fields: &mut BERReaderSeq| {
             optional(fields, 0, |state| state.read_enum())?;
@@ -117,7 +118,7 @@ fn put_oid(writer: DERWriter, oid: &[u64]) {
 }
 
 /// NegTokenInit2 (MS-SPNG 2.2.1), which the server sends before the client has said anything.
-pub fn announcement(mechanisms: &[&[u64]]) -> Vec<u8> {
+pub fn neg_token_init2(mechanisms: &[&[u64]]) -> Vec<u8> {
     let hint = |name: DERWriter| {
         name.write_tagged_implicit(TAG_GENERALSTRING, |name| name.write_bytes(HINT.as_bytes()));
     };

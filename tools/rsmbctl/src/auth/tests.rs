@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::{samples::*, *};
-use crate::{accounts::nt_hash, testing::site};
+use crate::{accounts::nt_hash, testing::policy};
 
 const NONCE: [u8; 8] = [0x01, 0x23, 0x45, 0x67, 0x89, 0xab, 0xcd, 0xef];
 
@@ -15,11 +15,11 @@ fn session_key(nonce: [u8; 8], message: &[u8], password: &str) -> Option<[u8; 16
     )
 }
 
-fn outcome(site: &Site, message: &[u8]) -> Result<Identity, Status> {
-    let Ok(Step::Continue(conversation, _)) = step(site, None, NEGOTIATE) else {
+fn outcome(policy: &Policy, message: &[u8]) -> Result<Identity, Status> {
+    let Ok(Step::Continue(conversation, _)) = step(policy, None, NEGOTIATE) else {
         panic!("no challenge");
     };
-    match step(site, Some(conversation), message) {
+    match step(policy, Some(conversation), message) {
         Ok(Step::Done(logon)) => Ok(logon.identity),
         Ok(Step::Continue(..)) => panic!("a third leg"),
         Err(refusal) => Err(refusal.status),
@@ -46,7 +46,10 @@ fn no_truncation_verifies() {
 fn a_pair_that_overruns_the_response_is_malformed() {
     let mut message = authenticate();
     message[0xb2] = 0xff;
-    assert_eq!(outcome(&site(""), &message), Err(Status::INVALID_PARAMETER));
+    assert_eq!(
+        outcome(&policy(""), &message),
+        Err(Status::INVALID_PARAMETER)
+    );
 }
 
 #[test]
@@ -56,7 +59,7 @@ fn guests_are_mapped_as_in_samba() {
         ("bad user", true, false),
         ("bad password", true, true),
     ] {
-        let mut site = site(&format!("map to guest = {mapping}"));
+        let mut policy = policy(&format!("map to guest = {mapping}"));
         let expected = |is_guest| {
             if is_guest {
                 Ok(true)
@@ -65,12 +68,12 @@ fn guests_are_mapped_as_in_samba() {
             }
         };
         assert_eq!(
-            outcome(&site, &authenticate()).map(|who| who.guest),
+            outcome(&policy, &authenticate()).map(|who| who.guest),
             expected(unknown)
         );
-        site.accounts.users[0].name = "user".into();
+        policy.accounts.users[0].name = "user".into();
         assert_eq!(
-            outcome(&site, &authenticate()).map(|who| who.guest),
+            outcome(&policy, &authenticate()).map(|who| who.guest),
             expected(known)
         );
     }
@@ -78,19 +81,21 @@ fn guests_are_mapped_as_in_samba() {
 
 #[test]
 fn steers_a_client_to_ntlm_and_asks_for_the_mic() {
-    let offer = spnego::announcement(&[spnego::KERBEROS[0], spnego::NTLM]);
-    let Ok(Step::Continue(conversation, token)) = step(&site(""), None, &offer) else {
+    let offer = spnego::neg_token_init2(&[spnego::KERBEROS[0], spnego::NTLM]);
+    let Ok(Step::Continue(conversation, token)) = step(&policy(""), None, &offer) else {
         panic!("refused");
     };
     assert_eq!(
         hex::encode(token),
         "a1153013a0030a0103a10c060a2b06010401823702020a"
     );
-    let sequel = spnego::reply(State::Incomplete, None, NEGOTIATE, &[]);
-    let Ok(Step::Continue(_, token)) = step(&site(""), Some(conversation), &sequel) else {
+    let reply = spnego::reply(State::Incomplete, None, NEGOTIATE, &[]);
+    let Ok(Step::Continue(_, token)) = step(&policy(""), Some(conversation), &reply) else {
         panic!("refused");
     };
-    assert!(ntlm::is_message(&Sequel::parse(&token).unwrap().token));
+    assert!(ntlm::is_message(
+        &NegTokenResp::parse(&token).unwrap().token
+    ));
 }
 
 fn offer_with_field(number: u8, content: &[u8]) -> Vec<u8> {
@@ -104,7 +109,8 @@ fn offer_with_field(number: u8, content: &[u8]) -> Vec<u8> {
 #[test]
 fn flags_and_a_mic_in_an_offer_are_skipped_only_if_their_lengths_are_true() {
     let parses = |number, content| {
-        spnego::Offer::parse(&offer_with_field(number, &hex::decode(content).unwrap())).is_some()
+        spnego::NegTokenInit::parse(&offer_with_field(number, &hex::decode(content).unwrap()))
+            .is_some()
     };
     assert!(parses(1, "030201c6") && parses(3, "04020102"));
     // The second leads back to its own start, inside an element of indefinite length.
@@ -115,15 +121,19 @@ fn flags_and_a_mic_in_an_offer_are_skipped_only_if_their_lengths_are_true() {
 
 #[test]
 fn damaged_tokens_log_nobody_on() {
-    let (site, mut random) = (site(""), fastrand::Rng::with_seed(1));
+    let (policy, mut random) = (policy(""), fastrand::Rng::with_seed(1));
     let mut damage = |mut token: Vec<u8>| {
         let index = random.usize(..token.len());
         token[index] = random.u8(..);
         token
     };
     for _ in 0..2000 {
-        assert!(outcome(&site, &damage(authenticate())).is_err());
-        let first = step(&site, None, &damage(spnego::announcement(&[spnego::NTLM])));
+        assert!(outcome(&policy, &damage(authenticate())).is_err());
+        let first = step(
+            &policy,
+            None,
+            &damage(spnego::neg_token_init2(&[spnego::NTLM])),
+        );
         assert!(!matches!(first, Ok(Step::Done(_))));
     }
 }

@@ -18,11 +18,13 @@ const MAX_DELAY: Duration = Duration::from_secs(2);
 const MAX_BACKLOG: Duration = Duration::from_secs(10);
 const MEMORY: Duration = Duration::from_secs(60);
 
+/// The recent failures of one address.
 struct Record {
     delay: Duration,
     busy_until: Instant,
 }
 
+/// The delays of all addresses whose logons have failed lately.
 pub struct Throttle(Mutex<Expiring<IpAddr, Record>>);
 
 impl Throttle {

@@ -5,8 +5,8 @@
 use super::{direct::DirectParameters, *};
 use crate::{
     auth::{self, initiator::Credentials, Conversation, Step},
-    site::Site,
-    testing::site,
+    policy::Policy,
+    testing::policy,
 };
 use proto::{
     smb2::{
@@ -33,7 +33,7 @@ type Damage = Box<dyn FnMut(usize, &mut Vec<u8>)>;
 
 /// Negotiates and logs on. `damage` gets each reply with its number.
 struct Server<'a> {
-    site: &'a Site,
+    policy: &'a Policy,
     damage: Damage,
     replies: usize,
     reply: Vec<u8>,
@@ -72,7 +72,7 @@ impl Server<'_> {
     fn set_up(&mut self, mut header: Header, request: &[u8]) -> Vec<u8> {
         let body: &SetupRequest = smb2::body(request, SetupRequest::SIZE).unwrap();
         match auth::step(
-            self.site,
+            self.policy,
             self.conversation.take(),
             body.token(request).unwrap(),
         ) {
@@ -120,9 +120,9 @@ impl Transport for Server<'_> {
     }
 }
 
-fn log_on(site: &Site, damage: Damage) -> Result<Negotiated> {
+fn log_on(policy: &Policy, damage: Damage) -> Result<Negotiated> {
     let server = Server {
-        site,
+        policy,
         damage,
         replies: 0,
         reply: Vec::new(),
@@ -136,13 +136,13 @@ fn log_on(site: &Site, damage: Damage) -> Result<Negotiated> {
 
 #[test]
 fn a_logon_agrees_on_both_transforms() {
-    let negotiated = log_on(&site(""), Box::new(|_, _| ())).unwrap();
+    let negotiated = log_on(&policy(""), Box::new(|_, _| ())).unwrap();
     assert!(negotiated.rdma_signing && negotiated.rdma_encryption && negotiated.cipher.is_some());
 }
 
 #[test]
 fn any_damage_to_a_reply_of_the_logon_is_an_error() {
-    let site = site("");
+    let policy = policy("");
     for (number, place) in (0..3).flat_map(|number| (0..240).map(move |place| (number, place))) {
         let cut = move |at, reply: &mut Vec<u8>| {
             reply.truncate(if at == number {
@@ -156,11 +156,11 @@ fn any_damage_to_a_reply_of_the_logon_is_an_error() {
             reply[place] ^= if at == number { 0xff } else { 0 };
         };
         assert!(
-            log_on(&site, Box::new(cut)).is_err(),
+            log_on(&policy, Box::new(cut)).is_err(),
             "reply {number} cut at {place}"
         );
         assert!(
-            log_on(&site, Box::new(flip)).is_err(),
+            log_on(&policy, Box::new(flip)).is_err(),
             "reply {number} flipped at {place}"
         );
     }

@@ -5,7 +5,7 @@
 use crate::{
     kernel::{
         rdma::{Address, Port},
-        records::{Connection, Counters, Open, Session, Usage},
+        records::{Connection, Counters, Open, Session, ShareUsage},
         Kernel,
     },
     text::Escaped,
@@ -16,7 +16,7 @@ use std::{
     io::{self, Write},
 };
 
-/// By name, since the samples of one metric have to stand together.
+/// The samples of each metric, by its name, since they have to stand together.
 #[derive(Default)]
 struct Metrics(BTreeMap<String, Vec<String>>);
 
@@ -72,29 +72,27 @@ impl Metrics {
     fn of_running_server(&mut self, kernel: &Kernel) -> Result<()> {
         let connections = kernel.list::<Connection>()?;
         for transport in ["tcp", "rdma"] {
-            let count = connections
-                .iter()
-                .filter(|one| one.transport == transport)
-                .count();
-            self.add("open_connections", &[("transport", transport)], count);
+            let open = connections.iter().filter(|one| one.transport == transport);
+            self.add(
+                "open_connections",
+                &[("transport", transport)],
+                open.count(),
+            );
         }
         self.add("open_sessions", &[], kernel.list::<Session>()?.len());
         self.add("open_files", &[], kernel.list::<Open>()?.len());
+        let addresses = kernel.list::<Address>()?.into_iter();
         self.add(
             "rdma_addresses",
             &[],
-            kernel
-                .list::<Address>()?
-                .iter()
-                .filter(|one| one.rdma)
-                .count(),
+            addresses.filter(|it| it.rdma).count(),
         );
         for port in kernel.list::<Port>()? {
             let number = port.port.to_string();
             let labels = [("device", port.device.as_str()), ("port", &number)];
             self.add("rdma_port_failures_total", &labels, port.failures);
         }
-        for share in kernel.list::<Usage>()? {
+        for share in kernel.list::<ShareUsage>()? {
             let labels = [("share", share.name.as_str())];
             self.add("share_trees", &labels, share.trees);
             self.counters("share_", &labels, &share.counters);

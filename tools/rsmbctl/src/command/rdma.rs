@@ -34,6 +34,7 @@ const STEPS: &[(u32, &str)] = &[
     (MOVED_DATA, "moved-data"),
 ];
 
+/// How far one session has come towards using RDMA.
 #[derive(Serialize)]
 struct Client {
     session: Id,

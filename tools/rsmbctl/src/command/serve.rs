@@ -42,20 +42,14 @@ pub fn detach(config: &Path, accounts: &Path) -> Result<()> {
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()?;
-    if child
-        .stdout
-        .take()
-        .is_some_and(|mut ready| ready.read_exact(&mut [0]).is_ok())
-    {
+    let pipe = child.stdout.take();
+    if pipe.is_some_and(|mut pipe| pipe.read_exact(&mut [0]).is_ok()) {
         return Ok(());
     }
     let status = child.wait()?;
     // With an exit code, it has said why itself.
-    process::exit(
-        status
-            .code()
-            .with_context(|| format!("the helper ended with {status}"))?,
-    )
+    let ended = || format!("the helper ended with {status}");
+    process::exit(status.code().with_context(ended)?)
 }
 
 pub fn serve_detached(config: &Path, accounts: &Path) -> Result<()> {

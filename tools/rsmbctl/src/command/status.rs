@@ -14,6 +14,7 @@ use anyhow::{bail, Result};
 use serde::Serialize;
 use std::io::{self, Write};
 
+/// What `rsmbctl status --json` prints.
 #[derive(Serialize)]
 struct Status {
     #[serde(flatten)]

@@ -4,7 +4,7 @@
 
 use super::table::{self, row, Row};
 use crate::kernel::{
-    records::{Connection, Counters, Id, Session, Usage},
+    records::{Connection, Counters, Id, Session, ShareUsage},
     Kernel,
 };
 use anyhow::Result;
@@ -40,6 +40,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give from 0.1 to 86400 seconds")
 }
 
+/// The counters at one moment.
 struct Sample {
     time: Instant,
     total: Counters,
@@ -50,7 +51,7 @@ struct Sample {
 
 impl Sample {
     fn take(kernel: &Kernel) -> Result<Self> {
-        let (shares, connections) = (kernel.list::<Usage>()?, kernel.list::<Connection>()?);
+        let (shares, connections) = (kernel.list::<ShareUsage>()?, kernel.list::<Connection>()?);
         Ok(Self {
             time: Instant::now(),
             total: kernel.running_server()?.counters,

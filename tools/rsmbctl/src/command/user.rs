@@ -102,8 +102,9 @@ pub fn del(store: &Path, name: &str) -> Result<()> {
     })
 }
 
+/// An account as `rsmbctl user list` shows it.
 #[derive(Serialize)]
-struct Listed<'a> {
+struct ListedUser<'a> {
     name: &'a str,
     uid: Option<u32>,
     sid: Sid,
@@ -113,7 +114,7 @@ struct Listed<'a> {
 
 pub fn list(store: &Path, json: bool) -> Result<()> {
     let accounts = current(store)?;
-    let users = accounts.users.iter().map(|account| Listed {
+    let users = accounts.users.iter().map(|account| ListedUser {
         name: &account.name,
         uid: unix::user(&account.name).map(|user| user.uid.as_raw()),
         sid: accounts.sid(account.rid),

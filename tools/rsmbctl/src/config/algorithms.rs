@@ -13,7 +13,7 @@ pub const CIPHERS: &[(u32, &str)] = &[
     (4, "AES-256-GCM"),
 ];
 
-/// Bit N stands for id N.
+/// A set of signing algorithms or of ciphers. Bit N stands for id N.
 #[derive(Clone, Copy)]
 pub struct Algorithms<const ENCRYPTS: bool>(pub u32);
 

@@ -5,11 +5,11 @@
 use super::{
     hosts,
     problem::Problems,
-    reading::Definition,
+    reading::ShareSection,
     settings::{Setting, Settings},
     share_acl::ShareAcl,
     syntax::Dialect,
-    write_section, Config, Reading, Share, Value, IPC,
+    write_section, Config, ParsedFile, Share, Value, IPC,
 };
 use crate::text;
 use anyhow::{bail, Result};
@@ -28,7 +28,7 @@ const KSMBD_DEFAULTS: [(&str, &str); 3] = [
 
 /// A configuration of Samba or ksmbd that has been read, and can be written as ours.
 pub struct Conversion {
-    reading: Reading,
+    reading: ParsedFile,
     dialect: Dialect,
 }
 
@@ -42,7 +42,7 @@ fn in_file_order(settings: &Settings) -> Vec<(&'static str, String)> {
 
 impl Conversion {
     pub fn new(path: &Path, source: &str, dialect: Dialect) -> Result<Self> {
-        let mut reading = Reading::new(path, source, dialect);
+        let mut reading = ParsedFile::new(path, source, dialect);
         if !reading.is_sound {
             bail!(
                 "{}nothing was imported: without these lines, every share might be more open \
@@ -102,7 +102,7 @@ impl Conversion {
 
     /// Samba gives a share the `hosts deny` of [global]. That differs from our two checks only
     /// for loopback, which a `hosts allow` that stands alone lets in.
-    fn has_to_deny_loopback(&self, share: &Definition) -> bool {
+    fn has_to_deny_loopback(&self, share: &ShareSection) -> bool {
         let own = Share::build(|name| share.own.value(name));
         let inherited = &self.config().global.hosts_deny;
         let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];

@@ -73,18 +73,9 @@ impl Value for Hosts {
     }
 
     fn show(&self) -> String {
-        let level = |networks: &Vec<IpNet>| {
-            networks
-                .iter()
-                .map(IpNet::to_string)
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        self.0
-            .iter()
-            .map(level)
-            .collect::<Vec<_>>()
-            .join(" EXCEPT ")
+        let level =
+            |networks: &Vec<IpNet>| Vec::from_iter(networks.iter().map(IpNet::to_string)).join(" ");
+        Vec::from_iter(self.0.iter().map(level)).join(" EXCEPT ")
     }
 }
 

@@ -11,6 +11,7 @@ use std::net::IpAddr;
 
 const MAX_NAME: usize = 15;
 
+/// One entry of `interfaces`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interface {
     /// As written, an address, a network or a pattern; after `resolve`, a name.
@@ -51,6 +52,7 @@ impl Interface {
     }
 }
 
+/// The value of `interfaces`.
 #[derive(Clone)]
 pub struct Interfaces(pub Vec<Interface>);
 
@@ -106,6 +108,7 @@ pub fn local() -> Vec<(String, Option<IpAddr>)> {
     entries.map(pair).collect()
 }
 
+/// The entries of `interfaces`, matched against this machine.
 #[derive(Default)]
 pub struct Resolved {
     pub interfaces: Vec<Interface>,

@@ -15,6 +15,7 @@ use super::{
     },
 };
 
+/// How strictly an option's value is read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     /// Getting it wrong could open a share, so anything doubtful about it is an error.
@@ -24,6 +25,7 @@ pub enum Kind {
     Plain,
 }
 
+/// The definition of one option.
 pub struct Spec {
     /// The usual name, then synonyms. One that starts with ! means the opposite.
     pub names: &'static [&'static str],

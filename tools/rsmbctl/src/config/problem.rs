@@ -5,6 +5,7 @@
 use crate::text::Escaped;
 use std::{fmt, path::Path, sync::Arc};
 
+/// A line of a file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub file: Arc<Path>,
@@ -17,6 +18,7 @@ impl fmt::Display for Place {
     }
 }
 
+/// An error or a warning about one line.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
     pub place: Place,
@@ -31,7 +33,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// In the order of the file. A line that many shares inherit is reported once.
+/// All problems, in the order of the file. A line that many shares inherit is reported once.
 #[derive(Default)]
 pub struct Problems(pub std::collections::BTreeSet<Problem>);
 

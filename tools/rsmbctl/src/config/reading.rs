@@ -16,17 +16,19 @@ use std::path::Path;
 
 const MAX_NETBIOS_NAME: usize = 15;
 
-pub struct Reading {
+/// The configuration that a file gives, with its problems and what an import needs to rewrite it.
+pub struct ParsedFile {
     pub config: Config,
     pub problems: Problems,
     pub server: Settings,
     pub defaults: Settings,
     /// Whether the syntax and [global] are free of errors.
     pub is_sound: bool,
-    pub shares: Vec<Definition>,
+    pub shares: Vec<ShareSection>,
 }
 
-pub struct Definition {
+/// The section of one share, whether it is served or not.
+pub struct ShareSection {
     pub name: String,
     pub place: Place,
     /// With what it copies, and without the defaults.
@@ -64,16 +66,12 @@ fn refuse_late_defaults(name: &str, own: &Settings, later: &[Entry], problems: &
     }
 }
 
-impl Reading {
+impl ParsedFile {
     pub fn new(path: &Path, text: &str, dialect: Dialect) -> Self {
         let mut problems = Problems::default();
         let mut sections = syntax::parse(path, text, dialect, &mut problems);
         let Section { place, entries, .. } = sections.remove(0);
-        let (server, defaults) = Reader {
-            dialect,
-            problems: &mut problems,
-        }
-        .global(&entries);
+        let (server, defaults) = Reader::new(dialect, &mut problems).global(&entries);
         let mut global = Global::build(|name| server.value(name));
         global.netbios_name = netbios_name(&global.netbios_name);
         let mut validator = Validator {
@@ -84,26 +82,19 @@ impl Reading {
         validator.global(&mut global);
         let user_map = validator.user_map(&global);
 
-        let (config, is_sound) = (
-            Config {
+        let mut reading = Self {
+            config: Config {
                 global,
                 user_map,
                 shares: Vec::new(),
             },
-            problems.errors() == 0,
-        );
-        let mut reading = Self {
-            config,
+            is_sound: problems.errors() == 0,
             problems,
             server,
             defaults,
-            is_sound,
             shares: Vec::new(),
         };
-        if !sections
-            .iter()
-            .any(|section| text::same(&section.name, IPC))
-        {
+        if !sections.iter().any(|it| text::same(&it.name, IPC)) {
             sections.push(Section {
                 name: IPC.into(),
                 place: place.clone(),
@@ -116,30 +107,16 @@ impl Reading {
             reading.define(section, later_globals, dialect);
         }
         if reading.shares.len() == 1 {
-            reading
-                .problems
-                .warning(&place, "there is no share; add a [name] with a \"path\"");
+            let message = "there is no share; add a [name] with a \"path\"";
+            reading.problems.warning(&place, message);
         }
         reading
     }
 
-    fn define(
-        &mut self,
-        Section {
-            name,
-            place,
-            entries,
-            ..
-        }: Section,
-        later_globals: &[Entry],
-        dialect: Dialect,
-    ) {
+    fn define(&mut self, section: Section, later_globals: &[Entry], dialect: Dialect) {
+        let (name, place) = (section.name, section.place);
         let mut problems = Problems::default();
-        let own = Reader {
-            dialect,
-            problems: &mut problems,
-        }
-        .share(&entries);
+        let own = Reader::new(dialect, &mut problems).share(&section.entries);
         let mut own = self.with_copied(own, &mut problems);
         match dialect {
             Dialect::Native => {}
@@ -160,10 +137,8 @@ impl Reading {
         }
         let is_printer = share.printable || text::same(&name, "printers");
         if is_printer {
-            problems.warning(
-                &place,
-                format!("[{name}] is not served, since rsmbd does not print"),
-            );
+            let message = format!("[{name}] is not served, since rsmbd does not print");
+            problems.warning(&place, message);
         } else if share.available {
             let mut validator = Validator {
                 settings: &settings,
@@ -174,7 +149,7 @@ impl Reading {
             let name = if text::same(&name, IPC) { IPC } else { &name };
             self.config.shares.push((name.into(), share));
         }
-        self.shares.push(Definition {
+        self.shares.push(ShareSection {
             name,
             place,
             own,
@@ -186,11 +161,8 @@ impl Reading {
 
     fn follow_ksmbd(&self, name: &str, place: &Place, own: &mut Settings, problems: &mut Problems) {
         // `read only` comes before `writable`, even if it is only the default from [global].
-        let default = self
-            .defaults
-            .0
-            .get("read only")
-            .filter(|it| it.value == "yes");
+        let default = self.defaults.0.get("read only");
+        let default = default.filter(|it| it.value == "yes");
         let both = default.zip(own.0.get("read only"));
         if both.is_some_and(|(default, own)| default.outranks(own)) {
             own.0.remove("read only");
@@ -206,17 +178,12 @@ impl Reading {
             return own;
         };
         let name = value::unquote(&copy.value);
-        match self
-            .shares
-            .iter()
-            .find(|earlier| earlier.is_sound && text::same(&earlier.name, name))
-        {
-            Some(original) => return own.over(&original.own),
-            None => problems.error(
-                &copy.place,
-                format!("[{name}] must come before this share, and have no errors"),
-            ),
+        let mut earlier = self.shares.iter();
+        if let Some(original) = earlier.find(|it| it.is_sound && text::same(&it.name, name)) {
+            return own.over(&original.own);
         }
+        let message = format!("[{name}] must come before this share, and have no errors");
+        problems.error(&copy.place, message);
         own
     }
 }

@@ -11,6 +11,7 @@ use super::{
 };
 use std::{collections::BTreeMap, path::Path};
 
+/// The value that a section gives an option.
 #[derive(Clone)]
 pub struct Setting {
     pub value: String,
@@ -47,12 +48,17 @@ impl Settings {
     }
 }
 
+/// Turns entries into settings, by the rules of one dialect.
 pub struct Reader<'a> {
-    pub dialect: Dialect,
-    pub problems: &'a mut Problems,
+    dialect: Dialect,
+    problems: &'a mut Problems,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(dialect: Dialect, problems: &'a mut Problems) -> Self {
+        Self { dialect, problems }
+    }
+
     /// The server's settings, and the defaults of all shares.
     pub fn global(&mut self, entries: &[Entry]) -> (Settings, Settings) {
         let (mut server, mut shares) = Default::default();

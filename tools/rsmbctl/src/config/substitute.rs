@@ -12,13 +12,11 @@ pub fn expand(text: &str, mut value: impl FnMut(char) -> Option<String>) -> Stri
     let (mut expanded, mut chars) = (String::new(), text.chars());
     while let Some(c) = chars.next() {
         let variable = chars.clone().next().filter(|_| c == '%');
-        match variable.and_then(|name| {
-            if name == '%' {
-                Some("%".into())
-            } else {
-                value(name)
-            }
-        }) {
+        let value_of = |name| match name {
+            '%' => Some("%".into()),
+            _ => value(name),
+        };
+        match variable.and_then(value_of) {
             Some(value) => {
                 expanded.push_str(&value);
                 chars.next();

@@ -21,6 +21,7 @@ pub enum Dialect {
     Samba,
 }
 
+/// One `key = value` line.
 #[derive(Clone)]
 pub struct Entry {
     pub key: String,
@@ -30,6 +31,7 @@ pub struct Entry {
     pub place: Place,
 }
 
+/// The entries under one `[name]`.
 pub struct Section {
     pub name: String,
     pub place: Place,
@@ -74,6 +76,7 @@ pub fn parse(path: &Path, text: &str, dialect: Dialect, problems: &mut Problems)
     parser.sections
 }
 
+/// The state of reading a file and those that it includes.
 struct Parser<'a> {
     dialect: Dialect,
     sections: Vec<Section>,
@@ -118,9 +121,7 @@ impl Parser<'_> {
 
     fn line(&mut self, line: &str, place: &Place) -> Result<(), String> {
         let cut = self.without_comment(line);
-        if cut.contains(|c: char| c == '\u{fffd}' || c.is_control() && c != '\t') {
-            return Err("this line is not text in UTF-8 or UTF-16; save the file as UTF-8".into());
-        }
+        text::check_line(cut)?;
         if let Some(header) = line.strip_prefix('[') {
             return self.header(header, place);
         }

@@ -28,9 +28,7 @@ struct Rule {
 
 impl Rule {
     fn parse(line: &str) -> Parsed<Self> {
-        if line.contains(|c: char| c == '\u{fffd}' || c.is_control() && c != '\t') {
-            return Err("this line is not text in UTF-8 or UTF-16; save the file as UTF-8".into());
-        }
+        text::check_line(line)?;
         let form = || format!("\"{line}\" is not `unix_user = name ...`; start a comment with #");
         let (left, right) = line.split_once('=').ok_or_else(form)?;
         let rule = Self {

@@ -27,6 +27,7 @@ const MODULES: [&str; 6] = [
     "streams_xattr",
 ];
 
+/// Checks one section, and reports at the line of the option at fault.
 pub struct Validator<'a> {
     pub settings: &'a Settings,
     /// Blamed for an option that is missing.
@@ -75,11 +76,8 @@ impl Validator<'_> {
         if global.username_map.is_empty() {
             return UserMap::default();
         }
-        let path = setting
-            .place
-            .file
-            .with_file_name("")
-            .join(&global.username_map);
+        let directory = setting.place.file.with_file_name("");
+        let path = directory.join(&global.username_map);
         match text::read(&path) {
             Ok(text) => UserMap::parse(&path, &text, self.problems),
             Err(error) => {
@@ -116,31 +114,25 @@ impl Validator<'_> {
     fn encryption(&mut self, option: &str, wanted: Encryption, global: &Global) {
         let is_off = global.encryption == Encryption::Disabled;
         if wanted == Encryption::Required && (is_off || global.max_protocol < Protocol::Smb300) {
-            self.error(
-                option,
-                "encryption is required, but [global] rules it out; see \
-                                \"smb3 encryption\" and \"server max protocol\"",
-            );
+            let message = "encryption is required, but [global] rules it out; see \
+                 \"smb3 encryption\" and \"server max protocol\"";
+            self.error(option, message);
         }
     }
 
     fn interfaces(&mut self, global: &mut Global) {
         let resolved = global.interfaces.resolve(&interfaces::local());
         for name in resolved.absent {
-            self.warning(
-                "interfaces",
-                format!("no interface matches \"{name}\" now; see `ip address`"),
-            );
+            let message = format!("no interface matches \"{name}\" now; see `ip address`");
+            self.warning("interfaces", message);
         }
         if global.bind_interfaces_only {
             for (name, address) in resolved.unlisted {
-                self.error(
-                    "interfaces",
-                    format!(
+                let message = format!(
                     "rsmbd serves whole interfaces, and {name} also has {address}; list {name} by \
                      name, and limit clients with \"hosts allow\""
-                ),
                 );
+                self.error("interfaces", message);
             }
             if resolved.interfaces.is_empty() {
                 let message = "no interface is left to serve; name one in \"interfaces\"";
@@ -154,13 +146,11 @@ impl Validator<'_> {
         let global = &config.global;
         let is_odd = |c: char| c.is_control() || "\\/:*?\"<>|".contains(c);
         if name.is_empty() || name.chars().count() > MAX_SHARE_NAME || name.contains(is_odd) {
-            self.problems.error(
-                self.section,
-                format!(
-                    "clients cannot ask for a share named \"{name}\"; use 1 to {MAX_SHARE_NAME} \
+            let message = format!(
+                "clients cannot ask for a share named \"{name}\"; use 1 to {MAX_SHARE_NAME} \
                  characters, and none of \\/:*?\"<>|"
-                ),
             );
+            self.problems.error(self.section, message);
         }
         self.variables();
         self.path(name, share, global);
@@ -200,45 +190,28 @@ impl Validator<'_> {
             let message = format!("\"{bin}\" cannot be the recycle bin; write a path below the share's, such as .recycle/%U");
             self.error("recycle:repository", message);
         }
-        if let Some(Err(error)) = modules
-            .has("shadow_copy2")
-            .then(|| crate::snapshots::prefix(share))
-        {
-            self.error(
-                "shadow:snapprefix",
-                format!("\"shadow:snapprefix\" is not valid: {error}"),
-            );
+        let prefix = || crate::snapshots::prefix(share);
+        if let Some(Err(error)) = modules.has("shadow_copy2").then(prefix) {
+            let message = format!("\"shadow:snapprefix\" is not valid: {error}");
+            self.error("shadow:snapprefix", message);
         }
     }
 
     fn variables(&mut self) {
         let lists = ["valid users", "invalid users", "read list", "write list"];
-        for option in ["path", "force user", "force group"]
-            .into_iter()
-            .chain(lists)
-        {
-            if let Some(name) = self
-                .settings
-                .value(option)
-                .and_then(substitute::unsupported)
-            {
-                self.error(
-                    option,
-                    format!(
+        for option in [&["path", "force user", "force group"][..], &lists].concat() {
+            let value = self.settings.value(option);
+            if let Some(name) = value.and_then(substitute::unsupported) {
+                let message = format!(
                     "rsmbd has no variable %{name}; see rsmbd.conf(5), or write %% for a % sign"
-                ),
                 );
+                self.error(option, message);
             }
         }
-        if self
-            .settings
-            .value("veto files")
-            .is_some_and(|text| substitute::constant(text).is_none())
-        {
-            self.error(
-                "veto files",
-                "\"veto files\" takes no variables; write %% for a % sign",
-            );
+        let patterns = self.settings.value("veto files");
+        if patterns.is_some_and(|text| substitute::constant(text).is_none()) {
+            let message = "\"veto files\" takes no variables; write %% for a % sign";
+            self.error("veto files", message);
         }
     }
 
@@ -247,17 +220,13 @@ impl Validator<'_> {
             return;
         }
         if share.path.is_empty() {
-            return self.error(
-                "path",
-                format!("[{name}] has no path; add \"path = /some/directory\""),
-            );
+            let message = format!("[{name}] has no path; add \"path = /some/directory\"");
+            return self.error("path", message);
         }
         let path = super::rooted(global, &share.path);
         if !path.starts_with('/') && !path.starts_with("%H") {
-            self.error(
-                "path",
-                format!("the path \"{path}\" is relative; start it with /"),
-            );
+            let message = format!("the path \"{path}\" is relative; start it with /");
+            self.error("path", message);
         }
     }
 
@@ -270,23 +239,16 @@ impl Validator<'_> {
     }
 
     fn modules(&mut self, names: &[String]) {
-        for name in names
-            .iter()
-            .filter(|name| !MODULES.contains(&name.as_str()))
-        {
+        for name in names.iter().filter(|it| !MODULES.contains(&it.as_str())) {
             if foreign::is_harmless_module(name) {
-                self.warning(
-                    "vfs objects",
-                    format!("rsmbd has no module {name}; it is ignored"),
-                );
+                let message = format!("rsmbd has no module {name}; it is ignored");
+                self.warning("vfs objects", message);
             } else {
-                self.error(
-                    "vfs objects",
-                    format!(
-                        "rsmbd has no module {name}, which might restrict access; it has {}",
-                        MODULES.join(", ")
-                    ),
+                let message = format!(
+                    "rsmbd has no module {name}, which might restrict access; it has {}",
+                    MODULES.join(", ")
                 );
+                self.error("vfs objects", message);
             }
         }
     }

@@ -8,6 +8,7 @@ use crate::uapi::encryption_value;
 /// An error says what was expected.
 pub type Parsed<T> = Result<T, String>;
 
+/// The type of an option.
 pub trait Value: Sized {
     fn parse(text: &str) -> Parsed<Self>;
     /// Text that parses to the same value.
@@ -44,9 +45,12 @@ pub fn split(text: &str) -> Parsed<Vec<String>> {
 }
 
 pub fn join(items: impl IntoIterator<Item = String>) -> String {
-    let quote = |item: String| match item.contains([' ', ',', '\'']) {
-        true => format!("\"{item}\""),
-        false => item,
+    let quote = |item: String| {
+        if item.contains([' ', ',', '\'']) {
+            format!("\"{item}\"")
+        } else {
+            item
+        }
     };
     items.into_iter().map(quote).collect::<Vec<_>>().join(" ")
 }
@@ -71,9 +75,10 @@ impl Value for String {
     }
 
     fn show(&self) -> String {
-        match self.contains([';', '#']) || self.trim() != self || unquote(self) != self {
-            true => format!("\"{self}\""),
-            false => self.clone(),
+        if self.contains([';', '#']) || self.trim() != self || unquote(self) != self {
+            format!("\"{self}\"")
+        } else {
+            self.clone()
         }
     }
 }
@@ -102,6 +107,7 @@ pub fn scaled(text: &str, base: u64) -> Option<u64> {
         .checked_mul(base.pow(power as u32))
 }
 
+/// A whole number within bounds.
 #[derive(Clone, Copy)]
 pub struct Number<const MIN: u32 = 0, const MAX: u32 = { u32::MAX }>(pub u32);
 
@@ -121,6 +127,7 @@ impl<const MIN: u32, const MAX: u32> Value for Number<MIN, MAX> {
     }
 }
 
+/// A size.
 #[derive(Clone, Copy)]
 pub struct Bytes(pub u64);
 
@@ -143,12 +150,8 @@ pub struct Commas(pub Vec<String>);
 impl Value for Commas {
     fn parse(text: &str) -> Parsed<Self> {
         let patterns = split(&text.replace('|', ","))?;
-        Ok(Self(
-            patterns
-                .iter()
-                .map(|pattern| pattern.trim_matches('/').into())
-                .collect(),
-        ))
+        let trimmed = patterns.iter().map(|it| it.trim_matches('/').into());
+        Ok(Self(trimmed.collect()))
     }
 
     fn show(&self) -> String {
@@ -156,6 +159,7 @@ impl Value for Commas {
     }
 }
 
+/// A TCP port.
 #[derive(Clone, Copy)]
 pub struct Port(pub u16);
 
@@ -184,6 +188,7 @@ impl Value for Port {
     }
 }
 
+/// Unix permission bits.
 #[derive(Clone, Copy)]
 pub struct Mode(pub u32);
 
@@ -201,6 +206,7 @@ impl Value for Mode {
     }
 }
 
+/// A list of words in lower case.
 #[derive(Clone)]
 pub struct Words(pub Vec<String>);
 
@@ -261,9 +267,10 @@ impl Value for Patterns {
     }
 
     fn show(&self) -> String {
-        match self.0.is_empty() {
-            true => String::new(),
-            false => format!("/{}/", self.0.join("/")).show(),
+        if self.0.is_empty() {
+            String::new()
+        } else {
+            format!("/{}/", self.0.join("/")).show()
         }
     }
 }

@@ -8,7 +8,7 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use serde::{Deserialize, Serialize};
 use std::{
     fs::{self, Permissions},
-    io::ErrorKind,
+    io::ErrorKind::{ConnectionRefused, NotFound},
     net::Shutdown,
     os::unix::{
         fs::PermissionsExt,
@@ -21,6 +21,7 @@ use std::{
 const PATH: &str = "/run/rsmbd/control";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What a command asks of the helper.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Reload,
@@ -31,6 +32,7 @@ pub enum Request {
 /// Warnings, or why nothing changed.
 type Outcome = Result<String, String>;
 
+/// The helper's end of the control socket.
 pub struct Listener(UnixListener);
 
 impl Listener {
@@ -67,14 +69,7 @@ impl Listener {
 pub fn send(request: Request) -> Result<Option<String>> {
     let stream = match UnixStream::connect(PATH) {
         Ok(stream) => stream,
-        Err(error)
-            if matches!(
-                error.kind(),
-                ErrorKind::NotFound | ErrorKind::ConnectionRefused
-            ) =>
-        {
-            return Ok(None)
-        }
+        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => return Ok(None),
         Err(error) => bail!("cannot reach the helper at {PATH}: {error}; run this command as root"),
     };
     serde_json::to_writer(&stream, &request)?;

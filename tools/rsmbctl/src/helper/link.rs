@@ -6,7 +6,7 @@ use super::upcall::{Answer, Upcalls};
 use crate::{
     expiring::lock,
     netlink::{self, Attributes, Builder, Message, Socket},
-    site::Site,
+    policy::Policy,
     status::Status,
     uapi::{command, upcall},
 };
@@ -28,22 +28,23 @@ const MAX_WAITING: usize = 4096;
 
 type Upcall = (u8, Vec<u8>);
 
+/// The helper's netlink socket, and the state that its threads share.
 pub struct Link {
     socket: Socket,
-    site: Mutex<Arc<Site>>,
+    policy: Mutex<Arc<Policy>>,
     upcalls: Upcalls,
     /// The request that waits for its acknowledgement.
     awaited: Mutex<Option<(u32, Sender<netlink::Result<()>>)>>,
 }
 
 impl Link {
-    pub fn start(socket: Socket, site: Arc<Site>) -> netlink::Result<Arc<Self>> {
+    pub fn start(socket: Socket, policy: Arc<Policy>) -> netlink::Result<Arc<Self>> {
         socket.expect_upcalls()?;
         let (work, queue) = mpsc::sync_channel(MAX_WAITING);
-        let (site, upcalls, awaited) = (Mutex::new(site), Upcalls::new(), Mutex::default());
+        let (policy, upcalls, awaited) = (Mutex::new(policy), Upcalls::new(), Mutex::default());
         let link = Arc::new(Self {
             socket,
-            site,
+            policy,
             upcalls,
             awaited,
         });
@@ -61,12 +62,12 @@ impl Link {
         thread::spawn(move || run(&link));
     }
 
-    pub fn site(&self) -> Arc<Site> {
-        lock(&self.site).clone()
+    pub fn policy(&self) -> Arc<Policy> {
+        lock(&self.policy).clone()
     }
 
-    pub fn set_site(&self, site: Arc<Site>) {
-        *lock(&self.site) = site;
+    pub fn set_policy(&self, policy: Arc<Policy>) {
+        *lock(&self.policy) = policy;
     }
 
     /// One caller at a time.
@@ -113,20 +114,13 @@ impl Link {
                 if self.upcalls.take_notice(command, Attributes(&attributes)) {
                     return;
                 }
-                if let Err(TrySendError::Full((_, attributes))) =
-                    work.try_send((command, attributes))
-                {
-                    self.answer(
-                        Attributes(&attributes),
-                        Status::INSUFFICIENT_RESOURCES.into(),
-                    );
+                if let Err(TrySendError::Full((_, upcall))) = work.try_send((command, attributes)) {
+                    self.answer(Attributes(&upcall), Status::INSUFFICIENT_RESOURCES.into());
                 }
             }
             Message::End { sequence, result } => {
-                match (
-                    lock(&self.awaited).take_if(|(awaited, _)| *awaited == sequence),
-                    result,
-                ) {
+                let awaited = lock(&self.awaited).take_if(|(awaited, _)| *awaited == sequence);
+                match (awaited, result) {
                     (Some((_, waiter)), result) => drop(waiter.send(result)),
                     (None, Err(error)) => log!("the module refused an answer: {error}"),
                     (None, _) => {}
@@ -139,7 +133,7 @@ impl Link {
         let next = || lock(queue).recv();
         while let Ok((command, attributes)) = next() {
             let upcall = Attributes(&attributes);
-            let answer = AssertUnwindSafe(|| self.upcalls.answer(&self.site(), command, upcall));
+            let answer = AssertUnwindSafe(|| self.upcalls.answer(&self.policy(), command, upcall));
             let answer = panic::catch_unwind(answer).unwrap_or(Status::INTERNAL_ERROR.into());
             self.answer(upcall, answer);
         }

@@ -7,13 +7,13 @@ use crate::{
         records::{Connection, Session, Tree},
         Closable, Kernel,
     },
-    site::Site,
+    policy::Policy,
     uapi::terms,
 };
 use anyhow::Result;
 use std::net::IpAddr;
 
-pub fn sweep(site: &Site) -> Result<()> {
+pub fn sweep(policy: &Policy) -> Result<()> {
     let kernel = Kernel::connect()?;
     let sessions = kernel.sessions_with_trees()?;
     let connections = kernel.list::<Connection>()?;
@@ -24,13 +24,13 @@ pub fn sweep(site: &Site) -> Result<()> {
             .connections(&connections)
             .map(|one| one.peer.address)
             .collect();
-        if !site.still_accepts(&session.identity, &peers) {
+        if !policy.still_accepts(&session.identity, &peers) {
             let why = format!("ended session {id}: {user} may no longer log on");
             ending.push((Closable::Session(id), why));
             continue;
         }
         for tree in &session.trees {
-            if !update(&kernel, site, session, &peers, tree)? {
+            if !update(&kernel, policy, session, &peers, tree)? {
                 let why = format!(
                     "disconnected {user} from [{}], which now allows less",
                     tree.share
@@ -55,7 +55,7 @@ pub fn sweep(site: &Site) -> Result<()> {
 /// Gives `tree` the settings that it would get now. Returns false if it has to end instead.
 fn update(
     kernel: &Kernel,
-    site: &Site,
+    policy: &Policy,
     session: &Session,
     peers: &[IpAddr],
     tree: &Tree,
@@ -64,7 +64,8 @@ fn update(
     let grants: Vec<_> = peers
         .iter()
         .filter_map(|&peer| {
-            site.view(&session.identity, peer, &tree.share)?
+            policy
+                .view(&session.identity, peer, &tree.share)?
                 .grant()
                 .ok()
         })

@@ -10,10 +10,9 @@ use crate::{
     expiring::Expiring,
     identity::Identity,
     netlink::{Attributes, Builder},
+    policy::{Policy, ShareView, UnixId},
     rpc::Pipe,
-    sid,
-    site::{Site, UnixId, View},
-    snapshots,
+    sid, snapshots,
     status::{Result, Status},
     uapi::{command, id_kind_value, pipe_action_value as action, upcall::*},
 };
@@ -27,6 +26,7 @@ const LOGON_TIME: Duration = Duration::from_secs(120);
 const PIPE_IDLE_TIME: Duration = Duration::from_secs(12 * 3600);
 const MAX_LOGGED_NAME: usize = 128;
 
+/// The status and the attributes that answer an upcall.
 pub struct Answer {
     status: Status,
     attributes: Builder,
@@ -58,6 +58,7 @@ impl From<Builder> for Answer {
     }
 }
 
+/// What lasts from one upcall to the next.
 pub struct Upcalls {
     conversations: Expiring<u64, Conversation>,
     throttle: Throttle,
@@ -92,28 +93,28 @@ impl Upcalls {
         closes
     }
 
-    pub fn answer(&self, site: &Site, command: u8, upcall: Attributes) -> Answer {
+    pub fn answer(&self, policy: &Policy, command: u8, upcall: Attributes) -> Answer {
         let result = match command {
-            command::AUTHENTICATE => self.authenticate(site, upcall),
-            command::TREE_CONNECT => tree_connect(site, upcall),
-            command::SNAPSHOT => snapshot(site, upcall),
-            command::REFERRAL => referral(site, upcall),
-            command::MAP_SID => map_sid(site, upcall),
-            command::PIPE => self.pipe(site, upcall),
+            command::AUTHENTICATE => self.authenticate(policy, upcall),
+            command::TREE_CONNECT => tree_connect(policy, upcall),
+            command::SNAPSHOT => snapshot(policy, upcall),
+            command::REFERRAL => referral(policy, upcall),
+            command::MAP_SID => map_sid(policy, upcall),
+            command::PIPE => self.pipe(policy, upcall),
             _ => Err(Status::NOT_SUPPORTED),
         };
         result.unwrap_or_else(Answer::from)
     }
 
-    fn authenticate(&self, site: &Site, upcall: Attributes) -> Result<Answer> {
+    fn authenticate(&self, policy: &Policy, upcall: Attributes) -> Result<Answer> {
         let (handle, peer) = (upcall.count(HANDLE), peer(upcall)?);
-        if !site.admits(peer) {
+        if !policy.admits(peer) {
             log_failure(peer, "", "refused by hosts allow or hosts deny");
             return Err(Status::ACCESS_DENIED);
         }
         let token = upcall.bytes(DATA).unwrap_or_default();
-        let step = auth::step(site, self.conversations.take(handle), token);
-        let (failed, answer): (_, Answer) = match step.and_then(|it| it.ask_pam(site, peer)) {
+        let step = auth::step(policy, self.conversations.take(handle), token);
+        let (failed, answer): (_, Answer) = match step.and_then(|it| it.ask_pam(policy, peer)) {
             Ok(Step::Continue(conversation, token)) => {
                 self.conversations.put(handle, peer, conversation);
                 let attributes = Builder::default().bytes(DATA, &token);
@@ -140,7 +141,7 @@ impl Upcalls {
         ))
     }
 
-    fn pipe(&self, site: &Site, upcall: Attributes) -> Result<Answer> {
+    fn pipe(&self, policy: &Policy, upcall: Attributes) -> Result<Answer> {
         let (handle, action) = (upcall.count(HANDLE), upcall.count(PIPE_ACTION));
         let mut pipe = match action {
             action::OPEN => Pipe::open(
@@ -150,7 +151,7 @@ impl Upcalls {
             )?,
             _ => self.pipes.take(handle).ok_or(Status::PIPE_DISCONNECTED)?,
         };
-        let result = exchange(site, &mut pipe, action, upcall);
+        let result = exchange(policy, &mut pipe, action, upcall);
         if !matches!(result, Err(Status::PIPE_DISCONNECTED)) {
             self.pipes.put(handle, pipe.peer, pipe);
         }
@@ -168,9 +169,9 @@ fn logged_on(logon: Logon) -> Builder {
         })
 }
 
-fn exchange(site: &Site, pipe: &mut Pipe, action: u32, upcall: Attributes) -> Result<Answer> {
+fn exchange(policy: &Policy, pipe: &mut Pipe, action: u32, upcall: Attributes) -> Result<Answer> {
     if let action::WRITE | action::TRANSACT = action {
-        pipe.write(site, upcall.bytes(DATA).unwrap_or_default())?;
+        pipe.write(policy, upcall.bytes(DATA).unwrap_or_default())?;
     }
     if let action::OPEN | action::WRITE = action {
         return Ok(Status::SUCCESS.into());
@@ -184,7 +185,7 @@ fn exchange(site: &Site, pipe: &mut Pipe, action: u32, upcall: Attributes) -> Re
     Ok(Answer::new(status, Builder::default().bytes(DATA, &data)))
 }
 
-fn tree_connect(site: &Site, upcall: Attributes) -> Result<Answer> {
+fn tree_connect(policy: &Policy, upcall: Attributes) -> Result<Answer> {
     let (user, peer) = (Identity::read(upcall.nest(IDENTITY)), peer(upcall)?);
     // A guest cannot find out which shares exist by trying names.
     let unknown = if user.is_authenticated() {
@@ -192,9 +193,12 @@ fn tree_connect(site: &Site, upcall: Attributes) -> Result<Answer> {
     } else {
         Status::ACCESS_DENIED
     };
-    let view = site.view(&user, peer, &upcall.text(NAME)).ok_or(unknown)?;
+    let view = policy
+        .view(&user, peer, &upcall.text(NAME))
+        .ok_or(unknown)?;
     let grant = view.grant().and_then(|grant| {
-        site.still_accepts(&user, &[peer])
+        policy
+            .still_accepts(&user, &[peer])
             .then_some(grant)
             .ok_or(Status::ACCESS_DENIED)
     });
@@ -208,15 +212,15 @@ fn tree_connect(site: &Site, upcall: Attributes) -> Result<Answer> {
 
 /// Calls `visit` with the share `name` and its path, if the upcall's user may connect to it.
 fn with_share<T>(
-    site: &Site,
+    policy: &Policy,
     upcall: Attributes,
     name: &str,
     visit: impl FnOnce(&Share, &Path) -> Result<T>,
 ) -> Result<T> {
     let user = Identity::read(upcall.nest(IDENTITY));
-    let grant = site
+    let grant = policy
         .view(&user, peer(upcall)?, name)
-        .filter(View::is_disclosed)
+        .filter(ShareView::is_disclosed)
         .ok_or(Status::NOT_FOUND)?
         .grant()?;
     visit(
@@ -225,8 +229,8 @@ fn with_share<T>(
     )
 }
 
-fn snapshot(site: &Site, upcall: Attributes) -> Result<Answer> {
-    let all = with_share(site, upcall, &upcall.text(NAME), |share, path| {
+fn snapshot(policy: &Policy, upcall: Attributes) -> Result<Answer> {
+    let all = with_share(policy, upcall, &upcall.text(NAME), |share, path| {
         snapshots::list(share, path).map_err(|error| {
             log!("cannot list the snapshots of {}: {error}", path.display());
             Status::UNEXPECTED_IO_ERROR
@@ -246,18 +250,18 @@ fn snapshot(site: &Site, upcall: Attributes) -> Result<Answer> {
         .into())
 }
 
-fn referral(site: &Site, upcall: Attributes) -> Result<Answer> {
+fn referral(policy: &Policy, upcall: Attributes) -> Result<Answer> {
     let request = dfs::Request::parse(upcall.bytes(DATA).unwrap_or_default())?;
-    let response = with_share(site, upcall, request.share(), |share, root| {
-        match site.config.is_dfs_root(share) {
-            true => request.answer(root, upcall.count(MAX_DATA)),
-            false => Err(Status::NOT_FOUND),
+    let response = with_share(policy, upcall, request.share(), |share, root| {
+        if !policy.config.is_dfs_root(share) {
+            return Err(Status::NOT_FOUND);
         }
+        request.answer(root, upcall.count(MAX_DATA))
     })?;
     Ok(Builder::default().bytes(DATA, &response).into())
 }
 
-fn map_sid(site: &Site, upcall: Attributes) -> Result<Answer> {
+fn map_sid(policy: &Policy, upcall: Attributes) -> Result<Answer> {
     let answer = Builder::default();
     let Some(sid) = upcall.bytes(SID) else {
         let id = upcall.number(UNIX_ID).ok_or(Status::INVALID_PARAMETER)?;
@@ -265,10 +269,10 @@ fn map_sid(site: &Site, upcall: Attributes) -> Result<Answer> {
             id_kind_value::GROUP => UnixId::Group(id),
             _ => UnixId::User(id),
         };
-        return Ok(answer.bytes(SID, &sid::to_bytes(&site.sid_of(id))).into());
+        return Ok(answer.bytes(SID, &sid::to_bytes(&policy.sid_of(id))).into());
     };
     let sid = sid::from_bytes(sid).ok_or(Status::INVALID_SID)?;
-    let (kind, id) = match site.id_of(&sid).ok_or(Status::NONE_MAPPED)? {
+    let (kind, id) = match policy.id_of(&sid).ok_or(Status::NONE_MAPPED)? {
         UnixId::User(uid) => (id_kind_value::USER, uid),
         UnixId::Group(gid) => (id_kind_value::GROUP, gid),
     };

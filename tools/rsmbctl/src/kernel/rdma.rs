@@ -40,6 +40,7 @@ const REASONS: &[(u32, &str, &str, &str)] = &[
     (NO_GID, "no-gid", "the RoCE port's GID table lacks this address; most likely the table is full", "look for \"unable to add gid\" in the kernel log; remove addresses or VLANs that the port does not need, and add this address again"),
 ];
 
+/// Why a port or an address does or does not serve RDMA.
 #[derive(Serialize)]
 pub struct Verdict {
     pub reason: &'static str,
@@ -71,6 +72,7 @@ impl Verdict {
     }
 }
 
+/// One port of an RDMA device, as the module sees it.
 #[derive(Serialize)]
 pub struct Port {
     pub device: String,
@@ -107,6 +109,7 @@ impl Record for Port {
     }
 }
 
+/// One of the machine's addresses, and what clients are told of it.
 #[derive(Serialize)]
 pub struct Address {
     pub address: Option<IpAddr>,

@@ -15,6 +15,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
+/// An entry in one of the module's lists.
 pub trait Record {
     const COMMAND: u8;
 
@@ -51,6 +52,7 @@ impl Serialize for Id {
     }
 }
 
+/// One end of a connection, or a listener.
 #[derive(Clone, Serialize)]
 pub struct Endpoint {
     pub address: IpAddr,
@@ -78,6 +80,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// The state of the whole server.
 #[derive(Serialize)]
 pub struct Server {
     pub version: String,
@@ -106,6 +109,7 @@ impl Server {
     }
 }
 
+/// A client's connection over TCP or RDMA.
 #[derive(Serialize)]
 pub struct Connection {
     pub id: Id,
@@ -153,6 +157,7 @@ impl Record for Connection {
     }
 }
 
+/// A tree connect.
 #[derive(Serialize)]
 pub struct Tree {
     pub id: u32,
@@ -177,6 +182,7 @@ impl Record for Tree {
     }
 }
 
+/// A user's session.
 #[derive(Serialize)]
 pub struct Session {
     pub id: Id,
@@ -230,6 +236,7 @@ impl Record for Session {
     }
 }
 
+/// An open file or directory.
 #[derive(Serialize)]
 pub struct Open {
     pub id: Id,
@@ -282,13 +289,14 @@ impl Record for Open {
     }
 }
 
-pub struct Usage {
+/// The tree connects and the counters of one share.
+pub struct ShareUsage {
     pub name: String,
     pub trees: u32,
     pub counters: Counters,
 }
 
-impl Record for Usage {
+impl Record for ShareUsage {
     const COMMAND: u8 = command::SHARE_GET;
 
     fn read(attributes: Attributes) -> Self {

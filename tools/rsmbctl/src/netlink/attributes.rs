@@ -5,6 +5,7 @@
 use netlink_packet_core::{DefaultNla, Emitable, NlasIterator, NLA_F_NESTED, NLA_HEADER_SIZE};
 use std::net::IpAddr;
 
+/// A list of attributes that was received.
 #[derive(Clone, Copy, Default)]
 pub struct Attributes<'a>(pub &'a [u8]);
 
@@ -64,6 +65,7 @@ impl<'a> Attributes<'a> {
     }
 }
 
+/// A list of attributes to send.
 #[derive(Clone, Default)]
 pub struct Builder {
     bytes: Vec<u8>,

@@ -9,9 +9,9 @@ use super::{
     Caller, Interface, Outputs, Syntax,
 };
 use crate::{
+    policy::names::{self, Trustee, UNKNOWN},
     principal::Principal,
     sid::Sid,
-    site::names::{self, Trustee, UNKNOWN},
     status::Status,
 };
 
@@ -62,12 +62,12 @@ fn open_policy(_: &Caller, _: &mut Reader) -> Outputs {
 }
 
 fn query_policy(caller: &Caller, request: &mut Reader) -> Outputs {
-    let (site, class) = (caller.site, request.handle().and(request.short())?);
+    let (policy, class) = (caller.policy, request.handle().and(request.short())?);
     let domain = match class {
-        POLICY_PRIMARY_DOMAIN => [Ndr::unicode(&site.config.global.workgroup), Null],
+        POLICY_PRIMARY_DOMAIN => [Ndr::unicode(&policy.config.global.workgroup), Null],
         POLICY_ACCOUNT_DOMAIN => [
-            Ndr::unicode(site.name()),
-            Ndr::sid(&site.accounts.machine_sid),
+            Ndr::unicode(policy.name()),
+            Ndr::sid(&policy.accounts.machine_sid),
         ],
         _ => return Some(vec![Null, Long(Status::INVALID_PARAMETER.0)]),
     };
@@ -144,7 +144,7 @@ fn lookup_sids<const VERSION: u8>(caller: &Caller, request: &mut Reader) -> Outp
     request.handle()?;
     let found: Vec<_> = sid_array(request)?
         .iter()
-        .map(|sid| names::by_sid(caller.site, sid))
+        .map(|sid| names::by_sid(caller.policy, sid))
         .collect();
     translations(&found, |trustee, domain| {
         let name = Ndr::unicode(trustee.map_or("", |trustee| &trustee.name));
@@ -161,7 +161,7 @@ fn lookup_names<const VERSION: u8>(caller: &Caller, request: &mut Reader) -> Out
     let wanted = request.unicode_strings(count)?;
     let found: Vec<_> = wanted
         .iter()
-        .map(|name| names::by_name(caller.site, name))
+        .map(|name| names::by_name(caller.policy, name))
         .collect();
     translations(&found, |trustee, domain| {
         let id = match VERSION {
@@ -179,7 +179,7 @@ fn primary_domain(caller: &Caller, request: &mut Reader) -> Outputs {
     if request.short()? != 1 {
         return Some(vec![Null, Long(ERROR_INVALID_PARAMETER)]);
     }
-    let workgroup = Ndr::string(&caller.site.config.global.workgroup);
+    let workgroup = Ndr::string(&caller.policy.config.global.workgroup);
     let basics = vec![
         Short(ROLE_STANDALONE_SERVER),
         Long(0),

@@ -33,9 +33,10 @@ impl Ndr {
     /// A count, and a pointer to that many items.
     pub fn counted(items: Vec<Self>) -> Self {
         let count = Self::size(items.len());
-        let array = match items.is_empty() {
-            true => Self::Null,
-            false => Self::Struct(vec![count.clone(), Self::Struct(items)]).pointer(),
+        let array = if items.is_empty() {
+            Self::Null
+        } else {
+            Self::Struct(vec![count.clone(), Self::Struct(items)]).pointer()
         };
         Self::Struct(vec![count, array])
     }
@@ -112,7 +113,7 @@ impl Ndr {
     }
 }
 
-/// Every method returns None if the data ends early or makes no sense.
+/// Decodes a request. Every method returns None if the data ends early or makes no sense.
 pub struct Reader<'a> {
     bytes: &'a [u8],
     position: usize,

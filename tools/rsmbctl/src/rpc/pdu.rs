@@ -21,6 +21,7 @@ const DID_NOT_EXECUTE: u8 = 0x20;
 pub const OBJECT_UUID: u8 = 0x80;
 const LITTLE_ENDIAN: u8 = 0x10;
 
+/// The fields with which every packet starts.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub kind: u8,

@@ -10,11 +10,11 @@ use super::{
     Caller, Interface, Outputs, Syntax,
 };
 use crate::{
-    sid::{self, Sid},
-    site::{
+    policy::{
         names::{self, Trustee, BUILTIN, UNKNOWN},
         USERS_RID,
     },
+    sid::{self, Sid},
     status::Status,
     text, unix,
 };
@@ -79,7 +79,7 @@ fn object(request: &mut Reader) -> Option<u32> {
 /// In the order of the numbers that their handles carry.
 fn domains<'a>(caller: &'a Caller) -> [(&'a str, Sid); 2] {
     [
-        (caller.site.name(), caller.site.accounts.machine_sid),
+        (caller.policy.name(), caller.policy.accounts.machine_sid),
         (BUILTIN, sid::BUILTIN),
     ]
 }
@@ -149,13 +149,13 @@ fn open_domain(caller: &Caller, request: &mut Reader) -> Outputs {
 
 fn enumerate_users(caller: &Caller, request: &mut Reader) -> Outputs {
     let has_users = object(request)? == ACCOUNT_DOMAIN;
-    let users = caller.site.accounts.users.iter().filter(|_| has_users);
+    let users = caller.policy.accounts.users.iter().filter(|_| has_users);
     enumeration(users.map(|account| (account.rid, account.name.as_str())))
 }
 
 /// Every account is in BUILTIN\Users, unless that was imported with members of its own.
 fn alias_membership(caller: &Caller, request: &mut Reader) -> Outputs {
-    let ((_, domain), accounts) = (domain(caller, request)?, &caller.site.accounts);
+    let ((_, domain), accounts) = (domain(caller, request)?, &caller.policy.accounts);
     let given = sid_array(request)?;
     let is_account = |sid: &Sid| {
         sid.rid_in(&accounts.machine_sid)
@@ -195,7 +195,7 @@ fn lookup_names(caller: &Caller, request: &mut Reader) -> Outputs {
         request.long()?,
         request.varying()?,
     );
-    let find = |name: &String| names::by_name(caller.site, &format!("{domain}\\{name}"));
+    let find = |name: &String| names::by_name(caller.policy, &format!("{domain}\\{name}"));
     let found: Vec<_> = request.unicode_strings(count)?.iter().map(find).collect();
     translations(&found, Long(0), |trustee| Long(trustee.domain_and_rid().1))
 }
@@ -208,7 +208,7 @@ fn lookup_ids(caller: &Caller, request: &mut Reader) -> Outputs {
     );
     let find = |_| {
         Some(names::by_sid(
-            caller.site,
+            caller.policy,
             &domain.with_rid(request.long()?)?,
         ))
     };
@@ -220,14 +220,14 @@ fn lookup_ids(caller: &Caller, request: &mut Reader) -> Outputs {
 
 fn open_user(caller: &Caller, request: &mut Reader) -> Outputs {
     let (domain, _, rid) = (object(request)?, request.long()?, request.long()?);
-    let exists = domain == ACCOUNT_DOMAIN && caller.site.accounts.by_rid(rid).is_some();
+    let exists = domain == ACCOUNT_DOMAIN && caller.policy.accounts.by_rid(rid).is_some();
     opened(exists.then_some(rid), NO_SUCH_USER)
 }
 
 /// SAMPR_USER_ALL_INFORMATION, with no more than USER_FIELDS filled in.
 fn query_user(caller: &Caller, request: &mut Reader) -> Outputs {
     let (rid, class) = (object(request)?, request.short()?);
-    let account = match caller.site.accounts.by_rid(rid) {
+    let account = match caller.policy.accounts.by_rid(rid) {
         None => return Some(vec![Null, Long(NO_SUCH_USER)]),
         Some(_) if class != USER_ALL_INFORMATION => {
             return Some(vec![Null, Long(Status::INVALID_INFO_CLASS.0)])
@@ -259,7 +259,7 @@ fn query_user(caller: &Caller, request: &mut Reader) -> Outputs {
 
 fn groups_for_user(caller: &Caller, request: &mut Reader) -> Outputs {
     let membership = Struct(vec![Long(USERS_RID), Long(GROUP_ATTRIBUTES)]);
-    Some(match caller.site.accounts.by_rid(object(request)?) {
+    Some(match caller.policy.accounts.by_rid(object(request)?) {
         Some(_) => vec![Ndr::counted(vec![membership]).pointer(), Long(0)],
         None => vec![Null, Long(NO_SUCH_USER)],
     })

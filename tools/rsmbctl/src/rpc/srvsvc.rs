@@ -6,7 +6,7 @@ use super::{
     ndr::{Ndr, Ndr::*, Reader},
     Caller, Interface, Outputs, Syntax,
 };
-use crate::{config::Encryption, site::View};
+use crate::{config::Encryption, policy::ShareView};
 
 pub(super) const INTERFACE: Interface = Interface {
     pipe: "srvsvc",
@@ -49,11 +49,12 @@ pub fn unknown_level() -> Result<Vec<Ndr>, u32> {
     Err(ERROR_INVALID_LEVEL)
 }
 
-fn share_info(view: &View, level: u32) -> Result<Vec<Ndr>, u32> {
+fn share_info(view: &ShareView, level: u32) -> Result<Vec<Ndr>, u32> {
     let share = view.share;
-    let (kind, remark) = match view.is_ipc() {
-        true => (TYPE_SPECIAL_IPC, "Remote IPC".into()),
-        false => (TYPE_DISK, view.expand(&share.comment)),
+    let (kind, remark) = if view.is_ipc() {
+        (TYPE_SPECIAL_IPC, "Remote IPC".into())
+    } else {
+        (TYPE_DISK, view.expand(&share.comment))
     };
     let bit = |set: bool, bit| if set { bit } else { 0 };
     let flags = Long(
@@ -73,7 +74,7 @@ fn share_info(view: &View, level: u32) -> Result<Vec<Ndr>, u32> {
 }
 
 /// Only users who may connect are told the path.
-fn share_details(view: &View) -> Result<Vec<Ndr>, u32> {
+fn share_details(view: &ShareView) -> Result<Vec<Ndr>, u32> {
     if !view.user.is_authenticated() {
         return Err(ERROR_ACCESS_DENIED);
     }
@@ -99,7 +100,7 @@ fn share_enum(caller: &Caller, request: &mut Reader) -> Outputs {
     let (_, resume) = (request.long()?, request.unique(Reader::long)?);
 
     let is_known = [0, 1, 2, 501, 502].contains(&level);
-    let views = caller.site.browse(caller.user, caller.peer);
+    let views = caller.policy.browse(caller.user, caller.peer);
     let infos = views
         .iter()
         .filter(|_| is_known)
@@ -122,9 +123,9 @@ fn share_enum(caller: &Caller, request: &mut Reader) -> Outputs {
 fn share_get_info(caller: &Caller, request: &mut Reader) -> Outputs {
     request.unique(Reader::string)?;
     let (name, level) = (request.string()?, request.long()?);
-    let view = caller.site.view(caller.user, caller.peer, &name);
+    let view = caller.policy.view(caller.user, caller.peer, &name);
     let info = view
-        .filter(View::is_disclosed)
+        .filter(ShareView::is_disclosed)
         .ok_or(NERR_NET_NAME_NOT_FOUND)
         .and_then(|view| share_info(&view, level));
     by_level(
@@ -137,12 +138,12 @@ fn share_get_info(caller: &Caller, request: &mut Reader) -> Outputs {
 /// MS-SRVS 3.1.4.17
 fn server_get_info(caller: &Caller, request: &mut Reader) -> Outputs {
     request.unique(Reader::string)?;
-    let (level, site) = (request.long()?, caller.site);
-    let ipc = site.view(caller.user, caller.peer, crate::config::IPC);
+    let (level, policy) = (request.long()?, caller.policy);
+    let ipc = policy.view(caller.user, caller.peer, crate::config::IPC);
     let comment = ipc
-        .map(|view| view.expand(&site.config.global.server_string))
+        .map(|view| view.expand(&policy.config.global.server_string))
         .unwrap_or_default();
-    let basics = [Long(PLATFORM_NT), Ndr::string(site.name())];
+    let basics = [Long(PLATFORM_NT), Ndr::string(policy.name())];
     let info = match level {
         100 => Ok(basics.into()),
         101 => Ok([basics, VERSION, [Long(SERVER_TYPE), Ndr::string(&comment)]].concat()),

@@ -18,7 +18,7 @@ pub(super) const INTERFACE: Interface = Interface {
 /// MS-WKST 3.2.4.1
 fn get_info(caller: &Caller, request: &mut Reader) -> Outputs {
     request.unique(Reader::string)?;
-    let (level, global) = (request.long()?, &caller.site.config.global);
+    let (level, global) = (request.long()?, &caller.policy.config.global);
     let names = [&global.netbios_name, &global.workgroup].map(|name| Ndr::string(name));
     let basics = [&[Long(PLATFORM_NT)][..], &names, &VERSION].concat();
     let info = match level {

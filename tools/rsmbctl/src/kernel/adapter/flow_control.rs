@@ -27,7 +27,7 @@ const DCB_ATTR_IFNAME: u16 = 1;
 const DCB_ATTR_IEEE: u16 = 13;
 const DCB_ATTR_IEEE_PFC: u16 = 2;
 
-/// The settings. `None` is for what the driver does not tell.
+/// The flow control of an interface. `None` is for what the driver does not tell.
 #[derive(Default, Serialize)]
 pub struct FlowControl {
     /// The adapter obeys the switch's pause frames.

@@ -4,11 +4,11 @@ use super::*;
 use crate::{
     accounts::Group,
     status::Status,
-    testing::{directory, site, PEER},
+    testing::{directory, policy, PEER},
 };
 
-fn access(site: &Site, user: &Identity, share: &str) -> &'static str {
-    match site.view(user, PEER, share).map(|view| view.grant()) {
+fn access(policy: &Policy, user: &Identity, share: &str) -> &'static str {
+    match policy.view(user, PEER, share).map(|view| view.grant()) {
         None => "unknown",
         Some(Err(Status::ACCESS_DENIED)) => "denied",
         Some(grant) => ["read", "write"][usize::from(grant.unwrap().access & 0x2 != 0)],
@@ -53,10 +53,14 @@ fn lists_decide_who_reads_and_writes() {
             ["denied"; 3],
         ),
     ] {
-        let site = site(&format!("[s]\npath = /tmp\n{options}"));
-        let users = [site.user("daemon"), site.user("bin"), site.anonymous()];
+        let policy = policy(&format!("[s]\npath = /tmp\n{options}"));
+        let users = [
+            policy.user("daemon"),
+            policy.user("bin"),
+            policy.anonymous(),
+        ];
         assert_eq!(
-            users.map(|user| access(&site, &user.unwrap(), "S")),
+            users.map(|user| access(&policy, &user.unwrap(), "S")),
             expected,
             "{options}"
         );
@@ -80,16 +84,16 @@ fn a_share_acl_limits_what_the_lists_allow() {
             ["write", "denied", "write"],
         ),
     ] {
-        let mut site = site(&format!(
+        let mut policy = policy(&format!(
             "[s]\npath = /tmp\npublic = yes\nwritable = yes\nshare acl = {acl}"
         ));
-        let (domain_group, alias) = (site.accounts.sid(2000), sid::member(sid::BUILTIN, 544));
+        let (domain_group, alias) = (policy.accounts.sid(2000), sid::member(sid::BUILTIN, 544));
         for (sid, gid, members) in [
             (alias, None, vec![domain_group]),
             (domain_group, Some(2), vec![]),
         ] {
             let (name, is_alias) = (sid.to_string(), gid.is_none());
-            site.accounts.insert_group(Group {
+            policy.accounts.insert_group(Group {
                 name,
                 sid,
                 gid,
@@ -97,9 +101,13 @@ fn a_share_acl_limits_what_the_lists_allow() {
                 members,
             });
         }
-        let users = [site.user("daemon"), site.user("bin"), site.anonymous()];
+        let users = [
+            policy.user("daemon"),
+            policy.user("bin"),
+            policy.anonymous(),
+        ];
         assert_eq!(
-            users.map(|user| access(&site, &user.unwrap(), "s")),
+            users.map(|user| access(&policy, &user.unwrap(), "s")),
             expected,
             "{acl}"
         );
@@ -107,15 +115,15 @@ fn a_share_acl_limits_what_the_lists_allow() {
 }
 
 /// A server in the domain FIRM, with this user map and these options for its share.
-fn member(map: &str, options: &str) -> Site {
+fn member(map: &str, options: &str) -> Policy {
     let files = directory(&[("map", map)]);
-    let mut site = site(&format!(
+    let mut policy = policy(&format!(
         "workgroup = FIRM\nrealm = FIRM.TEST\nmin domain uid = 1\nusername map = {}/map\n\
          [s]\npath = /tmp\n{options}",
         files.path().display()
     ));
-    site.config.global.kerberos = true;
-    site
+    policy.config.global.kerberos = true;
+    policy
 }
 
 #[test]
@@ -162,11 +170,11 @@ fn lists_keep_local_and_domain_names_apart() {
             ["read", "read", "denied"],
         ),
     ] {
-        let site = member("bin = FIRM\\ann FIRM\\eve", options);
-        let ann = site.domain_user("ann@FIRM.TEST", "ann").ok();
-        let users = [site.user("bin"), ann, site.user("daemon")];
+        let policy = member("bin = FIRM\\ann FIRM\\eve", options);
+        let ann = policy.domain_user("ann@FIRM.TEST", "ann").ok();
+        let users = [policy.user("bin"), ann, policy.user("daemon")];
         assert_eq!(
-            users.map(|user| access(&site, &user.unwrap(), "s")),
+            users.map(|user| access(&policy, &user.unwrap(), "s")),
             expected,
             "{options}"
         );
@@ -175,18 +183,18 @@ fn lists_keep_local_and_domain_names_apart() {
 
 #[test]
 fn a_deny_entry_holds_in_any_case_when_a_whole_realm_is_mapped() {
-    let site = member("* = *@FIRM.TEST", "invalid users = FIRM\\Bin");
-    let access = |name| access(&site, &site.user(name).unwrap(), "s");
+    let policy = member("* = *@FIRM.TEST", "invalid users = FIRM\\Bin");
+    let access = |name| access(&policy, &policy.user(name).unwrap(), "s");
     assert_eq!(["bin", "daemon"].map(access), ["denied", "read"]);
 }
 
 #[test]
 fn a_home_is_for_its_owner_alone() {
-    let site =
-        site("[homes]\npath = /srv/%S/%U\nbrowseable = no\nvalid users = %S\nguest ok = yes");
-    let (bin, guest) = (site.user("bin").unwrap(), site.guest().unwrap());
+    let policy =
+        policy("[homes]\npath = /srv/%S/%U\nbrowseable = no\nvalid users = %S\nguest ok = yes");
+    let (bin, guest) = (policy.user("bin").unwrap(), policy.guest().unwrap());
     for name in ["BIN", "homes"] {
-        let grant = site.view(&bin, PEER, name).unwrap().grant().unwrap();
+        let grant = policy.view(&bin, PEER, name).unwrap().grant().unwrap();
         assert_eq!(
             (grant.name, grant.path.unwrap().as_str()),
             ("bin", "/srv/bin/bin")
@@ -194,12 +202,12 @@ fn a_home_is_for_its_owner_alone() {
     }
     assert_eq!(
         [
-            access(&site, &bin, "daemon"),
-            access(&site, &guest, "homes")
+            access(&policy, &bin, "daemon"),
+            access(&policy, &guest, "homes")
         ],
         ["unknown"; 2]
     );
-    let listed: Vec<_> = site
+    let listed: Vec<_> = policy
         .browse(&bin, PEER)
         .iter()
         .map(|view| view.name)
@@ -210,9 +218,9 @@ fn a_home_is_for_its_owner_alone() {
 #[test]
 fn only_a_change_of_terms_changes_the_fingerprint() {
     let grant = |options| {
-        let site = site(&format!("[s]\npath = /tmp\n{options}"));
-        let user = site.user("daemon").unwrap();
-        let grant = site.view(&user, PEER, "s").unwrap().grant().unwrap();
+        let policy = policy(&format!("[s]\npath = /tmp\n{options}"));
+        let user = policy.user("daemon").unwrap();
+        let grant = policy.view(&user, PEER, "s").unwrap().grant().unwrap();
         (
             grant.fingerprint(),
             grant.forced.map(|who| (who.uid, who.gid)),
@@ -239,26 +247,26 @@ fn only_a_change_of_terms_changes_the_fingerprint() {
 
 #[test]
 fn a_new_account_of_the_same_name_is_another_user() {
-    let mut site = site("");
-    let before = site.user("bin").unwrap();
-    assert!(site.still_accepts(&before, &[PEER]));
-    site.accounts.find_mut("bin").unwrap().rid += 1;
-    assert!(!site.still_accepts(&before, &[PEER]));
+    let mut policy = policy("");
+    let before = policy.user("bin").unwrap();
+    assert!(policy.still_accepts(&before, &[PEER]));
+    policy.accounts.find_mut("bin").unwrap().rid += 1;
+    assert!(!policy.still_accepts(&before, &[PEER]));
 }
 
 #[test]
 fn maps_sids_and_never_gives_a_guest_a_users() {
-    let mut site = site("");
+    let mut policy = policy("");
     let sid = |text: &str| text.parse::<Sid>().unwrap();
-    assert_eq!(site.sid_of(UnixId::User(2)), sid("S-1-5-21-1-2-3-1001"));
-    assert_eq!(site.sid_of(UnixId::User(0)), sid("S-1-22-1-0"));
-    assert_eq!(site.id_of(&sid("S-1-5-21-1-2-4-1001")), None);
-    site.accounts.find_mut("bin").unwrap().rid = GUEST_RID;
+    assert_eq!(policy.sid_of(UnixId::User(2)), sid("S-1-5-21-1-2-3-1001"));
+    assert_eq!(policy.sid_of(UnixId::User(0)), sid("S-1-22-1-0"));
+    assert_eq!(policy.id_of(&sid("S-1-5-21-1-2-4-1001")), None);
+    policy.accounts.find_mut("bin").unwrap().rid = GUEST_RID;
     assert_eq!(
-        site.id_of(&sid("S-1-5-21-1-2-3-501")),
+        policy.id_of(&sid("S-1-5-21-1-2-3-501")),
         Some(UnixId::User(2))
     );
-    assert!(!site
+    assert!(!policy
         .guest()
         .unwrap()
         .sids

@@ -2,7 +2,7 @@
 
 //! Whom an entry of `valid users` and its like stands for.
 
-use super::{names, Site};
+use super::{names, Policy};
 use crate::{
     identity::Identity,
     principal::Principal,
@@ -34,7 +34,7 @@ fn is_same(named: &User, user: &Identity) -> bool {
     named.name == user.name && named.uid.as_raw() == user.uid
 }
 
-impl Site {
+impl Policy {
     /// `entry` is a user, a SID, or a group with @ or + before it.
     pub(super) fn matches(&self, entry: &str, user: &Identity) -> Match {
         let group = entry.strip_prefix(['@', '+']);

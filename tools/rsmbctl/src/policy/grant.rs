@@ -2,7 +2,7 @@
 
 //! Who may connect to which share, and as whom.
 
-use super::{lists::Match, Site, UnixId};
+use super::{lists::Match, Policy, UnixId};
 use crate::{
     config::{self, hosts, substitute, Names, Share, HOMES, IPC},
     identity::Identity,
@@ -18,8 +18,8 @@ const READ_ONLY: u32 = Access::FILE_READ.0 | Access::FILE_EXECUTE.0;
 const READ_OR_WRITE_DATA: u32 = Access::READ_DATA.0 | Access::WRITE_DATA.0;
 
 /// A share as one user sees it.
-pub struct View<'a> {
-    site: &'a Site,
+pub struct ShareView<'a> {
+    policy: &'a Policy,
     pub user: &'a Identity,
     peer: IpAddr,
     pub name: &'a str,
@@ -27,6 +27,7 @@ pub struct View<'a> {
     is_home: bool,
 }
 
+/// What a tree connect is allowed, and as whom it acts.
 pub struct Grant<'a> {
     pub name: &'a str,
     pub(super) config: &'a config::Config,
@@ -39,7 +40,7 @@ pub struct Grant<'a> {
     pub forced: Option<Identity>,
 }
 
-impl Site {
+impl Policy {
     pub(super) fn guest_account<'a>(&'a self, share: &'a Share) -> &'a str {
         match share.guest_account.as_str() {
             "" => &self.config.global.guest_account,
@@ -47,7 +48,12 @@ impl Site {
         }
     }
 
-    pub fn view<'a>(&'a self, user: &'a Identity, peer: IpAddr, name: &str) -> Option<View<'a>> {
+    pub fn view<'a>(
+        &'a self,
+        user: &'a Identity,
+        peer: IpAddr,
+        name: &str,
+    ) -> Option<ShareView<'a>> {
         let is_homes = text::same(name, HOMES);
         let named = self.config.share(name).filter(|_| !is_homes);
         let home = || {
@@ -58,8 +64,8 @@ impl Site {
             ))
         };
         let (name, share) = named.or_else(home)?;
-        Some(View {
-            site: self,
+        Some(ShareView {
+            policy: self,
             user,
             peer,
             name,
@@ -69,29 +75,27 @@ impl Site {
     }
 
     /// The shares that this user finds by browsing.
-    pub fn browse<'a>(&'a self, user: &'a Identity, peer: IpAddr) -> Vec<View<'a>> {
-        let views =
-            self.config
-                .shares
-                .iter()
-                .filter_map(|(name, share)| match text::same(name, HOMES) {
-                    true => self.view(user, peer, name),
-                    false => Some(View {
-                        site: self,
-                        user,
-                        peer,
-                        name,
-                        share,
-                        is_home: false,
-                    }),
-                });
+    pub fn browse<'a>(&'a self, user: &'a Identity, peer: IpAddr) -> Vec<ShareView<'a>> {
+        let views = self.config.shares.iter().filter_map(|(name, share)| {
+            if text::same(name, HOMES) {
+                return self.view(user, peer, name);
+            }
+            Some(ShareView {
+                policy: self,
+                user,
+                peer,
+                name,
+                share,
+                is_home: false,
+            })
+        });
         // [homes] is hidden so that its own name does not show; the user's home always does.
         let listed = views.filter(|view| view.share.browseable || view.is_home);
-        listed.filter(View::is_disclosed).collect()
+        listed.filter(ShareView::is_disclosed).collect()
     }
 }
 
-impl<'a> View<'a> {
+impl<'a> ShareView<'a> {
     pub fn is_ipc(&self) -> bool {
         text::same(self.name, IPC)
     }
@@ -110,7 +114,7 @@ impl<'a> View<'a> {
             'S' => Some(self.name.into()),
             'D' => Some(user.domain.clone()),
             'I' => Some(self.peer.to_string()),
-            'L' => Some(self.site.name().into()),
+            'L' => Some(self.policy.name().into()),
             'h' => Some(unix::host_name()),
             'v' => Some(crate::VERSION.into()),
             _ => None,
@@ -118,16 +122,17 @@ impl<'a> View<'a> {
     }
 
     pub fn grant(&self) -> Result<Grant<'a>> {
-        let (site, share) = (self.site, self.share);
+        let (policy, share) = (self.policy, self.share);
         let is_guest = !self.user.is_authenticated() || share.guest_only && share.guest_ok;
-        let takes_guests = match self.is_ipc() {
-            true => site.config.global.restrict_anonymous.0 == 0,
-            false => share.guest_ok,
+        let takes_guests = if self.is_ipc() {
+            policy.config.global.restrict_anonymous.0 == 0
+        } else {
+            share.guest_ok
         };
         // Groups are looked up afresh: leaving one takes effect without a new logon.
-        let guest = || site.guest_as(site.guest_account(share));
+        let guest = || policy.guest_as(policy.guest_account(share));
         let person = if self.user.is_authenticated() {
-            site.refreshed(self.user)
+            policy.refreshed(self.user)
         } else {
             guest()
         };
@@ -148,7 +153,7 @@ impl<'a> View<'a> {
             both.any(|who| self.lists(names, who) >= Match::Maybe)
         };
         let limit = self.rights_by_acl(&now) & self.rights_by_acl(&person);
-        let admitted = site.admits(self.peer)
+        let admitted = policy.admits(self.peer)
             && hosts::admit(&share.hosts_allow, &share.hosts_deny, self.peer)
             && (takes_guests || !is_guest)
             && limit & READ_OR_WRITE_DATA != 0
@@ -165,7 +170,7 @@ impl<'a> View<'a> {
         Ok(Grant {
             name: self.name,
             share,
-            config: &site.config,
+            config: &policy.config,
             path: self.path(),
             recycle_bin: share
                 .vfs_objects
@@ -177,7 +182,7 @@ impl<'a> View<'a> {
     }
 
     fn lists(&self, names: &Names, user: &Identity) -> Match {
-        let matches = |name: &String| self.site.matches(&self.expand(name), user);
+        let matches = |name: &String| self.policy.matches(&self.expand(name), user);
         names.0.iter().map(matches).max().unwrap_or(Match::No)
     }
 
@@ -188,7 +193,7 @@ impl<'a> View<'a> {
             } else {
                 Match::Maybe
             };
-            self.site.has_sid(&entry.sid, user) >= needed
+            self.policy.has_sid(&entry.sid, user) >= needed
         })
     }
 
@@ -196,7 +201,7 @@ impl<'a> View<'a> {
     fn acting(&self, user: Identity) -> Option<Identity> {
         let mut acting = match self.share.force_user.as_str() {
             "" => user.clone(),
-            name => self.site.user(&self.expand(name))?,
+            name => self.policy.user(&self.expand(name))?,
         };
         let group = &self.share.force_group;
         if !group.is_empty() {
@@ -217,7 +222,7 @@ impl<'a> View<'a> {
         } else {
             &self.share.path
         };
-        (!self.is_ipc()).then(|| config::rooted(&self.site.config.global, &self.expand(path)))
+        (!self.is_ipc()).then(|| config::rooted(&self.policy.config.global, &self.expand(path)))
     }
 }
 

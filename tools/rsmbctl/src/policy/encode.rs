@@ -7,7 +7,7 @@ use crate::{kernel::settings, netlink::Builder, uapi};
 use md5::{Digest, Md5};
 
 impl Grant<'_> {
-    fn terms(&self) -> Builder {
+    fn share_settings(&self) -> Builder {
         use uapi::share::*;
         settings::share(self.config, self.share)
             .each(&self.recycle_bin, |all, bin| {
@@ -24,7 +24,7 @@ impl Grant<'_> {
             .forced
             .iter()
             .flat_map(|who| [who.uid, who.gid].into_iter().chain(sorted(&who.groups)));
-        let mut hash = Md5::new_with_prefix(self.terms().encoded().unwrap_or_default());
+        let mut hash = Md5::new_with_prefix(self.share_settings().encoded().unwrap_or_default());
         forced.for_each(|id| hash.update(id.to_le_bytes()));
         u128::from_le_bytes(hash.finalize().into()) as u64
     }
@@ -35,12 +35,12 @@ impl Grant<'_> {
 
     /// The share and the forced identity, as attributes with these numbers.
     pub fn encode_into(&self, share: u16, identity: u16) -> Builder {
-        let terms = self
-            .terms()
+        let settings = self
+            .share_settings()
             .u32(uapi::share::MAX_CONNECTIONS, self.share.max_connections.0)
             .uint(uapi::share::FINGERPRINT, self.fingerprint());
         Builder::default()
-            .nest(share, terms)
+            .nest(share, settings)
             .each(&self.forced, |answer, who| {
                 answer.nest(identity, who.encode())
             })

@@ -2,7 +2,7 @@
 
 //! The names of SIDs, for the Security tab.
 
-use super::{Site, UnixId, GUEST_RID, USERS_RID};
+use super::{Policy, UnixId, GUEST_RID, USERS_RID};
 use crate::{
     sid::{self, Sid},
     status::Status,
@@ -66,8 +66,8 @@ impl Trustee {
 }
 
 /// All that have a name without being an account or a Unix group.
-fn fixed(site: &Site) -> impl Iterator<Item = Trustee> + '_ {
-    let (accounts, own) = (&site.accounts, site.name());
+fn fixed(policy: &Policy) -> impl Iterator<Item = Trustee> + '_ {
+    let (accounts, own) = (&policy.accounts, policy.name());
     let local = [
         Trustee::new(accounts.machine_sid, DOMAIN, own, own),
         Trustee::new(sid::BUILTIN, DOMAIN, BUILTIN, BUILTIN),
@@ -82,48 +82,49 @@ fn fixed(site: &Site) -> impl Iterator<Item = Trustee> + '_ {
         };
         Trustee::new(sid, kind, domain, name)
     });
-    let imported = site.accounts.groups.iter().map(|group| {
+    let imported = policy.accounts.groups.iter().map(|group| {
         let is_builtin = group.sid.rid_in(&sid::BUILTIN).is_some();
         let kind = if group.is_alias { ALIAS } else { GROUP };
-        let domain = if is_builtin { BUILTIN } else { site.name() };
+        let domain = if is_builtin { BUILTIN } else { policy.name() };
         Trustee::new(group.sid, kind, domain, &group.name)
     });
     imported.chain(local).chain(well_known)
 }
 
-pub fn by_sid(site: &Site, sid: &Sid) -> Option<Trustee> {
+pub fn by_sid(policy: &Policy, sid: &Sid) -> Option<Trustee> {
     let found = |kind, domain, name: &str| Trustee::new(*sid, kind, domain, name);
     let (domain, rid) = sid.split_rid()?;
-    match site.accounts.by_rid(rid) {
-        Some(account) if domain == site.accounts.machine_sid => {
-            Some(found(USER, site.name(), &account.name))
+    match policy.accounts.by_rid(rid) {
+        Some(account) if domain == policy.accounts.machine_sid => {
+            Some(found(USER, policy.name(), &account.name))
         }
         _ if domain == UNIX_USERS => Some(found(USER, UNIX_USER, &unix::user_by_id(rid)?.name)),
         _ if domain == UNIX_GROUPS => Some(found(GROUP, UNIX_GROUP, &unix::group_name(rid)?)),
-        _ => fixed(site).find(|known| known.sid == *sid),
+        _ => fixed(policy).find(|known| known.sid == *sid),
     }
 }
 
 /// `name` or `domain\name`.
-pub fn by_name(site: &Site, qualified: &str) -> Option<Trustee> {
+pub fn by_name(policy: &Policy, qualified: &str) -> Option<Trustee> {
     let (domain, name) = qualified.split_once('\\').unwrap_or(("", qualified));
     let within = |own: &str| domain.is_empty() || text::same(domain, own);
-    let account = || Some(site.accounts.sid(site.accounts.find(name)?.rid));
-    let known = || fixed(site).find(|known| within(&known.domain) && text::same(&known.name, name));
+    let account = || Some(policy.accounts.sid(policy.accounts.find(name)?.rid));
+    let known =
+        || fixed(policy).find(|known| within(&known.domain) && text::same(&known.name, name));
     let user = || Some(UnixId::User(unix::user(name)?.uid.as_raw()).to_sid());
     let group = || Some(UnixId::Group(unix::group(name).ok()??).to_sid());
     // Only NSS can say who a name in another domain is.
     let in_domain = || match unix::user(qualified) {
-        Some(user) => Some(site.user_sid(&user)),
+        Some(user) => Some(policy.user_sid(&user)),
         None => Some(UnixId::Group(unix::group(qualified).ok()??).to_sid()),
     };
     let sid = account()
-        .filter(|_| within(site.name()))
+        .filter(|_| within(policy.name()))
         .or_else(|| Some(known()?.sid))
         .or_else(|| within(UNIX_USER).then(user)?)
         .or_else(|| within(UNIX_GROUP).then(group)?)
-        .or_else(|| (!within(site.name())).then(in_domain)?)?;
-    by_sid(site, &sid)
+        .or_else(|| (!within(policy.name())).then(in_domain)?)?;
+    by_sid(policy, &sid)
 }
 
 /// The result of a call that translates many at once.

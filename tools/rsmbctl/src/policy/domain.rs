@@ -2,7 +2,7 @@
 
 //! Which Unix user a domain's user is. It is never a local one, unless `username map` says so.
 
-use super::Site;
+use super::Policy;
 use crate::{identity::Identity, principal::Principal, sid::LOCAL_ACCOUNT, text, unix};
 use nix::unistd::User;
 
@@ -17,7 +17,7 @@ pub enum Unmapped {
     Undecided(String),
 }
 
-impl Site {
+impl Policy {
     /// The Unix user that `username map` gives this principal.
     pub(super) fn mapped<'a>(&'a self, principal: Principal<'a>) -> Option<&'a str> {
         let config = &self.config;

@@ -3,15 +3,15 @@
 //! The configuration and the accounts together: all that an answer to the module depends on.
 
 mod domain;
+mod encode;
 mod grant;
 mod lists;
 pub mod names;
-mod terms;
 #[cfg(test)]
 mod tests;
 
 pub use domain::Unmapped;
-pub use grant::View;
+pub use grant::ShareView;
 pub use proto::security::posix::Id as UnixId;
 
 use crate::{
@@ -31,12 +31,13 @@ pub const GUEST_RID: u32 = 501;
 /// Samba makes this the primary group of its users, so stored ACLs name it.
 pub const USERS_RID: u32 = 513;
 
-pub struct Site {
+/// The configuration and the accounts in force. A reload replaces it whole.
+pub struct Policy {
     pub config: Config,
     pub accounts: Accounts,
 }
 
-impl Site {
+impl Policy {
     pub fn name(&self) -> &str {
         &self.config.global.netbios_name
     }
@@ -186,8 +187,8 @@ impl Site {
             self.anonymous()
         } else if identity.guest {
             let mapped = self.config.global.map_to_guest != MapToGuest::Never;
-            let invited = self.config.shares.iter().any(|(_, share)| share.guest_ok);
-            self.guest().filter(|_| mapped || invited)
+            let has_guest_share = self.config.shares.iter().any(|(_, share)| share.guest_ok);
+            self.guest().filter(|_| mapped || has_guest_share)
         } else {
             let global = &self.config.global;
             let has_means = if identity.principal.is_empty() {
