@@ -21,7 +21,8 @@ subsystems := $(filter-out rdma,$(subsystems))
 endif
 
 obj-$(CONFIG_RSMBD) += rsmbd.o
-rsmbd-y := rust/rsmbd.o rust/server/server.o rust/store/store.o rust/proto/proto.o rust/kapi/kapi.o
+rsmbd-y := rust/rsmbd.o rust/server/server.o rust/transport/transport.o rust/store/store.o
+rsmbd-y += rust/proto/proto.o rust/kapi/kapi.o
 rsmbd-y += $(subsystems:%=rust/kapi/c/%.o)
 
 # Only Rust calls the wrappers, and bindgen reads their definitions.
@@ -40,8 +41,10 @@ RUSTFLAGS_rust/proto/proto.o := --emit=metadata=$(obj)/rust/libproto.rmeta
 RUSTFLAGS_rust/kapi/kapi.o := --emit=metadata=$(obj)/rust/libkapi.rmeta
 RUSTFLAGS_rust/store/store.o := --emit=metadata=$(obj)/rust/libstore.rmeta \
 	--extern proto --extern kapi
+RUSTFLAGS_rust/transport/transport.o := --emit=metadata=$(obj)/rust/libtransport.rmeta \
+	--extern proto --extern kapi
 RUSTFLAGS_rust/server/server.o := --emit=metadata=$(obj)/rust/libserver.rmeta \
-	--extern proto --extern kapi --extern store
+	--extern proto --extern kapi --extern store --extern transport
 RUSTFLAGS_rust/rsmbd.o := --extern server
 
 generated := $(subsystems:%=rust/kapi/c/%_generated.rs)
@@ -50,7 +53,8 @@ export RSMBD_BINDINGS := $(abspath $(obj))/rust/kapi/c
 
 $(obj)/rust/kapi/kapi.o: $(addprefix $(obj)/,$(generated))
 $(obj)/rust/store/store.o: $(obj)/rust/proto/proto.o $(obj)/rust/kapi/kapi.o
-$(obj)/rust/server/server.o: $(obj)/rust/store/store.o
+$(obj)/rust/transport/transport.o: $(obj)/rust/proto/proto.o $(obj)/rust/kapi/kapi.o
+$(obj)/rust/server/server.o: $(obj)/rust/store/store.o $(obj)/rust/transport/transport.o
 $(obj)/rust/rsmbd.o: $(obj)/rust/server/server.o
 
 # libclang rejects many of GCC's options, so it gets only those that shape declarations.

@@ -5,7 +5,7 @@
 mod break_task;
 
 use crate::{
-    connection::Connections,
+    connections::Connections,
     counters::{Counter, Counters},
     error::Result,
     session::Sessions,
@@ -33,8 +33,7 @@ impl store::Clients for Clients {
 
     fn delivered(&self, link: u64) -> Option<u64> {
         let connection = self.connections.first_from(link)?;
-        (connection.id == link && !connection.closed.is_set())
-            .then(|| connection.transport.delivered())
+        (connection.id == link && !connection.closed.is_set()).then(|| connection.link.delivered())
     }
 
     fn reset(&self, link: u64) {

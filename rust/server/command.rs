@@ -14,19 +14,21 @@ mod pipe;
 mod query_directory;
 mod query_info;
 mod read;
+mod services;
 mod session_setup;
 mod set_info;
 mod snapshot;
 mod tree_connect;
 mod write;
 
-pub(crate) use negotiate::handle_smb1 as negotiate_from_smb1;
+pub(crate) use services::Services;
 
 use crate::{
+    connection::Connection,
     counters::Stopwatch,
     error::Result,
-    exchange::{Reply, Request, Scoped, SessionRequest, TreeRequest},
-    session::{End, Session},
+    exchange::{Handler, Reply, Request, Scoped, SessionRequest, TreeRequest},
+    session::{End, Session, Sessions},
 };
 use core::{
     future::{poll_fn, Future},
@@ -35,79 +37,124 @@ use core::{
 use kapi::task::boxed;
 use kernel::sync::Arc;
 use proto::{
-    smb2::{data::FlushRequest, Command, EmptyBody},
+    smb2::{data::FlushRequest, ioctl::Ioctl, Command, EmptyBody},
     Status,
 };
+use store::Closing;
 
-/// Futures are boxed so that a task is only as large as the commands that must be cheapest.
-pub(crate) async fn dispatch(
-    command: Command,
-    mut scoped: Scoped<'_>,
-    reply: &mut Reply,
-) -> Result {
-    match (command, &mut scoped) {
-        (Command::Negotiate, Scoped::Connection(request, _)) => negotiate::handle(request, reply),
-        (Command::SessionSetup, Scoped::Connection(request, channel)) => {
-            boxed(|| session_setup::handle(request, *channel, reply))?.await
+impl Handler for Services {
+    /// Futures are boxed so that a task is only as large as the commands that must be cheapest.
+    async fn handle(&self, command: Command, mut scoped: Scoped<'_>, reply: &mut Reply) -> Result {
+        let sessions = &*self.sessions;
+        match (command, &mut scoped) {
+            (Command::Negotiate, Scoped::Connection(request, _)) => {
+                negotiate::handle(sessions, request, reply)
+            }
+            (Command::SessionSetup, Scoped::Connection(request, channel)) => {
+                boxed(|| session_setup::handle(self, request, *channel, reply))?.await
+            }
+            (Command::Echo, Scoped::Connection(request, _)) => {
+                request.body::<EmptyBody>(EmptyBody::SIZE)?;
+                reply.put_empty_body()
+            }
+            (Command::Logoff, Scoped::Session(request)) => {
+                let closing = logoff(sessions, request)?;
+                closing.wait().await;
+                reply.put_empty_body()
+            }
+            (Command::TreeConnect, Scoped::Session(request)) => {
+                boxed(|| tree_connect::handle(self, request, reply))?.await
+            }
+            (Command::TreeDisconnect, Scoped::Disk(request)) => {
+                let closing = tree_disconnect(sessions, request)?;
+                closing.wait().await;
+                reply.put_empty_body()
+            }
+            (Command::TreeDisconnect, Scoped::Pipes(request)) => {
+                tree_disconnect(sessions, request)?;
+                reply.put_empty_body()
+            }
+            (_, Scoped::Pipes(request)) => {
+                boxed(|| pipe::handle(self, command, request, reply))?.await
+            }
+            (_, Scoped::Disk(request)) => {
+                let (stopwatch, user) = (Stopwatch::start(), &request.tree.cred);
+                match command {
+                    // A client that cancels a CLOSE, or goes away, still wants the file closed.
+                    Command::Close => request.enter_storage().await,
+                    _ if needs_storage(command, request.message) => {
+                        request.enter_storage_unless_cancelled().await?;
+                    }
+                    _ => {}
+                }
+                let outcome = {
+                    let mut work = pin!(on_disk(self, command, request, reply));
+                    // NFS and FUSE may refuse the kernel thread's own identity even a `stat`.
+                    poll_fn(|context| user.apply(|| work.as_mut().poll(context))).await
+                };
+                request.count_storage_time(stopwatch);
+                outcome
+            }
+            _ => Err(Status::INVALID_PARAMETER.into()),
         }
-        (Command::Echo, Scoped::Connection(request, _)) => {
-            request.body::<EmptyBody>(EmptyBody::SIZE)?;
-            reply.put_empty_body()
-        }
-        (Command::Logoff, Scoped::Session(request)) => logoff(request, reply),
-        (Command::TreeConnect, Scoped::Session(request)) => {
-            boxed(|| tree_connect::handle(request, reply))?.await
-        }
-        (Command::TreeDisconnect, Scoped::Disk(request)) => tree_disconnect(request, reply),
-        (Command::TreeDisconnect, Scoped::Pipes(request)) => tree_disconnect(request, reply),
-        (_, Scoped::Pipes(request)) => boxed(|| pipe::handle(command, request, reply))?.await,
-        (_, Scoped::Disk(request)) => {
-            let stopwatch = Stopwatch::start();
-            let user = &request.tree.cred;
-            let outcome = {
-                let mut work = pin!(on_disk(command, request, reply));
-                // NFS and FUSE may refuse the kernel thread's own identity even a `stat`.
-                poll_fn(|context| user.apply(|| work.as_mut().poll(context))).await
-            };
-            request.count_storage_time(stopwatch);
-            outcome
-        }
-        _ => Err(Status::INVALID_PARAMETER.into()),
+    }
+
+    fn handle_smb1(&self, connection: &Connection, message: &[u8], reply: &mut Reply) -> Result {
+        negotiate::handle_smb1(connection, message, reply)
     }
 }
 
-async fn on_disk(command: Command, request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+/// The others are answered even while the share's file system is stalled.
+fn needs_storage(command: Command, message: &[u8]) -> bool {
     match command {
-        Command::Create => boxed(|| create::handle(request, reply))?.await,
+        Command::OplockBreak => false,
+        Command::Ioctl => Ioctl::parse(message).is_ok_and(|it| it.needs_file()),
+        _ => true,
+    }
+}
+
+async fn on_disk(
+    services: &Services,
+    command: Command,
+    request: &mut TreeRequest<'_>,
+    reply: &mut Reply,
+) -> Result {
+    match command {
+        Command::Create => boxed(|| create::handle(services, request, reply))?.await,
         Command::Close => boxed(|| close::handle(request, reply))?.await,
         Command::Flush => flush(request, reply),
         Command::Read => read::handle(request, reply).await,
         Command::Write => write::handle(request, reply).await,
         Command::Lock => boxed(|| lock::handle(request, reply))?.await,
-        Command::Ioctl => boxed(|| ioctl::on_disk(request, reply))?.await,
+        Command::Ioctl => boxed(|| ioctl::on_disk(services, request, reply))?.await,
         Command::QueryDirectory => query_directory::handle(request, reply),
         Command::ChangeNotify => boxed(|| change_notify::handle(request, reply))?.await,
-        Command::QueryInfo => boxed(|| query_info::handle(request, reply))?.await,
+        Command::QueryInfo => boxed(|| query_info::handle(services, request, reply))?.await,
         Command::SetInfo => boxed(|| set_info::handle(request, reply))?.await,
-        Command::OplockBreak => boxed(|| oplock_break::handle(request, reply))?.await,
+        Command::OplockBreak => {
+            boxed(|| oplock_break::handle(&services.store, request, reply))?.await
+        }
         _ => Err(Status::INVALID_PARAMETER.into()),
     }
 }
 
 /// MS-SMB2 3.3.5.6.
-fn logoff(request: &SessionRequest<'_>, reply: &mut Reply) -> Result {
+fn logoff(sessions: &Sessions, request: &SessionRequest<'_>) -> Result<Closing> {
     request.body::<EmptyBody>(EmptyBody::SIZE)?;
-    request.session.end(request.server, End::Logoff);
-    reply.put_empty_body()
+    let mut closing = Closing::default();
+    request.session.end(sessions, End::Logoff, &mut closing);
+    Ok(closing)
 }
 
 /// MS-SMB2 3.3.5.8.
-fn tree_disconnect<T>(request: &Request<'_, &Arc<Session>, T>, reply: &mut Reply) -> Result {
+fn tree_disconnect<T>(
+    sessions: &Sessions,
+    request: &Request<'_, &Arc<Session>, T>,
+) -> Result<Closing> {
     request.body::<EmptyBody>(EmptyBody::SIZE)?;
-    request
-        .session
-        .disconnect_tree(request.server, request.header.tree_id.get());
-    reply.put_empty_body()
+    let (id, mut closing) = (request.header.tree_id.get(), Closing::default());
+    request.session.disconnect_tree(sessions, id, &mut closing);
+    Ok(closing)
 }
 
 /// MS-SMB2 3.3.5.11.

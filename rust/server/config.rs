@@ -7,7 +7,7 @@ use crate::{
     error::Result,
 };
 use core::ops::RangeInclusive;
-use kernel::{prelude::*, time::Delta};
+use kernel::{prelude::*, sync::Arc, time::Delta};
 use proto::{
     netlink::Attributes,
     smb2::{credits::MAX_CREDITS, negotiate::Allowed, Dialect, Guid},
@@ -15,6 +15,7 @@ use proto::{
     wire::to_usize,
     Status,
 };
+use transport::{InterfaceSettings, Settings};
 
 /// Windows gives up on less, and TCP's framing ends short of 16 MiB.
 const IO_SIZES: RangeInclusive<u32> = 64 << 10..=8 << 20;
@@ -88,40 +89,29 @@ impl Signing {
     }
 }
 
-/// The administrator's word on one interface. `None` leaves a fact to detection.
-pub(crate) struct Interface {
-    pub(crate) name: KVec<u8>,
-    pub(crate) serve: bool,
-    pub(crate) rdma: Option<bool>,
-    pub(crate) rss: Option<bool>,
-    /// In bits per second.
-    pub(crate) speed: Option<u64>,
+fn parse_interface(bytes: &[u8]) -> Result<InterfaceSettings> {
+    let attributes = Attributes::parse(bytes)?.known_up_to(interface::LAST)?;
+    let choice = |kind| match attributes.optional(kind, Attributes::u32)? {
+        Some(override_value::AUTO) | None => Ok(None),
+        Some(override_value::NEVER) => Ok(Some(false)),
+        Some(override_value::ALWAYS) => Ok(Some(true)),
+        Some(_) => Err(Status::INVALID_PARAMETER),
+    };
+    let speed = attributes.optional(interface::SPEED, Attributes::uint)?;
+    Ok(InterfaceSettings {
+        name: to_vec(attributes.c_str(interface::NAME)?.to_bytes())?,
+        serve: attributes.has(interface::SERVE),
+        rdma: choice(interface::RDMA)?,
+        rss: choice(interface::RSS)?,
+        speed: speed.filter(|&speed| speed != 0),
+    })
 }
 
-impl Interface {
-    fn parse(bytes: &[u8]) -> Result<Self> {
-        let attributes = Attributes::parse(bytes)?.known_up_to(interface::LAST)?;
-        let choice = |kind| match attributes.optional(kind, Attributes::u32)? {
-            Some(override_value::AUTO) | None => Ok(None),
-            Some(override_value::NEVER) => Ok(Some(false)),
-            Some(override_value::ALWAYS) => Ok(Some(true)),
-            Some(_) => Err(Status::INVALID_PARAMETER),
-        };
-        let speed = attributes.optional(interface::SPEED, Attributes::uint)?;
-        Ok(Self {
-            name: to_vec(attributes.c_str(interface::NAME)?.to_bytes())?,
-            serve: attributes.has(interface::SERVE),
-            rdma: choice(interface::RDMA)?,
-            rss: choice(interface::RSS)?,
-            speed: speed.filter(|&speed| speed != 0),
-        })
-    }
-}
-
+/// The settings that the helper has sent, apart from those of the shares.
 pub(crate) struct Config {
     pub(crate) server_guid: Guid,
     pub(crate) negotiate_token: KVec<u8>,
-    pub(crate) tcp_port: u16,
+    pub(crate) network: Arc<Settings>,
     pub(crate) min_dialect: Dialect,
     pub(crate) max_dialect: Dialect,
     pub(crate) signing: Signing,
@@ -136,8 +126,6 @@ pub(crate) struct Config {
     pub(crate) leases: bool,
     pub(crate) durable_handles: bool,
     pub(crate) dfs: bool,
-    pub(crate) smb_direct: bool,
-    pub(crate) max_rdma_io: usize,
     pub(crate) max_connections: usize,
     pub(crate) max_address_connections: usize,
     pub(crate) max_sessions: usize,
@@ -146,8 +134,6 @@ pub(crate) struct Config {
     pub(crate) dead_time: Option<Delta>,
     pub(crate) upcall_timeout: Delta,
     pub(crate) fs_capabilities: u32,
-    pub(crate) listed_interfaces_only: bool,
-    pub(crate) interfaces: KVec<Interface>,
 }
 
 /// One for each `bytes` of the machine's memory, up to `most`.
@@ -193,12 +179,20 @@ impl Config {
                 _ => mask(config::CIPHERS)?,
             },
         };
-        let this = Self {
-            server_guid: attributes.array(config::SERVER_GUID)?,
-            negotiate_token: to_vec(attributes.bytes(config::NEGOTIATE_TOKEN).unwrap_or(&[]))?,
+        let network = Settings {
             tcp_port: attributes
                 .optional(config::TCP_PORT, Attributes::u16)?
                 .unwrap_or(445),
+            smb_direct: attributes.has(config::SMB_DIRECT),
+            max_placement: size(config::MAX_RDMA_IO)?,
+            max_request_data: size(config::MAX_WRITE)?.max(size(config::MAX_TRANSACT)?),
+            listed_interfaces_only: attributes.has(config::LISTED_INTERFACES_ONLY),
+            interfaces: try_collect(attributes.all(config::INTERFACE).map(parse_interface))?,
+        };
+        let this = Self {
+            server_guid: attributes.array(config::SERVER_GUID)?,
+            negotiate_token: to_vec(attributes.bytes(config::NEGOTIATE_TOKEN).unwrap_or(&[]))?,
+            network: Arc::new(network, GFP_KERNEL)?,
             min_dialect: dialect(config::MIN_DIALECT, Dialect::SMB202)?,
             max_dialect: dialect(config::MAX_DIALECT, Dialect::SMB311)?,
             signing: Signing::parse(attributes),
@@ -212,8 +206,6 @@ impl Config {
             leases: attributes.has(config::LEASES),
             durable_handles: attributes.has(config::DURABLE_HANDLES),
             dfs: attributes.has(config::DFS),
-            smb_direct: attributes.has(config::SMB_DIRECT),
-            max_rdma_io: size(config::MAX_RDMA_IO)?,
             max_connections: count(
                 config::MAX_CONNECTIONS,
                 affordable(MEMORY_PER_CONNECTION, DEFAULT_MAX_CONNECTIONS),
@@ -227,10 +219,8 @@ impl Config {
             dead_time: Some(seconds(config::DEAD_TIME, 0)?).filter(|time| !time.is_zero()),
             upcall_timeout: seconds(config::UPCALL_TIMEOUT, 30)?,
             fs_capabilities: number(config::FS_CAPABILITIES, 0)?,
-            listed_interfaces_only: attributes.has(config::LISTED_INTERFACES_ONLY),
-            interfaces: try_collect(attributes.all(config::INTERFACE).map(Interface::parse))?,
         };
-        let valid = this.tcp_port != 0
+        let valid = this.network.tcp_port != 0
             && this.min_dialect.is_known()
             && this.max_dialect.is_known()
             && this.min_dialect <= this.max_dialect

@@ -1,23 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The netlink family (Documentation/netlink/specs/rsmbd.yaml).
-//!
-//! Lock order: `instance`, then `server`.
 
 mod revoke;
 mod status;
 
-use crate::{config::Config, dump::Described, instance::Instance, network::Network, Server};
+use crate::{
+    bytes::Bytes,
+    command::Services,
+    config::Config,
+    instance::{Instance, Server},
+};
 use kapi::{
     errno::EOPNOTSUPP,
     netlink::{Dump, Handler, Registration, Request},
     system::CallbackBarrier,
 };
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
-};
+use kernel::{new_mutex, prelude::*, sync::Mutex};
 use proto::{
     netlink::Attributes,
     uapi::{self, command},
@@ -52,7 +51,7 @@ impl Control {
 struct State {
     /// For requests that must not wait for a start or a stop.
     #[pin]
-    server: Mutex<Option<Arc<Server>>>,
+    server: Mutex<Option<Server>>,
     #[pin]
     instance: Mutex<Option<Instance>>,
 }
@@ -76,11 +75,11 @@ fn refuse<T>(request: &Request<'_>, errno: Error, message: &CStr) -> Result<T> {
 }
 
 impl Family {
-    fn server(&self) -> Option<Arc<Server>> {
+    fn server(&self) -> Option<Server> {
         self.0.server.lock().clone()
     }
 
-    fn running(&self, request: &Request<'_>) -> Result<Arc<Server>> {
+    fn running(&self, request: &Request<'_>) -> Result<Server> {
         let stopped = || refuse(request, ESRCH, c"the server is not running");
         self.server().map_or_else(stopped, Ok)
     }
@@ -97,7 +96,7 @@ impl Family {
         let mut slot = self.0.instance.lock();
         let instance = match &mut *slot {
             Some(instance) => {
-                let attached = instance.server.upcalls.helper();
+                let attached = instance.server.services.upcalls.helper();
                 if attached.is_some_and(|(port, _)| port != helper.port()) {
                     return refuse(request, EBUSY, c"another helper is attached");
                 }
@@ -108,7 +107,11 @@ impl Family {
         };
         *self.0.server.lock() = Some(instance.server.clone());
         let pid = current!().group_leader().pid().unsigned_abs();
-        instance.server.upcalls.attach(helper, pid, timeout);
+        instance
+            .server
+            .services
+            .upcalls
+            .attach(helper, pid, timeout);
         Ok(())
     }
 
@@ -120,11 +123,15 @@ impl Family {
 
     fn answer(&self, request: &Request<'_>) -> Result {
         let server = self.running(request)?;
-        if server.upcalls.helper().map(|(port, _)| port) != Some(request.sender().port()) {
+        if server.services.upcalls.helper().map(|(port, _)| port) != Some(request.sender().port()) {
             return refuse(request, EPERM, c"only the helper's socket may answer");
         }
         let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
-        server.upcalls.deliver(attributes).map_err(to_errno)
+        server
+            .services
+            .upcalls
+            .deliver(attributes)
+            .map_err(to_errno)
     }
 }
 
@@ -162,9 +169,9 @@ impl Handler for Family {
                 let instance = self.0.instance.lock();
                 request.reply(&status::server(instance.as_ref()).map_err(to_errno)?)
             }
-            command::CLOSE => revoke::close(&self.running(request)?, request),
-            command::RECALL => revoke::recall(&*self.running(request)?, request),
-            command::TREE_SET => revoke::set_tree(&*self.running(request)?, request),
+            command::CLOSE => revoke::close(&self.running(request)?.services, request),
+            command::RECALL => revoke::recall(&self.running(request)?.services, request),
+            command::TREE_SET => revoke::set_tree(&self.running(request)?.services, request),
             command::ANSWER => self.answer(request),
             _ => Err(EOPNOTSUPP),
         }
@@ -174,21 +181,31 @@ impl Handler for Family {
         let Some(server) = self.server() else {
             return Ok(());
         };
+        let Services {
+            sessions,
+            store,
+            addresses,
+            ..
+        } = &*server.services;
         match command {
-            command::CONNECTION_GET => each(dump, |id| status::connection(&server, id)),
-            command::SESSION_GET => each(dump, |id| status::session(&server, id)),
-            command::TREE_GET => each(dump, |key| status::tree(&server, key)),
-            command::SHARE_GET => each(dump, |id| status::share(&server, id)),
-            command::OPEN_GET => each(dump, |id| status::open(&server, id)),
-            command::PORT_GET => each(dump, |id| Network::describe_port(&server, id)),
-            command::ADDRESS_GET => each(dump, |id| Network::describe_address(&server, id)),
-            command::FAILURE_GET => each(dump, |id| Network::describe_failure(&server, id)),
+            command::CONNECTION_GET => each(dump, |id, sink| {
+                status::connection(&server.connections, id, sink)
+            }),
+            command::SESSION_GET => each(dump, |id, sink| status::session(sessions, id, sink)),
+            command::TREE_GET => each(dump, |key, sink| status::tree(sessions, key, sink)),
+            command::SHARE_GET => each(dump, |id, sink| status::share(&sessions.shares, id, sink)),
+            command::OPEN_GET => each(dump, |id, sink| status::open(store, id, sink)),
+            command::PORT_GET => each(dump, |id, sink| addresses.describe_port(id, sink)),
+            command::ADDRESS_GET => each(dump, |id, sink| addresses.describe_address(id, sink)),
+            command::FAILURE_GET => each(dump, |id, sink| addresses.describe_failure(id, sink)),
             _ => Err(EOPNOTSUPP),
         }
     }
 
     fn largest_item(&self) -> usize {
-        let identity = self.server().map(|it| it.sessions.largest_identity());
+        let identity = self
+            .server()
+            .map(|it| it.services.sessions.largest_identity());
         identity
             .unwrap_or(0)
             .saturating_add(LARGEST_WITHOUT_IDENTITY)
@@ -197,19 +214,26 @@ impl Handler for Family {
     fn socket_closed(&self, port: u32) {
         if self
             .server()
-            .is_some_and(|it| it.upcalls.detach(Some(port)).is_some())
+            .is_some_and(|it| it.services.upcalls.detach(Some(port)).is_some())
         {
             pr_warn!("the helper has gone; logons fail until it is back\n");
         }
     }
 }
 
-fn each<K>(dump: &mut Dump<'_>, describe: impl Fn(K) -> Described<K>) -> Result
+/// Dumps objects in the order of their keys. `describe` appends the attributes of the first whose
+/// key is at least the given one, and returns that key.
+fn each<K, E>(
+    dump: &mut Dump<'_>,
+    describe: impl Fn(K, &mut Bytes) -> Result<Option<K>, E>,
+) -> Result
 where
     K: TryFrom<u128> + Into<u128>,
+    E: Into<Status>,
 {
     while let Ok(first) = dump.cursor().try_into() {
-        let Some((key, attributes)) = describe(first).map_err(to_errno)? else {
+        let mut attributes = Bytes::new();
+        let Some(key) = describe(first, &mut attributes).map_err(to_errno)? else {
             break;
         };
         dump.push(key.into(), &attributes)?;

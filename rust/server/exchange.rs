@@ -2,28 +2,31 @@
 
 //! One message from a client, a single request or a compound, and the replies to it.
 
+mod context;
 mod gate;
 mod incoming;
 mod notification;
 mod output;
+mod parked;
 mod reply;
 mod request;
+mod waiting;
+mod watchdog;
 
+pub(crate) use context::Context;
 pub(crate) use incoming::Incoming;
 pub(crate) use notification::{lease_break, oplock_break};
 pub(crate) use reply::{Preauth, Reply};
 pub(crate) use request::{PipeRequest, Request, Scoped, SessionRequest, TreeRequest};
 
 use crate::{
-    command,
     connection::{Charge, Connection},
     counters::{Counter, Stopwatch},
     error::{Error, Result},
-    memory::Backoff,
     session::Channel,
     tree::TreeConnect,
 };
-use core::ops::Range;
+use core::{future::Future, ops::Range};
 use kapi::{buffer::Buffer, task::boxed, trace};
 use kernel::sync::Arc;
 use output::{Output, Protection};
@@ -32,6 +35,21 @@ use proto::{
     Status,
 };
 use store::{Open, Transfer};
+use transport::Backoff;
+
+/// Carries out the requests that an exchange has admitted.
+pub(crate) trait Handler: Send + Sync {
+    /// Appends the body of the reply, or fails.
+    fn handle(
+        &self,
+        command: Command,
+        request: Scoped<'_>,
+        reply: &mut Reply,
+    ) -> impl Future<Output = Result> + Send;
+
+    /// Answers the NEGOTIATE of SMB1. An error ends the connection.
+    fn handle_smb1(&self, connection: &Connection, message: &[u8], reply: &mut Reply) -> Result;
+}
 
 /// What a related request inherits from the one before (MS-SMB2 3.3.5.2.7.2).
 #[derive(Default)]
@@ -59,9 +77,13 @@ struct Element {
     waited: u64,
 }
 
+/// The state of one message, from its arrival to its last reply. Its task owns it.
 struct Exchange {
+    context: Arc<Context>,
     connection: Arc<Connection>,
-    charge: Charge,
+    /// The watchdog has it, and `output`, while the request is parked.
+    charge: Option<Charge>,
+    parked_at: Option<usize>,
     /// Whether the charge could not be raised to what the decrypted requests ask for.
     over_budget: bool,
     message_len: usize,
@@ -79,29 +101,26 @@ struct Exchange {
 }
 
 /// Serves a message to its end. A reply that cannot be made or sent ends the connection.
-pub(crate) async fn run(connection: Arc<Connection>, mut incoming: Incoming, mut charge: Charge) {
+pub(crate) async fn run(
+    handler: Arc<impl Handler>,
+    context: Arc<Context>,
+    mut incoming: Incoming,
+    mut charge: Charge,
+) {
     let stopwatch = Stopwatch::start();
-    if incoming.decrypt(&connection).is_none() || incoming.expand(&connection).is_none() {
+    if incoming.decrypt(&context.table).is_none() || incoming.expand(context.connection()).is_none()
+    {
         return;
     }
-    let mut exchange = Exchange {
-        over_budget: !charge.try_raise(incoming.cost()),
-        charge,
-        connection,
-        message_len: incoming.buffer.len(),
-        encrypted_by: incoming.encrypted_by.take(),
-        pending_time: 0,
-        tree: None,
-        chain: Chain::default(),
-        element: Element::default(),
-        output: Output::default(),
-        lender: None,
-    };
+    let mut exchange = Exchange::new(context, incoming.encrypted_by.take());
+    exchange.over_budget = !charge.try_raise(incoming.cost());
+    exchange.charge = Some(charge);
+    exchange.message_len = incoming.buffer.len();
     let served = if negotiate::is_smb1(&incoming.buffer) {
-        exchange.serve_smb1(&incoming.buffer)
+        exchange.serve_smb1(&*handler, &incoming.buffer)
     } else {
         exchange
-            .serve_all(&mut incoming.buffer, incoming.start)
+            .serve_all(&*handler, &mut incoming.buffer, incoming.start)
             .await
     };
     drop(incoming);
@@ -109,13 +128,31 @@ pub(crate) async fn run(connection: Arc<Connection>, mut incoming: Incoming, mut
         exchange.connection.close();
     }
     if let Some(transfer) = exchange.lender.take() {
-        transfer.sent(exchange.connection.id, exchange.connection.transport.sent());
+        transfer.sent(exchange.connection.id, exchange.connection.link.sent());
     }
     let busy = stopwatch.nanos().saturating_sub(exchange.pending_time);
     exchange.count(Counter::RequestTime, busy);
 }
 
 impl Exchange {
+    fn new(context: Arc<Context>, encrypted_by: Option<Arc<Channel>>) -> Self {
+        Self {
+            connection: context.connection().clone(),
+            context,
+            charge: None,
+            parked_at: None,
+            over_budget: false,
+            message_len: 0,
+            pending_time: 0,
+            encrypted_by,
+            tree: None,
+            chain: Chain::default(),
+            element: Element::default(),
+            output: Output::default(),
+            lender: None,
+        }
+    }
+
     fn count(&self, counter: Counter, amount: u64) {
         self.connection.counters.add(counter, amount);
         if let Some(tree) = &self.tree {
@@ -130,17 +167,22 @@ impl Exchange {
     }
 
     /// The multi-protocol negotiate (MS-SMB2 3.3.5.3).
-    fn serve_smb1(&mut self, message: &[u8]) -> Result {
+    fn serve_smb1(&mut self, handler: &impl Handler, message: &[u8]) -> Result {
         if !self.connection.consume_credits(0, 1) {
             return Err(self.violation("SMB1 after the negotiation"));
         }
         self.element.header = Header::from_server(Command::Negotiate, 0);
         let mut reply = Reply::new(self)?;
-        command::negotiate_from_smb1(&self.connection, message, &mut reply)?;
+        handler.handle_smb1(&self.connection, message, &mut reply)?;
         self.finish_reply(reply, Ok(()))
     }
 
-    async fn serve_all(&mut self, buffer: &mut Buffer, mut start: usize) -> Result {
+    async fn serve_all(
+        &mut self,
+        handler: &impl Handler,
+        buffer: &mut Buffer,
+        mut start: usize,
+    ) -> Result {
         self.check_chain(buffer.get(start..).unwrap_or(&[]))?;
         while start < buffer.len() {
             let range = self.begin_element(buffer, start)?;
@@ -171,14 +213,15 @@ impl Exchange {
                 Ok(admitted) => {
                     let message = buffer.get(range).unwrap_or(&[]);
                     let request = Scoped::new(self, &header, message, admitted);
-                    command::dispatch(admitted.command, request, &mut reply).await
+                    handler.handle(admitted.command, request, &mut reply).await
                 }
                 Err(error) => Err(*error),
             };
+            self.unpark().await;
             self.end_element(outcome);
             if !self
                 .output
-                .has_room_for(&reply, self.connection.transport.max_send())
+                .has_room_for(&reply, self.connection.link.max_send())
             {
                 boxed(|| self.flush())?.await?;
             }

@@ -1,168 +1,154 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The server from one start to its stop, from which all state hangs.
+//! The server from one start to its stop: it makes the parts, connects them, and ends them.
 
 use crate::{
+    bytes::Bytes,
     clients::Clients,
+    command::Services,
     config::Config,
-    connection::{self, Budgets, Connections},
-    counters::Counters,
-    network::Network,
-    pipe,
+    connection::Budgets,
+    connections::Connections,
+    intake::{Intake, Spawners},
     session::Sessions,
-    share::ActiveShares,
-    transport::tcp,
     upcall::Upcalls,
 };
 use kapi::{
     buffer::Pool,
     net::Namespace,
-    system,
-    task::{Affinity, Executor, Latch, Spawner},
+    system::total_memory,
+    task::{Affinity, Executor, Latch, Semaphore},
 };
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
-    time::Instant,
-};
+use kernel::{new_mutex, prelude::*, sync::Arc, time::Instant};
 use proto::{netlink::PutAttribute, uapi};
-use store::{ops::close, Recall, Services, Store};
+use store::{ops::close, Recall, Store};
+use transport::{Addresses, Network};
 
-/// How many requests may be blocked in the VFS at once, per CPU.
-const MAX_WORKERS: u16 = 128;
+/// How many tasks of the transports may block at once, per CPU.
+const MAX_TRANSPORT_WORKERS: u16 = 128;
+/// The kernel's most for a workqueue. It is more than all file systems together are allowed, so
+/// requests that need no storage always find a worker.
+const MAX_REQUEST_WORKERS: u16 = 2048;
 
-#[pin_data]
+/// What the netlink commands look at and change. It stays valid after the stop.
+#[derive(Clone)]
 pub(crate) struct Server {
-    pub(crate) namespace: Namespace,
-    #[pin]
-    config: Mutex<Arc<Config>>,
-    /// For tasks that only move messages, and so must never queue behind the VFS.
-    pub(crate) transports: Spawner,
-    /// For requests. They run on the CPU that received them; if one blocks, the workqueue gives
-    /// the others a new worker.
-    pub(crate) requests: Spawner,
-    /// For requests that copy or encrypt much, so that one connection uses many CPUs.
-    pub(crate) bulk: Spawner,
-    pub(crate) pool: Arc<Pool>,
-    #[pin]
-    pub(crate) budgets: Budgets,
-    /// What is not counted by a live connection.
-    pub(crate) counters: Arc<Counters>,
-    /// Every wait that no connection ends must end with this.
-    pub(crate) stopping: Arc<Latch>,
-    pub(crate) upcalls: Arc<Upcalls>,
+    pub(crate) services: Arc<Services>,
     pub(crate) connections: Arc<Connections>,
-    pub(crate) sessions: Arc<Sessions>,
-    #[pin]
-    pub(crate) shares: ActiveShares,
-    #[pin]
-    pub(crate) network: Network,
-    pub(crate) store: Arc<Store>,
-}
-
-impl Server {
-    pub(crate) fn pipes(&self) -> pipe::Services<'_> {
-        pipe::Services {
-            upcalls: &self.upcalls,
-            budget: &self.budgets.pipes,
-        }
-    }
-
-    pub(crate) fn config(&self) -> Arc<Config> {
-        self.config.lock().clone()
-    }
 }
 
 /// Owns a server's threads and listeners. Dropping it stops the server and waits for that.
 pub(crate) struct Instance {
-    pub(crate) server: Arc<Server>,
-    pub(crate) tcp: Option<tcp::Listeners>,
+    pub(crate) server: Server,
+    /// `None` while it starts and stops.
+    pub(crate) network: Option<Network>,
+    /// Every wait that no connection ends must end with this.
+    stopping: Arc<Latch>,
     /// In the order in which they run dry: each starts tasks only on itself and later ones.
     executors: Option<[Executor; 3]>,
 }
 
-impl Instance {
-    pub(crate) fn start(namespace: Namespace, config: Config) -> Result<Self> {
-        let transports = Executor::new(c"rsmbd-net", Affinity::Waker, MAX_WORKERS)?;
-        let bulk = Executor::new(c"rsmbd-bulk", Affinity::Any, MAX_WORKERS)?;
-        let requests = Executor::new(c"rsmbd", Affinity::Waker, MAX_WORKERS)?;
-        let config = Arc::new(config, GFP_KERNEL)?;
-        let spawners = (transports.spawner(), bulk.spawner(), requests.spawner());
-        let first_config = config.clone();
-        let stopping = Arc::pin_init(Latch::new(), GFP_KERNEL)?;
+impl Server {
+    fn new(config: Config, spawners: &Spawners, stopping: &Arc<Latch>) -> Result<Self> {
+        let first_config = Arc::new(config, GFP_KERNEL)?;
         let upcalls = Arc::pin_init(Upcalls::new(), GFP_KERNEL)?;
+        let sessions = Arc::pin_init(Sessions::new(stopping.clone()), GFP_KERNEL)?;
+        let connections = Connections::new(stopping.clone())?;
         let clients = Clients {
-            connections: Arc::pin_init(Connections::new(), GFP_KERNEL)?,
-            sessions: Arc::pin_init(Sessions::new(), GFP_KERNEL)?,
-            counters: Arc::new(Counters::new(), GFP_KERNEL)?,
-            spawner: requests.spawner(),
+            connections: connections.clone(),
+            sessions: sessions.clone(),
+            counters: connections.counters.clone(),
+            spawner: spawners.requests.clone(),
         };
-        let store = Store::new(Services {
-            clients: Arc::<Clients>::new(clients.clone(), GFP_KERNEL)?,
+        let store = Store::new(store::Services {
+            clients: Arc::<Clients>::new(clients, GFP_KERNEL)?,
             id_map: upcalls.clone(),
-            meter: clients.counters.clone(),
-            spawner: requests.spawner(),
+            meter: connections.counters.clone(),
+            spawner: spawners.requests.clone(),
             stopping: stopping.clone(),
         })?;
-        let server = try_pin_init!(Server {
-            namespace,
+        let services = try_pin_init!(Services {
             config <- new_mutex!(first_config),
-            transports: spawners.0,
-            bulk: spawners.1,
-            requests: spawners.2,
-            pool: Pool::new((system::total_memory() / 32).min(512 << 20))?,
-            budgets <- Budgets::new(),
-            counters: clients.counters,
-            stopping,
-            upcalls,
-            connections: clients.connections,
-            sessions: clients.sessions,
-            shares <- ActiveShares::new(),
-            network <- Network::new(),
             store,
+            sessions,
+            upcalls,
+            addresses: Addresses::new()?,
+            pipe_budget: Arc::pin_init(Semaphore::new(total_memory() / 1024), GFP_KERNEL)?,
         });
+        Ok(Self {
+            services: Arc::pin_init(services, GFP_KERNEL)?,
+            connections,
+        })
+    }
+}
+
+impl Instance {
+    pub(crate) fn start(namespace: Namespace, config: Config) -> Result<Self> {
+        let transports = Executor::new(c"rsmbd-net", Affinity::Waker, MAX_TRANSPORT_WORKERS)?;
+        let bulk = Executor::new(c"rsmbd-bulk", Affinity::Any, MAX_REQUEST_WORKERS)?;
+        let requests = Executor::new(c"rsmbd", Affinity::Waker, MAX_REQUEST_WORKERS)?;
+        let spawners = Spawners {
+            transports: transports.spawner(),
+            requests: requests.spawner(),
+            bulk: bulk.spawner(),
+        };
+        let stopping = Arc::pin_init(Latch::new(), GFP_KERNEL)?;
         let mut this = Self {
-            server: Arc::pin_init(server, GFP_KERNEL)?,
-            tcp: None,
+            server: Server::new(config, &spawners, &stopping)?,
+            network: None,
+            stopping,
             executors: Some([transports, bulk, requests]),
         };
-        let server = &this.server;
-        server.requests.spawn(connection::reap(server.clone()))?;
-        server
-            .requests
-            .spawn(server.store.clone().serve_recalls())?;
-        server.bulk.spawn(server.store.clone().serve_sweeps())?;
-        Network::start(server)?;
-        this.tcp = Some(tcp::Listeners::open(server, config.tcp_port)?);
+        let (store, connections) = (&this.server.services.store, &this.server.connections);
+        spawners.requests.spawn(connections.clone().reap())?;
+        spawners.requests.spawn(store.clone().serve_recalls())?;
+        spawners.bulk.spawn(store.clone().serve_sweeps())?;
+        this.network = Some(this.listen(namespace, spawners)?);
         Ok(this)
+    }
+
+    fn listen(&self, namespace: Namespace, spawners: Spawners) -> Result<Network> {
+        let (services, spawner) = (&self.server.services, spawners.transports.clone());
+        let intake = Intake {
+            services: services.clone(),
+            connections: self.server.connections.clone(),
+            budgets: Arc::pin_init(Budgets::new(), GFP_KERNEL)?,
+            spawners,
+        };
+        let for_network = transport::Services {
+            host: Arc::<Intake>::new(intake, GFP_KERNEL)?,
+            namespace,
+            pool: Pool::new((total_memory() / 32).min(512 << 20))?,
+            spawner,
+            stopping: self.stopping.clone(),
+        };
+        let settings = services.config().network.clone();
+        Network::start(for_network, services.addresses.clone(), settings)
     }
 
     /// Applies all of `config` or, if the new port cannot be had, none.
     pub(crate) fn reconfigure(&mut self, config: Config) -> Result {
         let config = Arc::new(config, GFP_KERNEL)?;
-        if config.tcp_port != self.server.config().tcp_port {
-            self.tcp = Some(tcp::Listeners::open(&self.server, config.tcp_port)?);
+        if let Some(network) = &mut self.network {
+            network.reconfigure(config.network.clone())?;
         }
-        *self.server.config.lock() = config;
-        Network::reconfigure(&self.server);
+        *self.server.services.config.lock() = config;
         Ok(())
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        let server = &self.server;
-        Recall::All(&server.store).start();
-        Recall::All(&server.store).wait(Instant::now());
-        server.stopping.set();
-        let helper = server.upcalls.detach(None);
-        self.tcp = None;
-        server.connections.close_all();
-        Network::stop(server);
+        let Services { store, upcalls, .. } = &*self.server.services;
+        Recall::All(store).start();
+        Recall::All(store).wait(Instant::now());
+        self.stopping.set();
+        let helper = upcalls.detach(None);
+        self.server.connections.close_all();
+        self.network = None;
         self.executors = None;
-        close::shut_down(&server.store);
-        let mut event = crate::bytes::Bytes::new();
+        close::shut_down(store);
+        let mut event = Bytes::new();
         if let (Some(helper), Ok(())) = (helper, event.uint(uapi::upcall::ID, 0)) {
             // A helper that misses this learns it from its next request.
             let _ = helper.send(uapi::command::STOPPED, &event);

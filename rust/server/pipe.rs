@@ -25,25 +25,17 @@ use proto::{
 };
 
 const MAX_OPEN: usize = 2048;
-/// So many pass the server's budget. A stranger gets no more.
+/// So many pass the server's budget. An unauthenticated client gets no more.
 const RESERVE: usize = 8;
 /// What fits a netlink attribute. DCE/RPC fragments are far smaller.
 const MAX_DATA: usize = 60 * 1024;
-
-/// What the pipes of all tree connects use.
-#[derive(Clone, Copy)]
-pub(crate) struct Services<'a> {
-    pub(crate) upcalls: &'a Upcalls,
-    /// The server's memory for pipes beyond each tree connect's reserve.
-    pub(crate) budget: &'a Semaphore,
-}
 
 /// Who opens a pipe.
 pub(crate) struct Opener<'a> {
     pub(crate) user: &'a Identity,
     pub(crate) peer: IpAddr,
     /// Whether it may have more pipes than the reserve.
-    pub(crate) is_invited: bool,
+    pub(crate) is_authenticated: bool,
     pub(crate) counters: &'a Counters,
 }
 
@@ -57,6 +49,9 @@ struct Pipe {
 #[pin_data]
 pub(crate) struct Pipes {
     ended: Arc<Latch>,
+    upcalls: Arc<Upcalls>,
+    /// The server's memory for pipes beyond each tree connect's reserve.
+    budget: Arc<Semaphore>,
     #[pin]
     open: Mutex<KVec<Pipe>>,
     #[pin]
@@ -76,31 +71,26 @@ fn budgeted(count: usize) -> usize {
         .saturating_mul(size_of::<Pipe>())
 }
 
-/// A helper that is away has forgotten the pipe anyway.
-fn tell_closed(services: Services<'_>, handle: u64) {
-    let _ = question(Bytes::new(), handle, action::CLOSE)
-        .and_then(|it| services.upcalls.tell(command::PIPE, it));
-}
-
 impl Pipes {
-    pub(crate) fn new(ended: Arc<Latch>) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        ended: Arc<Latch>,
+        upcalls: Arc<Upcalls>,
+        budget: Arc<Semaphore>,
+    ) -> Result<Arc<Self>> {
         let pipes = pin_init!(Self {
             ended,
+            upcalls,
+            budget,
             open <- new_mutex!(KVec::new()),
             changed <- WaitQueue::new(),
         });
         Ok(Arc::pin_init(pipes, GFP_KERNEL)?)
     }
 
-    pub(crate) async fn open(
-        &self,
-        services: Services<'_>,
-        opener: Opener<'_>,
-        name: &[u8],
-    ) -> Result<FileId> {
-        let handle = services.upcalls.new_id();
+    pub(crate) async fn open(&self, opener: Opener<'_>, name: &[u8]) -> Result<FileId> {
+        let handle = self.upcalls.new_id();
         let start = Upcalls::about(opener.user, opener.peer, name)?;
-        let answer = services
+        let answer = self
             .upcalls
             .ask(command::PIPE, question(start, handle, action::OPEN)?)
             .await;
@@ -109,9 +99,13 @@ impl Pipes {
             if self.ended.is_set() {
                 return Err(Status::NETWORK_NAME_DELETED.into());
             }
-            let limit = if opener.is_invited { MAX_OPEN } else { RESERVE };
+            let limit = if opener.is_authenticated {
+                MAX_OPEN
+            } else {
+                RESERVE
+            };
             let more = budgeted(open.len().saturating_add(1)).saturating_sub(budgeted(open.len()));
-            let permit = services.budget.try_acquire(more);
+            let permit = self.budget.try_acquire(more);
             let Some(permit) = permit.filter(|_| open.len() < limit) else {
                 return Err(opener.counters.over_limit(Status::TOO_MANY_OPENED_FILES));
             };
@@ -119,7 +113,7 @@ impl Pipes {
             permit.detach();
             Ok(())
         });
-        listed.inspect_err(|_| tell_closed(services, handle))?;
+        listed.inspect_err(|_| self.tell_closed(handle))?;
         Ok(FileId::new(handle, handle))
     }
 
@@ -141,7 +135,6 @@ impl Pipes {
     /// Writes `input`, reads up to `max_output` bytes, or both. A status that is an error fails.
     pub(crate) async fn transfer(
         &self,
-        services: Services<'_>,
         id: FileId,
         input: Option<&[u8]>,
         max_output: Option<usize>,
@@ -158,7 +151,7 @@ impl Pipes {
             (Some(_), None) => action::WRITE,
             (None, _) => action::READ,
         };
-        let mut answer = services
+        let mut answer = self
             .upcalls
             .ask(command::PIPE, question(start, handle, action)?)
             .await?;
@@ -180,26 +173,30 @@ impl Pipes {
         Ok(answer)
     }
 
-    pub(crate) fn close(&self, services: Services<'_>, id: FileId) -> Result {
+    pub(crate) fn close(&self, id: FileId) -> Result {
         self.writes(id)?;
         let mut open = self.open.lock();
         let before = budgeted(open.len());
         open.retain(|pipe| pipe.handle != id.volatile.get());
         release_room(&mut open);
-        services
-            .budget
+        self.budget
             .release(before.saturating_sub(budgeted(open.len())));
         drop(open);
         self.changed.wake_all();
-        tell_closed(services, id.volatile.get());
+        self.tell_closed(id.volatile.get());
         Ok(())
     }
 
-    pub(crate) fn close_all(&self, services: Services<'_>) {
+    pub(crate) fn close_all(&self) {
         let open = core::mem::take(&mut *self.open.lock());
-        services.budget.release(budgeted(open.len()));
+        self.budget.release(budgeted(open.len()));
         self.changed.wake_all();
-        open.iter()
-            .for_each(|pipe| tell_closed(services, pipe.handle));
+        open.iter().for_each(|pipe| self.tell_closed(pipe.handle));
+    }
+
+    /// A helper that is away has forgotten the pipe anyway.
+    fn tell_closed(&self, handle: u64) {
+        let _ = question(Bytes::new(), handle, action::CLOSE)
+            .and_then(|it| self.upcalls.tell(command::PIPE, it));
     }
 }

@@ -2,9 +2,27 @@
 
 //! The SMB server, in safe Rust.
 //!
-//! A transport hands whole messages to a connection. Each becomes an exchange, which takes its
-//! requests through the gate to the commands and finishes their replies. What concerns files is
-//! done by the crate `store`.
+//! The crate `transport` hands it whole messages, and the crate `store` does what concerns files.
+//! Its main layers are these, and each imports only those below it:
+//!
+//! - `control`: the netlink family.
+//! - `instance`: the start and the stop.
+//! - `intake`: the task of each connection, which turns messages into exchanges.
+//! - `command`: one handler for each command.
+//! - `exchange`: one message. It admits the requests, and finishes and sends their replies.
+//! - `session`: sessions, their channels and their tree connects.
+//! - `connection`: what was negotiated, the credits and the budgets.
+//!
+//! # Lock order
+//!
+//! 1. The instance, then the reference to the running server.
+//! 2. The list of connections, or the list of sessions.
+//! 3. A connection's parked requests.
+//! 4. A session's state.
+//! 5. A connection's session table.
+//! 6. Any other lock of this crate. None is held with another.
+//!
+//! The store may hold its own locks when it calls `clients`, which takes the lock 2.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -16,31 +34,26 @@
     clippy::unreachable,
     clippy::unwrap_used
 )]
-// The configuration with SMB Direct uses all that this one leaves out.
-#![cfg_attr(not(CONFIG_RSMBD_SMBDIRECT), allow(dead_code))]
 
 mod clients;
 mod command;
 mod config;
 mod connection;
+mod connections;
 mod control;
 mod counters;
-mod dump;
 mod exchange;
 mod identity;
 mod instance;
-mod memory;
-mod network;
+mod intake;
 mod pipe;
 mod session;
 mod share;
-mod transport;
 mod tree;
 mod upcall;
 
 pub use control::Control;
 
-use instance::Server;
 use store::{bytes, error};
 
 const __LOG_PREFIX: &[u8] = b"rsmbd\0";

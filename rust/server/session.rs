@@ -2,27 +2,29 @@
 
 //! Sessions and their channels (MS-SMB2 3.3.1.8, 3.3.1.14).
 //!
-//! Ending a session or a tree connect unpublishes it, ends the waits on it and closes its files.
-//! It does not wait for requests in flight: they hold references to all that they use.
+//! Ending a session or a tree connect unpublishes it, ends the waits on it and starts to close its
+//! files. It does not wait for requests in flight: they hold references to all that they use.
 
 mod channel;
 mod keys;
+mod ration;
 mod rdma_progress;
 mod registry;
 mod reload;
+mod table;
 
 pub(crate) use channel::{Channel, Logon};
 pub(crate) use keys::{Ciphers, Signer};
 pub(crate) use rdma_progress::RdmaProgress;
 pub(crate) use registry::Sessions;
+pub(crate) use table::SessionTable;
 
 use crate::{
-    bytes::to_vec,
+    bytes::try_collect,
     connection::{Connection, Sizes},
     error::Result,
     identity::Identity,
     tree::{Target, TreeConnect},
-    Server,
 };
 use kapi::{system::wall_clock, task::Latch};
 use kernel::{
@@ -41,13 +43,13 @@ use proto::{
     },
     Status,
 };
-use store::{ops::close, OpenTable};
+use store::{Closing, OpenTable};
 
 /// As many as Windows allows.
 const MAX_CHANNELS: usize = 32;
 const MAX_TREES: usize = 4096;
-/// For a connection that is not invited, and so reaches only IPC$.
-const MAX_STRANGER_TREES: usize = 4;
+/// For an unauthenticated connection, which reaches only IPC$.
+const MAX_UNAUTHENTICATED_TREES: usize = 4;
 const NEVER: i64 = i64::MAX;
 
 /// Why a session ends.
@@ -74,10 +76,11 @@ pub(crate) struct Security {
 struct State {
     identity: Option<Arc<Identity>>,
     /// The connection of its first logon from the start, and the others once they are bound.
-    connections: KVec<Arc<Connection>>,
+    connections: KVec<Arc<SessionTable>>,
     trees: RBTree<u32, (Arc<TreeConnect>, Target)>,
 }
 
+/// One logon of a client. The list of sessions and its channels own it.
 #[pin_data]
 pub(crate) struct Session {
     pub(crate) id: u64,
@@ -89,7 +92,7 @@ pub(crate) struct Session {
     pub(crate) sizes: Sizes,
     pub(crate) began_on_rdma: bool,
     /// Set once a channel with rationed credits, or a share, has shown that the client encrypts.
-    pub(crate) uses_encryption: Atomic<bool>,
+    uses_encryption: Atomic<bool>,
     pub(crate) security: SetOnce<Security>,
     pub(crate) rdma: RdmaProgress,
     /// The capabilities of Apple's that were agreed on.
@@ -109,18 +112,18 @@ pub(crate) struct Session {
 
 impl Session {
     fn new(id: u64, connection: &Connection) -> Result<Arc<Self>> {
-        let terms = connection.terms()?;
+        let negotiated = connection.negotiated()?;
         let apple = Arc::new(Atomic::new(0), GFP_KERNEL)?;
-        let opens = OpenTable::new(id, terms.client_guid)?;
+        let opens = OpenTable::new(id, negotiated.client_guid)?;
         let session = pin_init!(Self {
             apple,
             id,
-            client_guid: terms.client_guid,
-            dialect: terms.dialect,
-            signing: terms.signing,
-            cipher: terms.cipher,
-            sizes: terms.sizes(),
-            began_on_rdma: connection.transport.is_rdma(),
+            client_guid: negotiated.client_guid,
+            dialect: negotiated.dialect,
+            signing: negotiated.signing,
+            cipher: negotiated.cipher,
+            sizes: negotiated.sizes(),
+            began_on_rdma: connection.link.is_rdma(),
             uses_encryption: Atomic::new(false),
             security: SetOnce::new(),
             rdma: RdmaProgress::new(),
@@ -179,38 +182,38 @@ impl Session {
 
     /// The oldest is first.
     pub(crate) fn connections(&self) -> Result<KVec<Arc<Connection>>> {
-        to_vec(&self.state.lock().connections)
+        let state = self.state.lock();
+        try_collect(state.connections.iter().map(|it| Ok(it.connection.clone())))
     }
 
     /// The connection must have its channel already, so that its teardown finds this session.
-    pub(crate) fn add_connection(&self, connection: &Arc<Connection>) -> Result {
-        let mut state = self.state.lock();
+    pub(crate) fn add_connection(&self, table: &Arc<SessionTable>) -> Result {
+        let (mut state, connection) = (self.state.lock(), &table.connection);
         if self.ended.is_set() || connection.closed.is_set() {
             return Err(Status::USER_SESSION_DELETED.into());
         }
         if state.connections.len() >= MAX_CHANNELS {
             return Err(connection.over_limit(Status::INSUFFICIENT_RESOURCES));
         }
-        Ok(state.connections.push(connection.clone(), GFP_KERNEL)?)
+        Ok(state.connections.push(table.clone(), GFP_KERNEL)?)
     }
 
     /// Goes on over the other channels, if there are any.
-    pub(crate) fn lose_connection(&self, lost: &Connection) {
+    fn lose_connection(&self, lost: &Connection, sessions: &Sessions, closing: &mut Closing) {
         let mut state = self.state.lock();
-        state
-            .connections
-            .retain(|connection| connection.id != lost.id);
+        state.connections.retain(|it| it.connection.id != lost.id);
         if state.connections.is_empty() {
             drop(state);
-            self.end(&lost.server, End::Lost);
+            self.end(sessions, End::Lost, closing);
         }
     }
 
-    pub(crate) fn end(&self, server: &Arc<Server>, reason: End) {
+    /// Its files are added to `closing`.
+    pub(crate) fn end(&self, sessions: &Sessions, reason: End, closing: &mut Closing) {
         if !self.ended.set() {
             return;
         }
-        server.sessions.remove(self.id);
+        sessions.remove(self.id);
         let (connections, trees) = {
             let state = &mut *self.state.lock();
             (
@@ -218,16 +221,16 @@ impl Session {
                 core::mem::take(&mut state.trees),
             )
         };
-        for connection in connections {
-            connection.remove_channel(self.id);
+        for table in connections {
+            table.remove_channel(self.id);
         }
         for (connect, target) in trees.values() {
-            release_tree(server, connect, target);
+            release_tree(sessions, connect, target);
         }
         // Durable opens outlive all but a session that the server ends.
-        close::close_table(
+        closing.add_table(
             &self.opens,
-            reason != End::Closed && !server.stopping.is_set(),
+            reason != End::Closed && !sessions.stopping.is_set(),
         );
     }
 
@@ -243,13 +246,13 @@ impl Session {
         connect: Arc<TreeConnect>,
         target: Target,
     ) -> Result {
-        let limit = if connection.is_invited() {
+        let limit = if connection.is_authenticated() {
             MAX_TREES
         } else {
-            MAX_STRANGER_TREES
+            MAX_UNAUTHENTICATED_TREES
         };
         if connect.encrypted {
-            connection.note_encryption(self);
+            self.note_encryption(connection);
         }
         let trees = &mut self.state.lock().trees;
         if self.ended.is_set() {
@@ -275,20 +278,25 @@ impl Session {
     }
 
     /// Returns whether there was such a tree connect.
-    pub(crate) fn disconnect_tree(&self, server: &Arc<Server>, id: u32) -> bool {
+    pub(crate) fn disconnect_tree(
+        &self,
+        sessions: &Sessions,
+        id: u32,
+        closing: &mut Closing,
+    ) -> bool {
         let Some((connect, target)) = self.state.lock().trees.remove(&id) else {
             return false;
         };
-        release_tree(server, &connect, &target);
-        close::close_tree(&self.opens, id);
+        release_tree(sessions, &connect, &target);
+        closing.add_tree(&self.opens, id);
         true
     }
 }
 
-fn release_tree(server: &Server, connect: &TreeConnect, target: &Target) {
+fn release_tree(sessions: &Sessions, connect: &TreeConnect, target: &Target) {
     connect.ended.set();
-    server.shares.leave(&connect.usage);
+    sessions.shares.leave(&connect.usage);
     if let Target::Pipes(pipes) = target {
-        pipes.close_all(server.pipes());
+        pipes.close_all();
     }
 }

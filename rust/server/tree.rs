@@ -9,7 +9,7 @@ use kernel::{
     time::{Instant, Monotonic},
 };
 use proto::access::Access;
-use store::{share::Share, Connect, Identity, Tree};
+use store::{share::Share, Connect, Identity, Store, Tree};
 
 /// What is the same for a disk share and for IPC$.
 pub(crate) struct TreeConnect {
@@ -26,6 +26,7 @@ impl TreeConnect {
     /// Its access to a disk share. `apple` is the session's.
     pub(crate) fn tree(
         &self,
+        store: &Store,
         apple: &Arc<Atomic<u64>>,
         share: Share,
         maximal_access: Access,
@@ -37,7 +38,8 @@ impl TreeConnect {
             ended: self.ended.clone(),
             apple: apple.clone(),
         };
-        Tree::new(connect, share, maximal_access, user)
+        let allowance = store.allowance_of(&share.root)?;
+        Tree::new(connect, allowance, share, maximal_access, user)
     }
 }
 

@@ -8,6 +8,7 @@ mod breaks;
 pub mod caller;
 pub mod changes;
 pub mod close;
+pub(crate) mod closing;
 pub mod copy;
 pub mod create;
 mod data_change;

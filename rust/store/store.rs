@@ -38,6 +38,7 @@
     clippy::unwrap_used
 )]
 
+mod allowance;
 mod backend;
 pub mod bytes;
 pub mod error;
@@ -50,8 +51,10 @@ pub mod share;
 mod state;
 mod tree;
 
+pub use allowance::{Allowance, Place};
 pub use backend::stream::Name as StreamName;
 pub use identity::Identity;
+pub use ops::closing::Closing;
 pub use retry::Ticket;
 pub use services::{Event, IdMap, Meter, Wait, Waiter};
 pub use state::{

@@ -2,7 +2,7 @@
 
 //! One user's access to a share: the credentials, the token and the settings that apply.
 
-use crate::{error::Result, identity::Identity, share::Share};
+use crate::{allowance::Allowance, error::Result, identity::Identity, share::Share};
 use kapi::{cred::Cred, task::Latch, vfs::Path};
 use kernel::{
     prelude::*,
@@ -32,6 +32,8 @@ pub struct Tree {
     pub id: u32,
     /// The directory and its settings.
     pub share: Share,
+    /// That of the file system with the share's directory.
+    pub allowance: Arc<Allowance>,
     /// The most that the share lets the user do.
     pub(crate) maximal_access: Access,
     /// Whom files are accessed as: the session's user, unless the share forces another.
@@ -56,6 +58,7 @@ impl Tree {
     /// The access of `identity` to `share`.
     pub fn new(
         connect: Connect,
+        allowance: Arc<Allowance>,
         share: Share,
         maximal_access: Access,
         identity: Arc<Identity>,
@@ -63,6 +66,7 @@ impl Tree {
         let tree = Self {
             id: connect.id,
             share,
+            allowance,
             maximal_access,
             cred: Cred::new(identity.uid, identity.gid, &identity.groups)?,
             privileged: Cred::privileged(identity.uid, identity.gid, &identity.groups)?,
@@ -86,6 +90,7 @@ impl Tree {
     fn view(&self, change: impl FnOnce(&mut Self)) -> Result<Arc<Self>> {
         let mut view = Self {
             share: self.share.clone(),
+            allowance: self.allowance.clone(),
             identity: self.identity.clone(),
             cred: self.cred.clone(),
             privileged: self.privileged.clone(),

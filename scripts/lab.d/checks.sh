@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # The linters and the test runs.
 
-CRATE_ROOTS=(rust/rsmbd.rs rust/kapi/kapi.rs rust/store/store.rs rust/server/server.rs)
+CRATE_ROOTS=(rust/rsmbd.rs rust/{kapi/kapi,store/store,transport/transport,server/server}.rs)
 
 format() {
 	rustfmt "${CRATE_ROOTS[@]}"

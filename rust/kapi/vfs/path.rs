@@ -113,6 +113,12 @@ impl Path {
         InodeKey::of(self.inode())
     }
 
+    /// The number of its file system, which takes no I/O to learn.
+    pub fn device(&self) -> u32 {
+        // SAFETY: The path holds its inode and so the superblock, whose `s_dev` never changes.
+        unsafe { (*(*self.inode()).i_sb).s_dev }
+    }
+
     /// Whether both are the same link, on any mount.
     #[inline]
     pub fn is_same_entry(&self, other: &Self) -> bool {

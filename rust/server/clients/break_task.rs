@@ -108,8 +108,8 @@ impl BreakTask {
         let is_lost = first.closed.is_set();
         // An RDMA transport does not say when a short message has arrived.
         let is_in_transit = self.subject.is_queued()
-            || first.transport.is_rdma()
-            || first.transport.delivered() < first.transport.sent();
+            || first.link.is_rdma()
+            || first.link.delivered() < first.link.sent();
         if !self.subject.is_pending(is_lost || is_in_transit) {
             return Ok(true);
         }
@@ -157,11 +157,12 @@ impl BreakTask {
             let first = channels.iter().find(|it| !it.closed.is_set()).cloned();
             return Ok(first.ok_or(Status::CONNECTION_DISCONNECTED)?);
         };
-        let first = self.clients.connections.find(0, |connection| {
+        let first = self.clients.connections.find(|table| {
+            let connection = &table.connection;
             !connection.closed.is_set()
-                && connection.terms().is_ok_and(|it| it.client_guid == client)
+                && connection.negotiated().is_ok_and(|it| it.client_guid == client)
                 // One that the client has replaced lingers, and takes data that never arrives.
-                && connection.has_session()
+                && table.has_session()
         });
         Ok(first.ok_or(Status::CONNECTION_DISCONNECTED)?)
     }

@@ -44,7 +44,12 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
             // It would hold up the rest of its compound without end (MS-SMB2 3.3.5.2.7).
             None if !request.is_last() => turn.withdraw().ok_or(Status::INTERNAL_ERROR)?,
             None => match request.wait(turn.wait()).await {
-                Ok(outcome) => outcome,
+                Ok(outcome @ Outcome::Ended(_)) => outcome,
+                Ok(changes) => {
+                    // Who may be told of a change depends on the files' permissions.
+                    request.enter_storage().await;
+                    changes
+                }
                 Err(cancelled) => turn.withdraw().ok_or(cancelled)?,
             },
         };

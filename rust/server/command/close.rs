@@ -21,7 +21,9 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     // No failure may come between refusing further transfers and closing.
     reply.reserve(size_of::<Response>())?;
     open.stop_transfers();
+    request.leave_storage().await;
     open.drain(Release::Requested).await;
+    request.enter_storage().await;
     // A file that cannot be described is closed all the same.
     let metadata = body
         .wants_summary()

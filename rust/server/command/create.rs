@@ -2,10 +2,11 @@
 
 //! CREATE (MS-SMB2 3.3.5.9).
 
-use super::snapshot;
+use super::{services::Services, snapshot};
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
+    upcall::Upcalls,
 };
 use kapi::task::boxed;
 use kernel::sync::Arc;
@@ -34,13 +35,17 @@ use store::{
 /// With all of its contexts. Once a file is changed, the reply must not fail for lack of memory.
 const LONGEST_REPLY: usize = 1024;
 
-pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+pub(super) async fn handle(
+    services: &Services,
+    request: &mut TreeRequest<'_>,
+    reply: &mut Reply,
+) -> Result {
     let body = request.body::<Request>(Request::SIZE)?;
     if !matches!(body.parameters(), Ok(it) if it.disposition == Disposition::Open) {
         reply.reserve(LONGEST_REPLY)?;
     }
     let contexts = body.contexts(request.message, request.session.dialect)?;
-    let opened = match open(request, body, &contexts).await? {
+    let opened = match open(services, request, body, &contexts).await? {
         Outcome::Opened(opened) => opened,
         Outcome::Stopped { point, unparsed } => {
             return Err(reply.explain(Status::STOPPED_ON_SYMLINK, |reply| {
@@ -61,14 +66,15 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
 }
 
 async fn open(
+    services: &Services,
     request: &mut TreeRequest<'_>,
     body: &Request,
     contexts: &Contexts<'_>,
 ) -> Result<Outcome> {
-    let (server, session, tree) = (request.server, request.session, request.tree);
-    let (config, connection) = (server.config(), request.connection);
+    let (session, tree) = (request.session, request.tree);
+    let (config, connection) = (services.config(), request.connection);
     let caller = Caller {
-        store: &server.store,
+        store: &services.store,
         tree,
         user: session.identity()?,
         opens: &session.opens,
@@ -96,21 +102,25 @@ async fn open(
         Start::Resumed(opened) => return Ok(Outcome::Opened(opened)),
         Start::New(new) => new,
     };
-    let view = view(request, contexts).await?;
+    let view = view(&services.upcalls, request, contexts).await?;
     new.open(&caller, &view, &arguments, request).await
 }
 
 /// The tree as the request's contexts want to see it.
-async fn view(request: &TreeRequest<'_>, contexts: &Contexts<'_>) -> Result<Arc<Tree>> {
+async fn view(
+    upcalls: &Upcalls,
+    request: &TreeRequest<'_>,
+    contexts: &Contexts<'_>,
+) -> Result<Arc<Tree>> {
     let mut tree = request.tree.clone();
-    if contexts.posix.is_some() && request.connection.terms()?.posix {
+    if contexts.posix.is_some() && request.connection.negotiated()?.posix {
         if !tree.share.options.contains(ShareOptions::POSIX_EXTENSIONS) {
             return Err(Status::NOT_SUPPORTED.into());
         }
         tree = tree.posix_view()?;
     }
     match contexts.timewarp {
-        Some(time) => boxed(|| snapshot::view(request, &tree, time))?.await,
+        Some(time) => boxed(|| snapshot::view(upcalls, request, &tree, time))?.await,
         None => Ok(tree),
     }
 }

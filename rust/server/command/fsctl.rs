@@ -2,8 +2,9 @@
 
 //! The IOCTL codes that act on a disk file (MS-SMB2 3.3.5.15, MS-FSA 2.1.5.10).
 
-use super::snapshot;
+use super::{services::Services, snapshot};
 use crate::{
+    config::Config,
     error::Result,
     exchange::{Reply, TreeRequest},
 };
@@ -50,6 +51,7 @@ impl Output<'_> {
 
 /// Appends at most `max_output` bytes to `reply`.
 pub(super) async fn handle(
+    services: &Services,
     request: &TreeRequest<'_>,
     open: &Arc<Open>,
     code: u32,
@@ -71,7 +73,14 @@ pub(super) async fn handle(
             copy_chunks(request, open, code, input, output).await
         }
         control::DUPLICATE_EXTENTS_TO_FILE | control::DUPLICATE_EXTENTS_TO_FILE_EX => {
-            duplicate_extents(request, open, code, input).await
+            duplicate_extents(
+                Capabilities(services.config().fs_capabilities),
+                request,
+                open,
+                code,
+                input,
+            )
+            .await
         }
         control::SET_SPARSE => sparse::set(open, input.first() != Some(&0)),
         control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?).await,
@@ -84,20 +93,27 @@ pub(super) async fn handle(
         control::SET_REPARSE_POINT => reparse::set(open, input),
         control::DELETE_REPARSE_POINT => reparse::delete(open, input),
         control::SRV_ENUMERATE_SNAPSHOTS => {
-            let tokens = boxed(|| snapshot::list(request))?.await?;
+            let tokens = boxed(|| snapshot::list(&services.upcalls, request))?.await?;
             Ok(control::put_snapshots(&tokens, output.room, output.reply)?)
         }
-        control::LMR_REQUEST_RESILIENCY => request_resiliency(request, open, input),
+        control::LMR_REQUEST_RESILIENCY => {
+            request_resiliency(&services.config(), request, open, input)
+        }
         _ => Err(Status::INVALID_DEVICE_REQUEST.into()),
     }
 }
 
 /// MS-SMB2 3.3.5.15.9.
-fn request_resiliency(request: &TreeRequest<'_>, open: &Open, input: &[u8]) -> Result {
+fn request_resiliency(
+    config: &Config,
+    request: &TreeRequest<'_>,
+    open: &Open,
+    input: &[u8],
+) -> Result {
     if request.session.dialect == Dialect::SMB202 {
         return Err(Status::INVALID_DEVICE_REQUEST.into());
     }
-    if !request.server.config().durable_handles {
+    if !config.durable_handles {
         return Err(Status::NOT_SUPPORTED.into());
     }
     let [timeout_ms, _reserved] = view::<[U32; 2]>(input)?.map(U32::get);
@@ -190,7 +206,7 @@ async fn copy_chunks(
     let copy_all = async {
         for chunk in chunks {
             let transfer = chunk.transfer(target.size()?)?;
-            copy::chunk(&request.server.pool, &source, target, &transfer).await?;
+            copy::chunk(request.connection.link.pool(), &source, target, &transfer).await?;
             response.count(chunk);
         }
         Result::Ok(())
@@ -203,6 +219,7 @@ async fn copy_chunks(
 
 /// MS-SMB2 3.3.5.15.17.
 async fn duplicate_extents(
+    added: Capabilities,
     request: &TreeRequest<'_>,
     target: &Open,
     code: u32,
@@ -214,7 +231,6 @@ async fn duplicate_extents(
         .opens
         .get(source, None)
         .or(Err(Status::INVALID_HANDLE))?;
-    let added = Capabilities(request.server.config().fs_capabilities);
     if !volume::capabilities(target, added).contains(Capabilities::BLOCK_REFCOUNTING) {
         return Err(Status::INVALID_DEVICE_REQUEST.into());
     }

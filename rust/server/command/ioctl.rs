@@ -2,7 +2,7 @@
 
 //! IOCTL, and the control codes that concern no file (MS-SMB2 3.3.5.15).
 
-use super::fsctl;
+use super::{fsctl, services::Services};
 use crate::{
     error::Result,
     exchange::{Reply, Request, TreeRequest},
@@ -21,10 +21,14 @@ use proto::{
 
 type AnyRequest<'a, T> = Request<'a, &'a Arc<Session>, T>;
 
-pub(super) async fn on_disk(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+pub(super) async fn on_disk(
+    services: &Services,
+    request: &mut TreeRequest<'_>,
+    reply: &mut Reply,
+) -> Result {
     let ioctl = begin(request, reply)?;
     if !ioctl.needs_file() {
-        return boxed(|| without_file(request, &ioctl, reply))?.await;
+        return boxed(|| without_file(services, request, &ioctl, reply))?.await;
     }
     let (open, file_id) = (
         request.open(ioctl.file_id)?,
@@ -32,6 +36,7 @@ pub(super) async fn on_disk(request: &mut TreeRequest<'_>, reply: &mut Reply) ->
     );
     boxed(|| {
         fsctl::handle(
+            services,
             request,
             &open,
             ioctl.code,
@@ -64,6 +69,7 @@ pub(super) fn finish(ioctl: &Ioctl<'_>, reply: &mut Reply) -> Result {
 }
 
 pub(super) async fn without_file<T>(
+    services: &Services,
     request: &AnyRequest<'_, T>,
     ioctl: &Ioctl<'_>,
     reply: &mut Reply,
@@ -75,16 +81,16 @@ pub(super) async fn without_file<T>(
         ioctl::QUERY_NETWORK_INTERFACE_INFO
             if connection.config.multichannel && !request.session.is_authenticated() => {}
         ioctl::QUERY_NETWORK_INTERFACE_INFO if connection.config.multichannel => {
-            let with_rdma = request.server.network.list_interfaces(
+            let with_rdma = services.addresses.list_interfaces(
                 reply,
                 ioctl.max_output,
-                connection.transport.is_rdma(),
+                connection.link.is_rdma(),
             )?;
             request.session.rdma.listed_interfaces(with_rdma);
         }
         ioctl::DFS_GET_REFERRALS | ioctl::DFS_GET_REFERRALS_EX if connection.config.dfs => {
             let (user, room) = (request.session.identity()?, wire::narrow(ioctl.max_output)?);
-            let upcalls = &request.server.upcalls;
+            let upcalls = &services.upcalls;
             let answer =
                 upcalls.referral(&user, connection.peer.ip(), ioctl.referral_request()?, room);
             reply.put(&answer.await?.data)?;
@@ -103,28 +109,29 @@ fn validate_negotiate<T>(
     ioctl: &Ioctl<'_>,
     reply: &mut Reply,
 ) -> Result {
-    let (terms, config) = (request.connection.terms()?, &request.connection.config);
+    let (negotiated, config) = (request.connection.negotiated()?, &request.connection.config);
     let (offer, rest) = wire::split::<ValidateNegotiate>(ioctl.input)?;
     let (dialects, _) = wire::array::<wire::U16>(rest, offer.dialects.get().into())?;
     // Clients of 2.0.2 leave the rest of their offer blank, and one in SMB1 has no such list.
-    let same_client = terms.client_dialects.is_none_or(|digest| {
+    let same_client = negotiated.client_dialects.is_none_or(|digest| {
         digest == sha256(dialects.as_bytes())
-            && (terms.dialect == Dialect::SMB202
-                || offer.guid == terms.client_guid
-                    && offer.security_mode.get() == terms.client_security_mode.0
-                    && offer.capabilities.get() == terms.client_capabilities.0)
+            && (negotiated.dialect == Dialect::SMB202
+                || offer.guid == negotiated.client_guid
+                    && offer.security_mode.get() == negotiated.client_security_mode.0
+                    && offer.capabilities.get() == negotiated.client_capabilities.0)
     });
-    let valid = terms.dialect != Dialect::SMB311
+    let valid = negotiated.dialect != Dialect::SMB311
         && ioctl.max_output >= size_of::<ValidateNegotiate>()
-        && Dialect::choose(dialects, config.min_dialect, config.max_dialect) == Some(terms.dialect)
+        && Dialect::choose(dialects, config.min_dialect, config.max_dialect)
+            == Some(negotiated.dialect)
         && same_client;
     if !valid {
         return Err(request.violation("a negotiation that differs from the one that arrived"));
     }
     Ok(reply.put_value(&ValidateNegotiate {
-        capabilities: terms.capabilities.0.into(),
+        capabilities: negotiated.capabilities.0.into(),
         guid: config.server_guid,
-        security_mode: terms.security_mode.0.into(),
-        dialects: terms.dialect.0.into(),
+        security_mode: negotiated.security_mode.0.into(),
+        dialects: negotiated.dialect.0.into(),
     })?)
 }

@@ -17,7 +17,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         Dialect::SMB202 => 0,
         _ => body.sequence.get(),
     };
-    let multichannel = request.connection.terms()?.is_multichannel();
+    let multichannel = request.connection.negotiated()?.is_multichannel();
     lock::apply(request, &open, operation, sequence, multichannel).await?;
     reply.put_empty_body()
 }

@@ -3,9 +3,10 @@
 //! NEGOTIATE (MS-SMB2 3.3.5.3, 3.3.5.4).
 
 use crate::{
-    connection::{Connection, Terms},
+    connection::{Connection, Negotiated},
     error::Result,
     exchange::{Preauth, Reply, Request},
+    session::Sessions,
 };
 use kapi::{crypto::sha256, system};
 use kernel::prelude::IntoBytes;
@@ -22,7 +23,7 @@ use proto::{
     Status,
 };
 
-pub(super) fn handle(request: &Request<'_>, reply: &mut Reply) -> Result {
+pub(super) fn handle(sessions: &Sessions, request: &Request<'_>, reply: &mut Reply) -> Result {
     let (connection, config) = (request.connection, &request.connection.config);
     let body = request.body::<negotiate::Request>(negotiate::Request::SIZE)?;
     let offered = body.dialects(request.message)?;
@@ -37,17 +38,14 @@ pub(super) fn handle(request: &Request<'_>, reply: &mut Reply) -> Result {
         (dialect == Dialect::SMB311).then(|| Contexts::choose(body, request.message, allowed));
     let contexts = contexts.transpose()?;
 
-    let mut terms = settle(connection, dialect, body, contexts.unwrap_or_default());
-    terms.client_dialects = Some(sha256(offered.as_bytes()));
-    encode(connection, &terms, contexts, reply)?;
-    if !connection.set_terms(terms) {
+    let mut negotiated = settle(connection, dialect, body, contexts.unwrap_or_default());
+    negotiated.client_dialects = Some(sha256(offered.as_bytes()));
+    encode(connection, &negotiated, contexts, reply)?;
+    if !connection.set_negotiated(negotiated) {
         return Err(request.violation("a second NEGOTIATE"));
     }
-    if connection.transport.is_rdma() {
-        request
-            .server
-            .sessions
-            .note_rdma_connection(&terms.client_guid);
+    if connection.link.is_rdma() {
+        sessions.note_rdma_connection(&negotiated.client_guid);
     }
     if contexts.is_some() {
         connection.extend_preauth(request.message);
@@ -57,7 +55,7 @@ pub(super) fn handle(request: &Request<'_>, reply: &mut Reply) -> Result {
 }
 
 /// An error ends the connection, since SMB1 is not spoken.
-pub(crate) fn handle_smb1(connection: &Connection, message: &[u8], reply: &mut Reply) -> Result {
+pub(super) fn handle_smb1(connection: &Connection, message: &[u8], reply: &mut Reply) -> Result {
     let config = &connection.config;
     let Some(dialect) =
         negotiate::choose_from_smb1(message, config.min_dialect, config.max_dialect)
@@ -65,14 +63,14 @@ pub(crate) fn handle_smb1(connection: &Connection, message: &[u8], reply: &mut R
         connection.violation("SMB1, with no offer of SMB2");
         return Err(Status::NOT_SUPPORTED.into());
     };
-    let terms = settle(
+    let negotiated = settle(
         connection,
         dialect,
         &negotiate::Request::default(),
         Contexts::default(),
     );
-    encode(connection, &terms, None, reply)?;
-    if dialect != Dialect::WILDCARD && !connection.set_terms(terms) {
+    encode(connection, &negotiated, None, reply)?;
+    if dialect != Dialect::WILDCARD && !connection.set_negotiated(negotiated) {
         return Err(Status::INVALID_PARAMETER.into());
     }
     Ok(())
@@ -83,7 +81,7 @@ fn settle(
     dialect: Dialect,
     offer: &negotiate::Request,
     contexts: Contexts,
-) -> Terms {
+) -> Negotiated {
     let config = &connection.config;
     let offered = Capabilities(offer.capabilities.get());
     let modern = dialect > Dialect::SMB202;
@@ -108,11 +106,12 @@ fn settle(
         .then_some(Cipher::Aes128Ccm);
     let max_size = if modern { usize::MAX } else { CREDIT_SIZE };
     // A client that can add RDMA channels is told their limit on TCP too, so that all agree.
-    let may_add_rdma = config.smb_direct && capabilities.contains(Capabilities::MULTI_CHANNEL);
-    let max_placement = connection.transport.max_placement();
-    let max_placement = max_placement.or(may_add_rdma.then_some(config.max_rdma_io));
+    let may_add_rdma =
+        config.network.smb_direct && capabilities.contains(Capabilities::MULTI_CHANNEL);
+    let max_placement = connection.link.max_placement();
+    let max_placement = max_placement.or(may_add_rdma.then_some(config.network.max_placement));
     let max_io = max_placement.unwrap_or(max_size).min(max_size);
-    Terms {
+    Negotiated {
         dialect,
         client_dialects: None,
         client_guid: offer.client_guid,
@@ -134,24 +133,26 @@ fn settle(
 
 fn encode(
     connection: &Connection,
-    terms: &Terms,
+    negotiated: &Negotiated,
     contexts: Option<Contexts>,
     reply: &mut Reply,
 ) -> Result {
-    if terms.dialect != Dialect::WILDCARD && !connection.config.algorithms.signing(terms.signing) {
+    if negotiated.dialect != Dialect::WILDCARD
+        && !connection.config.algorithms.signing(negotiated.signing)
+    {
         return Err(Status::NOT_SUPPORTED.into());
     }
     let token = &connection.config.negotiate_token;
     let (seconds, nanos) = system::wall_clock();
     let mut response = Response {
         structure_size: Response::SIZE.into(),
-        security_mode: terms.security_mode.0.into(),
-        dialect: terms.dialect.0.into(),
+        security_mode: negotiated.security_mode.0.into(),
+        dialect: negotiated.dialect.0.into(),
         server_guid: connection.config.server_guid,
-        capabilities: terms.capabilities.0.into(),
-        max_transact_size: U32::new(narrow(terms.max_transact)?),
-        max_read_size: U32::new(narrow(terms.max_read)?),
-        max_write_size: U32::new(narrow(terms.max_write)?),
+        capabilities: negotiated.capabilities.0.into(),
+        max_transact_size: U32::new(narrow(negotiated.max_transact)?),
+        max_read_size: U32::new(narrow(negotiated.max_read)?),
+        max_write_size: U32::new(narrow(negotiated.max_write)?),
         system_time: FileTime::from_unix(seconds, nanos).0.into(),
         security_buffer_offset: Response::BUFFER_OFFSET.into(),
         security_buffer_length: U16::new(narrow(token.len())?),

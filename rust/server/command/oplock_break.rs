@@ -6,6 +6,7 @@ use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
 };
+use kernel::sync::Arc;
 use proto::{
     file::{
         breaks::{LeaseAcknowledgment, OplockBreak},
@@ -13,12 +14,15 @@ use proto::{
     },
     wire::Sink,
 };
-use store::Release;
+use store::{Release, Store};
 
-pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+pub(super) async fn handle(
+    store: &Arc<Store>,
+    request: &mut TreeRequest<'_>,
+    reply: &mut Reply,
+) -> Result {
     if let Ok(body) = request.body::<LeaseAcknowledgment>(LeaseAcknowledgment::SIZE) {
         let (session, state) = (request.session, Caching(body.state.get()));
-        let store = &request.server.store;
         store.drain_lease(session.client_guid, body.key).await?;
         store.acknowledge_lease(&*session.identity()?, session.client_guid, body.key, state)?;
         return Ok(reply.put_value(&LeaseAcknowledgment::new(body.key, state))?);

@@ -2,7 +2,7 @@
 
 //! The commands on IPC$.
 
-use super::ioctl;
+use super::{ioctl, services::Services};
 use crate::{
     bytes::Bytes,
     error::Result,
@@ -35,6 +35,7 @@ const MAX_NAME_LEN: usize = 255;
 const PIPE_BUFFER_SIZE: u64 = 4096;
 
 pub(super) async fn handle(
+    services: &Services,
     command: Command,
     request: &mut PipeRequest<'_>,
     reply: &mut Reply,
@@ -44,7 +45,7 @@ pub(super) async fn handle(
         Command::Close => close(request, reply),
         Command::Read => boxed(|| read(request, reply))?.await,
         Command::Write => boxed(|| write(request, reply))?.await,
-        Command::Ioctl => boxed(|| control(request, reply))?.await,
+        Command::Ioctl => boxed(|| control(services, request, reply))?.await,
         Command::QueryInfo => query(request, reply),
         _ => Err(Status::NOT_SUPPORTED.into()),
     }
@@ -69,13 +70,10 @@ async fn open(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     let opener = Opener {
         user: &user,
         peer: request.connection.peer.ip(),
-        is_invited: request.connection.is_invited(),
+        is_authenticated: request.connection.is_authenticated(),
         counters: &request.connection.counters,
     };
-    let id = request
-        .tree
-        .open(request.server.pipes(), opener, &name)
-        .await?;
+    let id = request.tree.open(opener, &name).await?;
     request.set_file(id);
     let response = create::Response::new(OplockLevel::NONE, Action::Opened, summary(), id);
     Ok(reply.put_value(&response)?)
@@ -83,9 +81,7 @@ async fn open(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
 
 fn close(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<close::Request>(close::Request::SIZE)?;
-    request
-        .tree
-        .close(request.server.pipes(), request.file_id(body.file_id)?)?;
+    request.tree.close(request.file_id(body.file_id)?)?;
     Ok(reply.put_value(&close::Response::new(body.wants_summary().then(summary)))?)
 }
 
@@ -105,10 +101,7 @@ async fn read(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     request.check_charge(len)?;
     let answer = loop {
         let writes = pipes.writes(id)?;
-        match pipes
-            .transfer(request.server.pipes(), id, None, Some(len))
-            .await
-        {
+        match pipes.transfer(id, None, Some(len)).await {
             // The helper has output only after input, so that is what to wait for.
             Err(error) if error.status() == Status::PIPE_EMPTY => {
                 request.wait(pipes.changed(id, writes)).await?;
@@ -128,17 +121,14 @@ async fn write(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     let Source::Inline(data) = body.source(request.message, request.session.dialect)? else {
         return Err(Status::INVALID_PARAMETER.into());
     };
-    request
-        .tree
-        .transfer(request.server.pipes(), id, Some(data), None)
-        .await?;
+    request.tree.transfer(id, Some(data), None).await?;
     Ok(reply.put_value(&WriteResponse::new(data.len())?)?)
 }
 
-async fn control(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
+async fn control(services: &Services, request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     let ioctl = ioctl::begin(request, reply)?;
     if !ioctl.needs_file() {
-        return boxed(|| ioctl::without_file(request, &ioctl, reply))?.await;
+        return boxed(|| ioctl::without_file(services, request, &ioctl, reply))?.await;
     }
     let (file_id, pipes) = (request.file_id(ioctl.file_id)?, request.tree);
     pipes.writes(file_id)?;
@@ -146,12 +136,7 @@ async fn control(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
         return Err(Status::NOT_SUPPORTED.into());
     }
     let answer = pipes
-        .transfer(
-            request.server.pipes(),
-            file_id,
-            Some(ioctl.input),
-            Some(ioctl.max_output),
-        )
+        .transfer(file_id, Some(ioctl.input), Some(ioctl.max_output))
         .await?;
     reply.set_status(answer.status);
     reply.put(&answer.data)?;

@@ -2,6 +2,7 @@
 
 //! QUERY_INFO (MS-SMB2 3.3.5.20).
 
+use super::services::Services;
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
@@ -27,7 +28,11 @@ use store::{
 /// Linux can read and write at any alignment.
 const BYTE_ALIGNMENT: U32 = U32::ZERO;
 
-pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+pub(super) async fn handle(
+    services: &Services,
+    request: &mut TreeRequest<'_>,
+    reply: &mut Reply,
+) -> Result {
     let query = request.body::<QueryInfo>(QueryInfo::STRUCTURE_SIZE)?;
     let open = request.open(query.file_id)?;
     request.check_payload(to_usize(query.output_length.max(query.input_length)))?;
@@ -39,7 +44,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         InfoType::FileSystem => {
             let class = fscc::volume::Class::parse(query.class)?;
             check_length(limit, class.minimum_length())?;
-            let added = fscc::volume::Capabilities(request.server.config().fs_capabilities);
+            let added = fscc::volume::Capabilities(services.config().fs_capabilities);
             volume::describe(&open, class, added)?.put(reply, class)?;
         }
         InfoType::Security => {

@@ -27,14 +27,14 @@ use store::{Open, Transfer};
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<ReadRequest>(ReadRequest::SIZE)?;
-    let (terms, len) = (request.connection.terms()?, to_usize(body.length));
-    let region = body.region(request.message, terms.dialect)?;
-    if region.is_some() && !request.connection.transport.is_rdma() {
+    let (negotiated, len) = (request.connection.negotiated()?, to_usize(body.length));
+    let region = body.region(request.message, negotiated.dialect)?;
+    if region.is_some() && !request.connection.link.is_rdma() {
         return Err(Status::INVALID_PARAMETER.into());
     }
     reply.invalidate = region.and_then(|region| region.invalidate);
     let open = request.open(body.file_id)?;
-    if len > terms.max_read {
+    if len > negotiated.max_read {
         return Err(Status::INVALID_PARAMETER.into());
     }
     request.check_charge(len)?;
@@ -50,8 +50,8 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         request.max_output() & !0xfff
     };
     reply.put_value(&ReadResponse::default())?;
-    let (offset, pool) = (body.offset.get(), request.connection.transport.pool());
-    let fetched = if open.reads_directly(offset, wanted, body.is_unbuffered(terms.dialect)) {
+    let (offset, pool) = (body.offset.get(), request.connection.link.pool());
+    let fetched = if open.reads_directly(offset, wanted, body.is_unbuffered(negotiated.dialect)) {
         boxed(|| open.read_directly(pool, offset, wanted))?.await?
     } else {
         None
@@ -60,8 +60,8 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         request.count(Counter::ReadDirect, to_u64(data.len()));
     }
     reply.compress = body.wants_compression()
-        && terms.compression.lz77
-        && !request.connection.transport.is_rdma();
+        && negotiated.compression.lz77
+        && !request.connection.link.is_rdma();
     let source = Source {
         open: &open,
         pool,
@@ -77,7 +77,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     };
     let is_too_few = count < to_usize(body.minimum_count);
     if count == wanted && wanted < len {
-        request.connection.allow_short_read(request.session)?;
+        request.session.allow_short_read(request.connection)?;
         if is_too_few {
             // END_OF_FILE would be untrue.
             return Err(Status::INVALID_PARAMETER.into());
@@ -154,7 +154,7 @@ fn inline(request: &mut TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) 
         (reply.data.insert(data).len(), shared)
     };
     let counter = match shared {
-        _ if request.connection.transport.is_rdma() => Counter::ReadRdmaInline,
+        _ if request.connection.link.is_rdma() => Counter::ReadRdmaInline,
         true => Counter::ReadTcpZeroCopy,
         false => Counter::ReadTcpCopied,
     };
@@ -168,7 +168,7 @@ fn prepare_placement(
     placed: &mut Option<Payload>,
     reply: &mut Reply,
 ) -> Outcome {
-    let negotiated = request.connection.terms()?.rdma_transforms;
+    let negotiated = request.connection.negotiated()?.rdma_transforms;
     let encrypted = request.ciphers().is_some();
     if encrypted && !negotiated.contains(RdmaTransforms::ENCRYPTION) {
         // The data would cross the network in the clear.
@@ -202,11 +202,9 @@ fn prepare_placement(
 async fn place(request: &mut TreeRequest<'_>, region: Region<'_>, payload: Payload) -> Result {
     let (connection, stopwatch) = (request.connection, Stopwatch::start());
     request.finish_with_open();
+    request.leave_storage().await;
     kapi::trace::rdma_transfer(connection.id, true, payload.len(), region.descriptors.len());
-    connection
-        .transport
-        .push(region.descriptors, payload)
-        .await?;
+    connection.link.push(region.descriptors, payload).await?;
     request.count_time(Counter::NetworkTime, stopwatch);
     request.session.rdma.reach(rdma_step_value::MOVED_DATA);
     Ok(())

@@ -2,13 +2,13 @@
 
 //! SESSION_SETUP: logon, reauthentication and binding (MS-SMB2 3.3.5.5).
 
+use super::services::Services;
 use crate::{
-    connection::Connection,
     counters::Counter,
     error::Result,
     exchange::{Preauth, Reply, Request},
     identity::Identity,
-    session::{Channel, Ciphers, End, Logon, Security, Session, Signer},
+    session::{Channel, Ciphers, End, Logon, Security, Session, SessionTable, Sessions, Signer},
     upcall::{Answer, NO_HELPER},
 };
 use kapi::task::{race, Either};
@@ -22,6 +22,7 @@ use proto::{
     wire::Sink,
     Status,
 };
+use store::Closing;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -31,18 +32,19 @@ enum Kind {
 }
 
 pub(super) async fn handle(
+    services: &Services,
     request: &mut Request<'_>,
     channel: Option<&Arc<Channel>>,
     reply: &mut Reply,
 ) -> Result {
     let body = request.body::<SetupRequest>(SetupRequest::SIZE)?;
     let token = body.token(request.message)?;
-    let (channel, kind, mut logon) = begin(request, body, channel)?;
+    let (channel, kind, mut logon) = begin(services, request, body, channel)?;
     request.set_channel(&channel);
     logon.extend_preauth(request.message);
 
-    let (connection, server) = (request.connection, request.server);
-    let answer = server
+    let (connection, table, sessions) = (request.connection, request.table, &services.sessions);
+    let answer = services
         .upcalls
         .authenticate(logon.conversation, connection.peer.ip(), token);
     let outcome = match race(answer, connection.closed.wait()).await {
@@ -57,23 +59,29 @@ pub(super) async fn handle(
     };
     let finished = outcome.and_then(|answer| {
         Ok((
-            finish(connection, body, &channel, kind, &logon, &answer)?,
+            finish(sessions, table, body, &channel, kind, &logon, &answer)?,
             answer,
         ))
     });
-    let (user, answer) = finished.inspect_err(|error| {
-        connection.counters.count(Counter::FailedLogons);
-        if kind == Kind::Binding {
-            connection.remove_channel(channel.session.id);
-        } else if kind == Kind::First || error.status() != NO_HELPER {
-            channel.session.end(server, End::Closed);
+    let mut closing = Closing::default();
+    match &finished {
+        Ok((user, _)) if kind == Kind::First => {
+            let previous = body.previous_session_id.get();
+            end_previous(sessions, &channel.session, user, previous, &mut closing);
         }
-    })?;
-
-    let session = &channel.session;
-    if kind == Kind::First {
-        end_previous(connection, session, &user, body.previous_session_id.get());
+        Ok(_) => {}
+        Err(error) => {
+            connection.counters.count(Counter::FailedLogons);
+            if kind == Kind::Binding {
+                table.remove_channel(channel.session.id);
+            } else if kind == Kind::First || error.status() != NO_HELPER {
+                channel.session.end(sessions, End::Closed, &mut closing);
+            }
+        }
     }
+    closing.wait().await;
+
+    let ((user, answer), session) = (finished?, &channel.session);
     if session.is_authenticated() {
         request.sign_reply(&channel);
     }
@@ -91,22 +99,23 @@ fn encode(flags: SessionFlags, token: &[u8], reply: &mut Reply) -> Result {
 
 /// Finds out what this step belongs to, and takes that logon's state for its duration.
 fn begin(
+    services: &Services,
     request: &Request<'_>,
     body: &SetupRequest,
     channel: Option<&Arc<Channel>>,
 ) -> Result<(Arc<Channel>, Kind, Logon)> {
     let connection = request.connection;
     let fresh = || Logon {
-        conversation: request.server.upcalls.new_id(),
+        conversation: services.upcalls.new_id(),
         preauth: connection.preauth(),
     };
     if request.header.session_id.get() == 0 {
         connection
             .config
             .encryption
-            .decide(connection.terms()?.cipher.is_some())?;
+            .decide(connection.negotiated()?.cipher.is_some())?;
         return Ok((
-            request.server.sessions.start(connection)?,
+            services.sessions.start(request.table)?,
             Kind::First,
             fresh(),
         ));
@@ -133,19 +142,19 @@ fn begin(
     let logon = match (under_way, kind) {
         (Some(logon), _) => logon,
         (None, Kind::Again) => fresh(),
-        (None, Kind::Binding) => connection.add_channel(&channel).map(|()| fresh())?,
+        (None, Kind::Binding) => request.table.add_channel(&channel).map(|()| fresh())?,
         (None, Kind::First) => return Err(Status::REQUEST_NOT_ACCEPTED.into()),
     };
     Ok((channel, kind, logon))
 }
 
 fn check_binding(request: &Request<'_>, channel: &Channel) -> Result {
-    let (session, terms) = (&channel.session, request.connection.terms()?);
-    let refusal = if !session.signing.allows_binding() || !terms.signing.allows_binding() {
+    let (session, negotiated) = (&channel.session, request.connection.negotiated()?);
+    let refusal = if !session.signing.allows_binding() || !negotiated.signing.allows_binding() {
         Status::NOT_SUPPORTED
-    } else if !terms.dialect.is_smb3() || !request.connection.config.multichannel {
+    } else if !negotiated.dialect.is_smb3() || !request.connection.config.multichannel {
         Status::REQUEST_NOT_ACCEPTED
-    } else if terms.dialect != session.dialect || terms.cipher != session.cipher {
+    } else if negotiated.dialect != session.dialect || negotiated.cipher != session.cipher {
         Status::INVALID_PARAMETER
     } else if session.security.as_ref().is_none() || channel.is_established() {
         Status::REQUEST_NOT_ACCEPTED
@@ -155,11 +164,11 @@ fn check_binding(request: &Request<'_>, channel: &Channel) -> Result {
         Status::INVALID_PARAMETER
     } else if session.is_expired() {
         Status::NETWORK_SESSION_EXPIRED
-    } else if !terms.sizes().cover(session.sizes) {
+    } else if !negotiated.sizes().cover(session.sizes) {
         // A reload has lowered them, and the client may size its requests by the first channel.
         Status::REQUEST_NOT_ACCEPTED
     } else {
-        if request.connection.transport.is_rdma() {
+        if request.connection.link.is_rdma() {
             session.rdma.reach(step::CONNECTED);
         }
         return Ok(());
@@ -169,20 +178,22 @@ fn check_binding(request: &Request<'_>, channel: &Channel) -> Result {
 
 /// Returns the user.
 fn finish(
-    connection: &Arc<Connection>,
+    sessions: &Sessions,
+    table: &Arc<SessionTable>,
     body: &SetupRequest,
     channel: &Channel,
     kind: Kind,
     logon: &Logon,
     answer: &Answer,
 ) -> Result<Arc<Identity>> {
-    let (session, terms) = (&channel.session, connection.terms()?);
+    let connection = &table.connection;
+    let (session, negotiated) = (&channel.session, connection.negotiated()?);
     let user = answer.identity.clone().ok_or(Status::LOGON_FAILURE)?;
     // A session's keys, tree connects and opens are its first user's, so nobody else gets them.
     if kind != Kind::First && !session.identity()?.is_same_user(&user) {
         return Err(Status::ACCESS_DENIED.into());
     }
-    connection.server.sessions.note_identity(&user);
+    sessions.note_identity(&user);
     if kind == Kind::Again {
         session.set_identity(user.clone(), answer.lifetime);
         return Ok(user);
@@ -193,21 +204,20 @@ fn finish(
     if user.is_authenticated() && key.is_empty() {
         return Err(Status::LOGON_FAILURE.into());
     }
-    let signer = Signer::new(terms, key, &logon.preauth)?;
+    let signer = Signer::new(negotiated, key, &logon.preauth)?;
     if kind == Kind::Binding {
-        session.add_connection(connection)?;
+        session.add_connection(table)?;
     } else {
         if user.anonymous {
-            connection.check_anonymous_room()?;
+            table.check_anonymous_room()?;
         }
         let authenticated = user.is_authenticated();
-        let sessions = &connection.server.sessions;
         sessions.check_room(connection, authenticated)?;
-        let either_side = terms.security_mode | terms.client_security_mode;
+        let either_side = negotiated.security_mode | negotiated.client_security_mode;
         let asked = body.requires_signing() || either_side.contains(SecurityMode::SIGNING_REQUIRED);
-        let ciphers = terms
+        let ciphers = negotiated
             .cipher
-            .map(|it| Ciphers::new(terms, it, key, &logon.preauth));
+            .map(|it| Ciphers::new(negotiated, it, key, &logon.preauth));
         let security = Security {
             signer: signer.clone(),
             signing_required: authenticated && asked,
@@ -222,20 +232,28 @@ fn finish(
         session.security.populate(security);
         connection.counters.count(Counter::Logons);
     }
-    connection.start_ration(session)?;
+    if session.began_on_rdma {
+        connection.start_ration()?;
+    }
     channel.establish(signer);
     connection.note_logon(user.anonymous);
-    if connection.transport.is_rdma() {
+    if connection.link.is_rdma() {
         session.rdma.reach(step::BOUND);
-    } else if terms.is_multichannel() {
+    } else if negotiated.is_multichannel() {
         session.rdma.reach(step::OFFERED_MULTICHANNEL);
     }
     Ok(user)
 }
 
 /// A client that reconnects names its old session, whose connection may still look alive.
-fn end_previous(connection: &Connection, new: &Session, user: &Identity, previous_id: u64) {
-    let previous = connection.server.sessions.get(previous_id);
+fn end_previous(
+    sessions: &Sessions,
+    new: &Session,
+    user: &Identity,
+    previous_id: u64,
+    closing: &mut Closing,
+) {
+    let previous = sessions.get(previous_id);
     // Guests all count as one user, and must not end each other's sessions.
     let is_own = |old: &Arc<Session>| {
         old.id != new.id
@@ -243,6 +261,6 @@ fn end_previous(connection: &Connection, new: &Session, user: &Identity, previou
             && (user.is_authenticated() || old.client_guid == new.client_guid)
     };
     if let Some(previous) = previous.filter(is_own) {
-        previous.end(&connection.server, End::Lost);
+        previous.end(sessions, End::Lost, closing);
     }
 }

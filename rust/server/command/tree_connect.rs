@@ -2,6 +2,7 @@
 
 //! TREE_CONNECT (MS-SMB2 3.3.5.7).
 
+use super::services::Services;
 use crate::{
     bytes::Bytes,
     error::Result,
@@ -25,22 +26,26 @@ use proto::{
 };
 use store::share::ShareOptions;
 
-pub(super) async fn handle(request: &mut SessionRequest<'_>, reply: &mut Reply) -> Result {
+pub(super) async fn handle(
+    services: &Services,
+    request: &mut SessionRequest<'_>,
+    reply: &mut Reply,
+) -> Result {
     let body = request.body::<TreeConnectRequest>(TreeConnectRequest::SIZE)?;
     let mut name = Bytes::new();
     body.share_name(request.message)?
         .put_utf8(&mut name)
         .map_err(|_| Status::BAD_NETWORK_NAME)?;
-    let (server, session) = (request.server, request.session);
+    let (shares, session) = (&services.sessions.shares, request.session);
     let (user, peer) = (session.identity()?, request.connection.peer.ip());
-    let mut answer = server.upcalls.tree_connect(&user, peer, &name).await?;
+    let mut answer = services.upcalls.tree_connect(&user, peer, &name).await?;
     let grant = answer.grant.take().ok_or(Status::BAD_NETWORK_NAME)?;
     let user = answer.identity.take().unwrap_or(user);
 
     let can_encrypt = session.is_authenticated() && session.ciphers().is_some();
     let encrypted = grant.encryption.decide(can_encrypt)?;
-    let usage = server.shares.enter(&request.connection.counters, &grant)?;
-    let leave = ScopeGuard::new(|| server.shares.leave(&usage));
+    let usage = shares.enter(&request.connection.counters, &grant)?;
+    let leave = ScopeGuard::new(|| shares.leave(&usage));
     let connect = TreeConnect {
         id: session
             .new_tree_id()
@@ -57,7 +62,7 @@ pub(super) async fn handle(request: &mut SessionRequest<'_>, reply: &mut Reply) 
             let is_dfs = share.options.contains(ShareOptions::DFS_ROOT);
             let dfs = (ShareFlags::DFS | ShareFlags::DFS_ROOT).when(is_dfs);
             let compresses = share.options.contains(ShareOptions::COMPRESS_DATA)
-                && request.connection.terms()?.compression.is_any();
+                && request.connection.negotiated()?.compression.is_any();
             (
                 SHARE_TYPE_DISK,
                 ShareFlags::ACCESS_BASED_DIRECTORY_ENUM.when(hides)
@@ -80,13 +85,21 @@ pub(super) async fn handle(request: &mut SessionRequest<'_>, reply: &mut Reply) 
         ..Default::default()
     })?;
     let target = match grant.disk {
-        Some(share) => {
-            Target::Disk(connect.tree(&session.apple, share, grant.maximal_access, user)?)
-        }
-        None => Target::Pipes(Pipes::new(connect.ended.clone())?),
+        Some(share) => Target::Disk(connect.tree(
+            &services.store,
+            &session.apple,
+            share,
+            grant.maximal_access,
+            user,
+        )?),
+        None => Target::Pipes(Pipes::new(
+            connect.ended.clone(),
+            services.upcalls.clone(),
+            services.pipe_budget.clone(),
+        )?),
     };
     if matches!(target, Target::Disk(_)) {
-        request.connection.invite();
+        request.connection.set_authenticated();
     }
     let id = connect.id;
     session.add_tree(request.connection, Arc::new(connect, GFP_KERNEL)?, target)?;

@@ -23,11 +23,11 @@ use store::{Open, Transfer};
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<WriteRequest>(WriteRequest::SIZE)?;
-    let (terms, on_rdma) = (
-        request.connection.terms()?,
-        request.connection.transport.is_rdma(),
+    let (negotiated, on_rdma) = (
+        request.connection.negotiated()?,
+        request.connection.link.is_rdma(),
     );
-    let source = body.source(request.message, terms.dialect)?;
+    let source = body.source(request.message, negotiated.dialect)?;
     if let Source::Remote { region, .. } = &source {
         if !on_rdma {
             return Err(Status::INVALID_PARAMETER.into());
@@ -39,7 +39,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         body.offset.get(),
         source.data_len(),
     );
-    if len > terms.max_write {
+    if len > negotiated.max_write {
         return Err(Status::INVALID_PARAMETER.into());
     }
     request.check_charge(len)?;
@@ -59,10 +59,10 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     };
     // MS-SMB2 refuses write-through on a buffered handle. Honouring it is what a client wants.
     let through = body.is_write_through();
-    if open.writes_directly(offset, len, body.is_unbuffered(terms.dialect)) {
+    if open.writes_directly(offset, len, body.is_unbuffered(negotiated.dialect)) {
         let aligned = match data {
             Data::Pulled(data) if Open::is_aligned_for_writing(offset, &data) => data,
-            data => Open::align_for_writing(&request.server.pool, offset, data.bytes())?,
+            data => Open::align_for_writing(request.connection.link.pool(), offset, data.bytes())?,
         };
         let count = boxed(|| open.write_directly(offset, aligned, through))?.await?;
         request.count(Counter::WriteDirect, to_u64(count));
@@ -94,7 +94,7 @@ async fn pull(
     len: usize,
     transform: Option<Transform<'_>>,
 ) -> Result<Buffer> {
-    let negotiated = request.connection.terms()?.rdma_transforms;
+    let negotiated = request.connection.negotiated()?.rdma_transforms;
     let possible = RdmaTransforms::ENCRYPTION.when(request.ciphers().is_some())
         | RdmaTransforms::SIGNING.when(request.signer().is_some());
     match transform {
@@ -107,9 +107,10 @@ async fn pull(
     }
     kapi::trace::rdma_transfer(request.connection.id, false, len, region.descriptors.len());
     let stopwatch = Stopwatch::start();
+    request.leave_storage().await;
     let mut data = request
         .connection
-        .transport
+        .link
         .pull(region.descriptors, len)
         .await?;
     request.count_time(Counter::NetworkTime, stopwatch);
@@ -120,6 +121,7 @@ async fn pull(
         request.count_time(Counter::CryptoTime, stopwatch);
         verdict.inspect_err(|_| request.count(Counter::BadSignatures, 1))?;
     }
+    request.enter_storage().await;
     Ok(data)
 }
 

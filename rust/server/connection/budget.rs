@@ -3,9 +3,16 @@
 //! Bounds the memory of requests in flight. A connection that has used its share is not read
 //! until some of them finish, which slows the client and never disconnects it.
 
-use super::{Connection, MAX_FOR_STRANGERS};
-use kapi::task::{race, Either, Permit, Semaphore};
-use kernel::{prelude::*, sync::Arc};
+use super::{Connection, MAX_UNAUTHENTICATED};
+use core::future::Future;
+use kapi::task::{race, Either, Permit, Semaphore, WaitQueue};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full, Relaxed},
+        Arc,
+    },
+};
 use proto::smb2::credits::CREDIT_SIZE;
 
 /// This much of each connection's requests passes the server's budget, so that clients that sit on
@@ -27,9 +34,11 @@ pub(crate) struct Budgets {
     running: Semaphore,
     #[pin]
     pub(super) waiting: Semaphore,
-    /// For named pipes, beyond the few that each tree connect has for itself.
+    /// For requests that their storage holds up, so that they keep no others out.
     #[pin]
-    pub(crate) pipes: Semaphore,
+    stalled: Semaphore,
+    /// How many connections are in memory. A closed one stays until its last request ends.
+    connections: Atomic<usize>,
 }
 
 impl Budgets {
@@ -39,8 +48,54 @@ impl Budgets {
             arriving <- Semaphore::new(memory / 16),
             running <- Semaphore::new(memory / 8),
             waiting <- Semaphore::new(memory / 16),
-            pipes <- Semaphore::new(memory / 1024),
+            stalled <- Semaphore::new(memory / 8),
+            connections: Atomic::new(0),
         })
+    }
+
+    pub(crate) fn connections(&self) -> usize {
+        self.connections.load(Relaxed)
+    }
+}
+
+/// Counts a connection among [`Budgets::connections`] until it is dropped.
+pub(super) struct Counted(Arc<Budgets>);
+
+impl Counted {
+    pub(super) fn new(budgets: &Arc<Budgets>) -> Self {
+        budgets.connections.fetch_add(1, Relaxed);
+        Self(budgets.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The bytes of a connection's stalled requests that did not fit the server's budget for those.
+/// While they are too many, the connection is not read, so that it cannot fill the other budgets.
+#[pin_data]
+pub(super) struct Overflow {
+    bytes: Atomic<usize>,
+    limit: usize,
+    #[pin]
+    shrunk: WaitQueue,
+}
+
+impl Overflow {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            bytes: Atomic::new(0),
+            limit: per_connection() / 16,
+            shrunk <- WaitQueue::new(),
+        })
+    }
+
+    pub(super) fn has_room(&self) -> impl Future<Output = ()> + Send + '_ {
+        let has_room = || (self.bytes.load(Relaxed) < self.limit).then_some(());
+        self.shrunk.until(has_room)
     }
 }
 
@@ -51,21 +106,24 @@ pub(crate) struct Charge {
     own: usize,
     reserved: usize,
     shared: usize,
+    stalled: usize,
+    overflow: usize,
 }
 
 impl Charge {
-    pub(super) async fn new(connection: &Arc<Connection>, cost: usize) -> Self {
-        let is_invited = connection.is_invited();
-        let units = match is_invited {
+    pub(crate) async fn new(connection: &Arc<Connection>, cost: usize) -> Self {
+        let is_authenticated = connection.is_authenticated();
+        let units = if is_authenticated {
             // The credits that a message claims are not checked yet.
-            true => cost.min(per_connection()),
+            cost.min(per_connection())
+        } else {
             // Credits do not bound replies that are not read, since each reply grants more.
-            false => per_connection() / MAX_FOR_STRANGERS,
+            per_connection() / MAX_UNAUTHENTICATED
         };
         let own = connection.memory.acquire(units).await;
-        let (reserve, running) = (&connection.reserve, &connection.server.budgets.running);
+        let (reserve, running) = (&connection.reserve, &connection.budgets.running);
         let (reserved, shared) = match units {
-            _ if !is_invited => (0, 0),
+            _ if !is_authenticated => (0, 0),
             ..=RESERVE => match race(reserve.acquire(units), running.acquire(units)).await {
                 Either::First(reserved) => (reserved.detach(), 0),
                 Either::Second(shared) => (0, shared.detach()),
@@ -78,6 +136,8 @@ impl Charge {
             own: own.detach(),
             reserved,
             shared,
+            stalled: 0,
+            overflow: 0,
         }
     }
 
@@ -88,7 +148,7 @@ impl Charge {
             return true;
         }
         let own = self.connection.memory.try_acquire(more);
-        let shared = self.connection.server.budgets.running.try_acquire(more);
+        let shared = self.connection.budgets.running.try_acquire(more);
         let Some((own, shared)) = own.zip(shared) else {
             return false;
         };
@@ -96,6 +156,21 @@ impl Charge {
         self.shared = self.shared.saturating_add(Permit::detach(shared));
         self.cost = cost;
         true
+    }
+
+    /// Moves it to the budget for stalled requests or, if that is spent, counts it as overflow.
+    pub(crate) fn set_aside(&mut self) {
+        if self.own == 0 || self.overflow != 0 {
+            return;
+        }
+        let permit = self.connection.budgets.stalled.try_acquire(self.own);
+        if let Some(stalled) = permit.map(Permit::detach) {
+            self.release();
+            self.stalled = stalled;
+        } else {
+            self.overflow = self.own;
+            self.connection.overflow.bytes.add(self.own, Relaxed);
+        }
     }
 
     /// A request that waits for a client must not keep that client's messages out.
@@ -107,7 +182,14 @@ impl Charge {
             self.connection.reserve.release(reserved);
         }
         if let shared @ 1.. = core::mem::take(&mut self.shared) {
-            self.connection.server.budgets.running.release(shared);
+            self.connection.budgets.running.release(shared);
+        }
+        if let stalled @ 1.. = core::mem::take(&mut self.stalled) {
+            self.connection.budgets.stalled.release(stalled);
+        }
+        if let overflow @ 1.. = core::mem::take(&mut self.overflow) {
+            self.connection.overflow.bytes.fetch_sub(overflow, Full);
+            self.connection.overflow.shrunk.wake_all();
         }
     }
 

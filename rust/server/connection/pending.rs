@@ -24,6 +24,7 @@ const TASK_BYTES: usize = 4096;
 const RESERVE: usize = 64 << 10;
 
 struct Entry {
+    /// Zero for a request that keeps its charge, and so counts toward no limit here.
     bytes: usize,
     /// What it has of the server's budget.
     shared: usize,
@@ -92,9 +93,10 @@ impl Pending {
 impl Connection {
     /// Lists a request that holds `bytes`, until [`Self::remove_pending`].
     pub(crate) fn add_pending(&self, message_id: u64, bytes: usize) -> Result {
-        let max_requests = match self.is_invited() {
-            true => MAX_REQUESTS,
-            false => super::MAX_FOR_STRANGERS,
+        let max_requests = if self.is_authenticated() {
+            MAX_REQUESTS
+        } else {
+            super::MAX_UNAUTHENTICATED
         };
         let refusal = || self.over_limit(Status::INSUFFICIENT_RESOURCES);
         let mut state = self.pending.state.lock();
@@ -104,7 +106,7 @@ impl Connection {
             return Err(refusal());
         }
         let shared = if total > RESERVE { bytes } else { 0 };
-        let permit = self.server.budgets.waiting.try_acquire(shared);
+        let permit = self.budgets.waiting.try_acquire(shared);
         let permit = permit.ok_or_else(refusal)?;
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let entry = Entry {
@@ -117,12 +119,30 @@ impl Connection {
         Ok(())
     }
 
+    /// Like [`Self::add_pending`], for a request that keeps its charge while it waits.
+    pub(crate) fn add_charged_pending(&self, message_id: u64) -> Result {
+        let mut state = self.pending.state.lock();
+        let entry = Entry {
+            bytes: 0,
+            shared: 0,
+            cancelled: state.early_cancels.contains(&Some(message_id)),
+        };
+        state
+            .requests
+            .try_create_and_insert(message_id, entry, GFP_KERNEL)?;
+        Ok(())
+    }
+
     pub(crate) fn remove_pending(&self, message_id: u64) {
         let mut state = self.pending.state.lock();
-        if let Some(entry) = state.requests.remove(&message_id) {
+        if let Some(entry) = state
+            .requests
+            .remove(&message_id)
+            .filter(|it| it.bytes != 0)
+        {
             state.count = state.count.saturating_sub(1);
             state.bytes = state.bytes.saturating_sub(entry.bytes);
-            self.server.budgets.waiting.release(entry.shared);
+            self.budgets.waiting.release(entry.shared);
         }
     }
 }

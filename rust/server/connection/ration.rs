@@ -10,19 +10,13 @@
 //! This concerns only sessions that began on RDMA. Windows begins on TCP (MS-SMB2 3.2.4.2.1), and
 //! waits for credits rather than ask for less (3.2.4.1.3).
 
-use super::{Connection, Peer};
-use crate::{error::Result, session::Session};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
-use proto::{
-    smb2::{credits, negotiate::RdmaTransforms, Command},
-    Status,
-};
+use super::Connection;
+use crate::error::Result;
+use kernel::sync::atomic::{Atomic, Relaxed};
+use proto::smb2::{credits, negotiate::RdmaTransforms};
 
 /// What decides whether a connection's credits are rationed. Each flag is only ever set.
-pub(super) struct Ration {
+pub(crate) struct Ration {
     /// An encrypted READ could ask for more than a message holds.
     applies: Atomic<bool>,
     /// A file was used in the clear before any encryption, and so the ration ended.
@@ -44,6 +38,24 @@ impl Ration {
         self.applies.load(Relaxed)
             && (self.encrypts.load(Relaxed) || !self.was_lifted.load(Relaxed))
     }
+
+    /// Whether it still matters what the client does next.
+    pub(crate) fn is_undecided(&self) -> bool {
+        self.applies.load(Relaxed) && !self.encrypts.load(Relaxed)
+    }
+
+    /// Whether the client began to encrypt after it had been granted many credits.
+    pub(crate) fn came_back(&self) -> bool {
+        self.was_lifted.load(Relaxed) && self.holds()
+    }
+
+    pub(crate) fn lift(&self) {
+        self.was_lifted.store(true, Relaxed);
+    }
+
+    pub(crate) fn note_encryption(&self) {
+        self.encrypts.store(true, Relaxed);
+    }
 }
 
 impl Connection {
@@ -56,57 +68,17 @@ impl Connection {
         }
     }
 
-    /// Must precede the credits of the reply that adds `session` to this connection.
-    pub(crate) fn start_ration(&self, session: &Session) -> Result {
-        let terms = self.terms()?;
-        if session.began_on_rdma
-            && terms.cipher.is_some()
-            && !terms.rdma_transforms.contains(RdmaTransforms::ENCRYPTION)
-            && terms.max_read > self.max_output()
+    /// Must precede the credits of the reply that adds a session that began on RDMA.
+    pub(crate) fn start_ration(&self) -> Result {
+        let negotiated = self.negotiated()?;
+        if negotiated.cipher.is_some()
+            && !negotiated
+                .rdma_transforms
+                .contains(RdmaTransforms::ENCRYPTION)
+            && negotiated.max_read > self.max_output()
         {
             self.ration.applies.store(true, Relaxed);
         }
         Ok(())
-    }
-
-    /// Learns from a request of `session` whether the client encrypts.
-    pub(crate) fn adjust_ration(&self, session: &Session, command: Command, encrypted: bool) {
-        let ration = &self.ration;
-        if !ration.applies.load(Relaxed) || ration.encrypts.load(Relaxed) {
-            return;
-        }
-        if encrypted || session.uses_encryption.load(Relaxed) {
-            self.note_encryption(session);
-        } else if ration.holds()
-            && matches!(command, Command::Create | Command::Read | Command::Write)
-        {
-            ration.was_lifted.store(true, Relaxed);
-        }
-    }
-
-    /// The session's other channels follow with their next request.
-    pub(crate) fn note_encryption(&self, session: &Session) {
-        session.uses_encryption.store(true, Relaxed);
-        self.ration.encrypts.store(true, Relaxed);
-    }
-
-    /// Decides whether a READ whose data does not fit a message may return the part that does.
-    pub(crate) fn allow_short_read(&self, session: &Session) -> Result {
-        if !session.began_on_rdma {
-            return Ok(());
-        }
-        // Credits cannot be taken back from a client that began to encrypt late, as with a second
-        // mount. But when its session expires, it connects anew and repeats its reads.
-        let is_late = self.ration.was_lifted.load(Relaxed) && self.ration.holds();
-        if is_late && session.expire_once() && kapi::system::may_log() {
-            let peer = Peer(self.peer);
-            pr_info!(
-                "{peer} has to log on again: its encrypted reads are too long for SMB Direct\n"
-            );
-        }
-        if session.is_expired() {
-            return Err(Status::NETWORK_SESSION_EXPIRED.into());
-        }
-        Err(self.over_limit(Status::INVALID_PARAMETER))
     }
 }

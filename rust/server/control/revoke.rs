@@ -4,10 +4,10 @@
 
 use super::{refuse, to_errno};
 use crate::{
+    command::Services,
     identity,
     session::{End, Session},
     share::ShareGrant,
-    Server,
 };
 use kapi::netlink::Request;
 use kernel::{
@@ -19,7 +19,7 @@ use proto::{
     netlink::Attributes,
     uapi::{close, terms},
 };
-use store::{Open, Recall};
+use store::{Closing, Open, Recall};
 
 /// What a `recall` or a `close` names.
 enum Subject {
@@ -29,7 +29,7 @@ enum Subject {
 }
 
 impl Subject {
-    fn find(server: &Server, request: &Request<'_>) -> Result<Self> {
+    fn find(services: &Services, request: &Request<'_>) -> Result<Self> {
         let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
         let id = |kind| {
             attributes
@@ -37,10 +37,10 @@ impl Subject {
                 .map_err(to_errno)
         };
         let found = match (id(close::SESSION)?, id(close::TREE)?, id(close::OPEN)?) {
-            (None, None, Some(open)) => server.store.open_by_id(open).map(Self::Open),
+            (None, None, Some(open)) => services.store.open_by_id(open).map(Self::Open),
             (Some(session), tree, None) => {
                 let tree = tree.map(u32::try_from).transpose()?;
-                let session = server.sessions.get(session);
+                let session = services.sessions.get(session);
                 session.map(|session| Self::Session(session, tree))
             }
             _ => {
@@ -65,32 +65,36 @@ impl Subject {
     }
 }
 
-pub(super) fn recall(server: &Server, request: &Request<'_>) -> Result {
-    Subject::find(server, request)?.recall();
+pub(super) fn recall(services: &Services, request: &Request<'_>) -> Result {
+    Subject::find(services, request)?.recall();
     Ok(())
 }
 
-pub(super) fn close(server: &Arc<Server>, request: &Request<'_>) -> Result {
-    let subject = Subject::find(server, request)?;
+pub(super) fn close(services: &Services, request: &Request<'_>) -> Result {
+    let subject = Subject::find(services, request)?;
     let (recall, started) = subject.recall();
     recall.wait(started);
+    let (sessions, mut closing) = (&services.sessions, Closing::default());
     match &subject {
         // Its client may have answered the break by closing it.
-        Subject::Open(open) => store::ops::close::discard(open),
-        Subject::Session(session, None) => session.end(server, End::Closed),
-        Subject::Session(session, Some(tree)) if session.disconnect_tree(server, *tree) => {}
+        Subject::Open(open) => closing.add_open(open),
+        Subject::Session(session, None) => session.end(sessions, End::Closed, &mut closing),
+        Subject::Session(session, Some(tree))
+            if session.disconnect_tree(sessions, *tree, &mut closing) => {}
         Subject::Session(..) => return Err(ENOENT),
     }
+    closing.block();
     Ok(())
 }
 
 /// Runs in the helper's process, where a share's path means what the administrator meant.
-pub(super) fn set_tree(server: &Server, request: &Request<'_>) -> Result {
+pub(super) fn set_tree(services: &Services, request: &Request<'_>) -> Result {
     let update = || -> crate::error::Result {
         let attributes = Attributes::parse(request.attributes())?;
-        let session = server.sessions.get(attributes.uint(terms::SESSION)?);
+        let session = services.sessions.get(attributes.uint(terms::SESSION)?);
         let forced = attributes.optional(terms::IDENTITY, Attributes::nested)?;
         session.ok_or(proto::Status::BAD_NETWORK_NAME)?.update_tree(
+            &services.store,
             attributes.u32(terms::TREE)?,
             ShareGrant::parse(attributes.nested(terms::SHARE)?)?,
             forced.map(identity::parse).transpose()?,

@@ -3,12 +3,8 @@
 //! The server, its connections and its sessions as netlink attributes.
 
 use crate::{
-    bytes::Bytes,
-    counters::Counters,
-    dump::{put_endpoint, Described},
-    error::Result,
-    instance::Instance,
-    Server,
+    bytes::Bytes, connections::Connections, counters::Counters, error::Result, instance::Instance,
+    session::Sessions, share::ActiveShares,
 };
 use kernel::{prelude::GFP_KERNEL, sync::atomic::Relaxed};
 use proto::{
@@ -17,7 +13,11 @@ use proto::{
     smb2::negotiate::RdmaTransforms,
     uapi::{self, counter},
 };
-use store::ops::describe::holdings;
+use store::{ops::describe::holdings, Store};
+use transport::put_endpoint;
+
+/// The key of the object that was described, or `None` after the last.
+type Described<K = u64> = Result<Option<K>>;
 
 fn put_counters(sink: &mut Bytes, kind: u16, counters: &Counters) -> proto::Result {
     counters.iter().try_for_each(|(name, value)| {
@@ -35,52 +35,54 @@ pub(super) fn server(instance: Option<&Instance>) -> Result<Bytes> {
     sink.text(VERSION, netlink::VERSION.as_bytes())?;
     sink.flag(SMB_DIRECT_BUILT, cfg!(CONFIG_RSMBD_SMBDIRECT))?;
     sink.flag(RUNNING, instance.is_some())?;
-    let Some(Instance { server, tcp, .. }) = instance else {
+    let Some(Instance {
+        server, network, ..
+    }) = instance
+    else {
         return Ok(sink);
     };
-    if let Some((_, pid)) = server.upcalls.helper() {
+    if let Some((_, pid)) = server.services.upcalls.helper() {
         sink.u32(HELPER_PID, pid)?;
     }
-    for address in tcp.iter().flat_map(|listeners| listeners.addresses()) {
+    for address in network.iter().flat_map(|it| it.tcp_listeners()) {
         put_endpoint(&mut sink, LISTENER, address, false)?;
     }
-    for address in server.network.rdma_listeners()? {
+    for address in server.services.addresses.rdma_listeners()? {
         put_endpoint(&mut sink, LISTENER, address, true)?;
     }
-    put_counters(&mut sink, COUNTER, &server.connections.totals(server))?;
+    put_counters(&mut sink, COUNTER, &server.connections.totals())?;
     Ok(sink)
 }
 
-pub(super) fn connection(server: &Server, first_id: u64) -> Described {
+pub(super) fn connection(connections: &Connections, first_id: u64, sink: &mut Bytes) -> Described {
     use uapi::connection::*;
 
-    let Some(connection) = server.connections.first_from(first_id) else {
+    let Some(connection) = connections.first_from(first_id) else {
         return Ok(None);
     };
-    let (mut sink, rdma) = (Bytes::new(), connection.transport.is_rdma());
+    let rdma = connection.link.is_rdma();
     sink.uint(ID, connection.id)?;
-    put_endpoint(&mut sink, PEER, connection.peer, rdma)?;
-    put_endpoint(&mut sink, LOCAL, connection.local, rdma)?;
-    if let Ok(terms) = connection.terms() {
-        let uses = |transform| rdma && terms.rdma_transforms.contains(transform);
-        sink.bytes(CLIENT_GUID, &terms.client_guid)?;
-        sink.u16(DIALECT, terms.dialect.0)?;
-        sink.u16(SIGNING_ALGORITHM, terms.signing.id())?;
-        sink.u16(CIPHER, terms.cipher.map_or(0, |cipher| cipher.id()))?;
+    put_endpoint(sink, PEER, connection.peer, rdma)?;
+    put_endpoint(sink, LOCAL, connection.local, rdma)?;
+    if let Ok(negotiated) = connection.negotiated() {
+        let uses = |transform| rdma && negotiated.rdma_transforms.contains(transform);
+        sink.bytes(CLIENT_GUID, &negotiated.client_guid)?;
+        sink.u16(DIALECT, negotiated.dialect.0)?;
+        sink.u16(SIGNING_ALGORITHM, negotiated.signing.id())?;
+        sink.u16(CIPHER, negotiated.cipher.map_or(0, |cipher| cipher.id()))?;
         sink.flag(RDMA_SIGNING, uses(RdmaTransforms::SIGNING))?;
         sink.flag(RDMA_ENCRYPTION, uses(RdmaTransforms::ENCRYPTION))?;
     }
-    put_counters(&mut sink, COUNTER, &connection.counters)?;
-    Ok(Some((connection.id, sink)))
+    put_counters(sink, COUNTER, &connection.counters)?;
+    Ok(Some(connection.id))
 }
 
-pub(super) fn session(server: &Server, first_id: u64) -> Described {
+pub(super) fn session(sessions: &Sessions, first_id: u64, sink: &mut Bytes) -> Described {
     use uapi::session::*;
 
-    let Some((session, identity)) = server.sessions.first_logged_on_from(first_id) else {
+    let Some((session, identity)) = sessions.first_logged_on_from(first_id) else {
         return Ok(None);
     };
-    let mut sink = Bytes::new();
     sink.uint(ID, session.id)?;
     sink.nest(IDENTITY, |nest| crate::identity::encode(&identity, nest))?;
     sink.flag(SIGNED, session.signing_required())?;
@@ -90,18 +92,18 @@ pub(super) fn session(server: &Server, first_id: u64) -> Described {
     }
     sink.u32(RDMA_STEP, session.rdma.step())?;
     sink.flag(RDMA_OFFERED, session.rdma.was_offered())?;
-    Ok(Some((session.id, sink)))
+    Ok(Some(session.id))
 }
 
 /// A key is the session's id, and the tree's in the low 32 bits.
-pub(super) fn tree(server: &Server, first_key: u128) -> Described<u128> {
+pub(super) fn tree(sessions: &Sessions, first_key: u128, sink: &mut Bytes) -> Described<u128> {
     use uapi::tree::*;
 
     let mut from = u64::try_from(first_key >> u32::BITS)
         .ok()
         .zip(Some(first_key as u32));
     while let Some((first_session, first_tree)) = from {
-        let Some((session, _)) = server.sessions.first_logged_on_from(first_session) else {
+        let Some((session, _)) = sessions.first_logged_on_from(first_session) else {
             break;
         };
         let first_tree = if session.id == first_session {
@@ -110,38 +112,36 @@ pub(super) fn tree(server: &Server, first_key: u128) -> Described<u128> {
             0
         };
         if let Some(connect) = session.first_tree_from(first_tree) {
-            let mut sink = Bytes::new();
             sink.u32(ID, connect.id)?;
             sink.uint(SESSION, session.id)?;
             sink.text(SHARE, &connect.usage.name)?;
             sink.uint(FINGERPRINT, connect.fingerprint.load(Relaxed))?;
             let key = u128::from(session.id) << u32::BITS | u128::from(connect.id);
-            return Ok(Some((key, sink)));
+            return Ok(Some(key));
         }
         from = session.id.checked_add(1).zip(Some(0));
     }
     Ok(None)
 }
 
-pub(super) fn share(server: &Server, first_id: u64) -> Described {
+pub(super) fn share(shares: &ActiveShares, first_id: u64, sink: &mut Bytes) -> Described {
     use uapi::usage::*;
 
-    let Some((usage, trees)) = server.shares.first_from(first_id) else {
+    let Some((usage, trees)) = shares.first_from(first_id) else {
         return Ok(None);
     };
-    let mut sink = Bytes::new();
     sink.text(NAME, &usage.name)?;
     sink.u32(TREES, proto::wire::narrow(trees)?)?;
-    put_counters(&mut sink, COUNTER, &usage.counters)?;
-    Ok(Some((usage.id, sink)))
+    put_counters(sink, COUNTER, &usage.counters)?;
+    Ok(Some(usage.id))
 }
 
-pub(super) fn open(server: &Server, first_id: u64) -> Described {
+pub(super) fn open(store: &Store, first_id: u64, sink: &mut Bytes) -> Described {
     use uapi::open::*;
-    let Some(open) = server.store.open_from(first_id) else {
+    let Some(open) = store.open_from(first_id) else {
         return Ok(None);
     };
-    let (mut sink, held) = (Bytes::new(), holdings(&open));
+    let held = holdings(&open);
     sink.uint(ID, open.id)?;
     sink.text(SHARE, &open.tree.share.name)?;
     // A file that was moved out of its share has no name there.
@@ -162,5 +162,5 @@ pub(super) fn open(server: &Server, first_id: u64) -> Described {
         .map_or(Ok(()), |it| sink.u32(SHARE_ACCESS, it.0))?;
     sink.flag(DURABLE, held.is_durable)?;
     held.owner.map_or(Ok(()), |id| sink.uint(SESSION, id))?;
-    Ok(Some((open.id, sink)))
+    Ok(Some(open.id))
 }

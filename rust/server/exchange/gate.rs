@@ -4,10 +4,9 @@
 
 use super::{output::Protection, Chain, Exchange};
 use crate::{
-    connection::Connection,
     counters::{Counter, Stopwatch},
     error::Result,
-    session::Channel,
+    session::{Channel, SessionTable},
     tree::Target,
 };
 use core::ops::Range;
@@ -22,7 +21,7 @@ const MAX_COMPOUND: usize = 128;
 
 /// Proof that a request passed, with what it may use. Only the gate makes one.
 pub(super) struct Admitted {
-    pub(super) connection: Arc<Connection>,
+    pub(super) table: Arc<SessionTable>,
     pub(super) command: Command,
     /// For all but NEGOTIATE, ECHO, CANCEL and the start of a logon.
     pub(super) channel: Option<Arc<Channel>>,
@@ -33,7 +32,7 @@ pub(super) struct Admitted {
 impl Exchange {
     /// Takes the message ids of a whole compound, before any of its requests can wait.
     pub(super) fn check_chain(&self, chain: &[u8]) -> Result {
-        let negotiated = self.connection.terms().is_ok();
+        let negotiated = self.connection.negotiated().is_ok();
         for (index, element) in smb2::elements(chain).enumerate() {
             let Some((header, _)) = element else {
                 return Err(self.violation("a malformed message"));
@@ -88,7 +87,7 @@ impl Exchange {
             _ => self.check_session(command, channel.as_ref())?,
         };
         Ok(Admitted {
-            connection: self.connection.clone(),
+            table: self.context.table.clone(),
             command,
             channel,
             target,
@@ -101,7 +100,8 @@ impl Exchange {
         let id = header.session_id.get();
         // A binding that was under way when its session ended is still listed.
         let known = self
-            .connection
+            .context
+            .table
             .channel(id)
             .filter(|it| !it.session.ended.is_set());
         let setup = wire::view::<SetupRequest>(message.get(HEADER_LEN..).unwrap_or(&[]));
@@ -109,12 +109,7 @@ impl Exchange {
             Some(Command::SessionSetup)
                 if known.is_none() && setup.is_ok_and(|it| it.is_binding()) =>
             {
-                self.connection
-                    .server
-                    .sessions
-                    .get(id)
-                    .map(Channel::new)
-                    .transpose()
+                self.context.sessions.get(id).map(Channel::new).transpose()
             }
             Some(Command::SessionSetup | Command::Logoff) => Ok(known),
             _ => Ok(known.filter(|channel| channel.is_established())),
@@ -142,7 +137,7 @@ impl Exchange {
                 Ok(())
             };
         }
-        // Until the signature is proven, the reply is not signed: a stranger could otherwise
+        // Until the signature is proven, the reply is not signed: anybody could otherwise
         // collect GMAC tags with a repeated nonce.
         self.element.protection = Protection::EchoSignature;
         let Some(channel) = channel else {
@@ -201,7 +196,7 @@ impl Exchange {
         if session.is_encrypted() && !encrypted {
             return Err(Status::ACCESS_DENIED.into());
         }
-        self.connection.adjust_ration(session, command, encrypted);
+        session.adjust_ration(&self.connection, command, encrypted);
         let protected = encrypted || header.is_signed() || !session.is_authenticated();
         match command {
             // The signature is what proves that both sides saw the same negotiation.

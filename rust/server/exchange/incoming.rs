@@ -5,7 +5,7 @@
 use crate::{
     connection::Connection,
     counters::{Counter, Stopwatch},
-    session::Channel,
+    session::{Channel, SessionTable},
 };
 use kapi::buffer::Buffer;
 use kernel::sync::Arc;
@@ -20,6 +20,7 @@ use proto::smb2::{
 /// Longer messages are worth moving to another CPU. Shorter ones are decrypted on arrival.
 const MAX_LIGHT_LEN: usize = 16 * 1024;
 
+/// A message that no exchange has begun to serve.
 pub(crate) struct Incoming {
     pub(super) buffer: Buffer,
     /// Where the plain text starts.
@@ -32,16 +33,17 @@ pub(crate) struct Incoming {
 
 impl Incoming {
     /// `None` if the connection has ended over it.
-    pub(crate) fn new(connection: &Connection, buffer: Buffer) -> Option<Self> {
+    pub(crate) fn new(table: &SessionTable, buffer: Buffer) -> Option<Self> {
+        let connection = &table.connection;
         let mut this = Self {
             buffer,
             start: 0,
             encrypted_by: None,
-            on_rdma: connection.transport.is_rdma(),
+            on_rdma: connection.link.is_rdma(),
             max_expanded: connection.max_expanded(),
         };
         if this.buffer.len() <= MAX_LIGHT_LEN {
-            this.decrypt(connection)?;
+            this.decrypt(table)?;
         }
         Some(this)
     }
@@ -92,12 +94,12 @@ impl Incoming {
     }
 
     /// MS-SMB2 3.3.5.2.1.1, unless it is plain text already. `None` if the connection has ended.
-    pub(super) fn decrypt(&mut self, connection: &Connection) -> Option<()> {
+    pub(super) fn decrypt(&mut self, table: &SessionTable) -> Option<()> {
         if self.start != 0 || !transform::is_encrypted(&self.buffer) {
             return Some(());
         }
-        let stopwatch = Stopwatch::start();
-        let decrypted = self.try_decrypt(connection);
+        let (connection, stopwatch) = (&table.connection, Stopwatch::start());
+        let decrypted = self.try_decrypt(table);
         connection
             .counters
             .add(Counter::CryptoTime, stopwatch.nanos());
@@ -117,15 +119,16 @@ impl Incoming {
     fn try_expand(&mut self, connection: &Connection) -> Result<(), &'static str> {
         const MALFORMED: &str = "a compressed message that does not expand";
         let len = compression::expanded_len(self.text()).map_err(|_| MALFORMED)?;
-        let terms = connection
-            .terms()
+        let negotiated = connection
+            .negotiated()
             .ok()
             .filter(|_| (1..=self.max_expanded).contains(&len));
-        let terms = terms.ok_or("a compressed message that is too long or was not agreed on")?;
-        let mut expanded = Buffer::with_capacity(connection.transport.pool(), len)
+        let negotiated =
+            negotiated.ok_or("a compressed message that is too long or was not agreed on")?;
+        let mut expanded = Buffer::with_capacity(connection.link.pool(), len)
             .and_then(|mut buffer| buffer.append_zeros(len).map(|()| buffer))
             .map_err(|_| "a compressed message for which there is no memory")?;
-        terms
+        negotiated
             .compression
             .expand(self.text(), &mut expanded)
             .map_err(|_| MALFORMED)?;
@@ -137,9 +140,9 @@ impl Incoming {
         Ok(())
     }
 
-    fn try_decrypt(&mut self, connection: &Connection) -> Result<(), &'static str> {
+    fn try_decrypt(&mut self, table: &SessionTable) -> Result<(), &'static str> {
         let header = TransformHeader::parse(&self.buffer).ok_or("a malformed transform header")?;
-        let channel = connection.channel(header.session_id.get());
+        let (connection, channel) = (&table.connection, table.channel(header.session_id.get()));
         let channel = channel.filter(|channel| channel.is_established() && connection.has_user());
         let channel = channel.ok_or("an encrypted message of no session")?;
         let ciphers = channel

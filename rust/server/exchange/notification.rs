@@ -3,12 +3,13 @@
 //! Messages that answer no request: oplock and lease breaks (MS-SMB2 3.3.4.6, 3.3.4.7).
 
 use super::output::encrypt;
-use crate::{error::Result, session::Session, transport::Outgoing};
+use crate::{error::Result, session::Session};
 use kernel::prelude::IntoBytes;
 use proto::{
     file::breaks::{LeaseBreak, OplockBreak},
     smb2::{transform, Command, Header},
 };
+use transport::Outgoing;
 
 fn message(session_id: u64, body: &[u8], encrypted_by: Option<&Session>) -> Result<Outgoing> {
     let mut header = Header::from_server(Command::OplockBreak, u64::MAX);

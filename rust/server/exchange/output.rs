@@ -8,7 +8,6 @@ use crate::{
     counters::{Counter, Stopwatch},
     error::Result,
     session::{Channel, Session},
-    transport::Outgoing,
 };
 use kapi::{buffer::Buffer, trace};
 use kernel::{prelude::*, sync::Arc};
@@ -23,6 +22,7 @@ use proto::{
     Status,
 };
 use store::BreakDeferral;
+use transport::Outgoing;
 
 const MISPLACED: Status = Status::INTERNAL_ERROR;
 
@@ -52,12 +52,12 @@ pub(super) struct Output {
     last: Option<Unfinished>,
     is_compound: bool,
     compress: bool,
-    announcements: KVec<BreakDeferral>,
+    break_deferrals: KVec<BreakDeferral>,
 }
 
 impl Output {
     pub(super) fn len(&self) -> usize {
-        self.message.len()
+        self.message.size()
     }
 
     /// A message carries one piece of data by reference, and one token.
@@ -65,13 +65,16 @@ impl Output {
         let message = &self.message;
         let taken = message.data.is_some() && reply.data.is_some()
             || message.invalidate.is_some() && reply.invalidate.is_some();
-        let len = message.len().saturating_add(reply.len()).saturating_add(16);
+        let len = message
+            .size()
+            .saturating_add(reply.len())
+            .saturating_add(16);
         self.last.is_none() || !taken && len <= max_len
     }
 
     /// Lets breaks go out for the opens that the replies so far have granted.
-    pub(super) fn announce(&mut self) {
-        self.announcements.clear();
+    pub(super) fn release_breaks(&mut self) {
+        self.break_deferrals.clear();
     }
 
     /// The buffer at the end of the message.
@@ -125,7 +128,7 @@ impl Exchange {
                 reply.buffer.get(reply.start..).ok_or(MISPLACED)?,
             );
             let start = end.len();
-            end.reserve(Some(&self.connection.server.pool), bytes.len())?;
+            end.reserve(Some(self.connection.link.pool()), bytes.len())?;
             end.append(bytes)?;
             start
         } else {
@@ -136,8 +139,10 @@ impl Exchange {
         let message = &mut self.output.message;
         message.data = message.data.take().or(reply.data);
         message.invalidate = message.invalidate.or(reply.invalidate);
-        if let Some(announcement) = reply.announcement {
-            self.output.announcements.push(announcement, GFP_KERNEL)?;
+        if let Some(break_deferral) = reply.break_deferral {
+            self.output
+                .break_deferrals
+                .push(break_deferral, GFP_KERNEL)?;
         }
         self.output.last = Some(Unfinished {
             in_tail,
@@ -219,17 +224,17 @@ impl Exchange {
     fn compress(&self, message: &mut Buffer) -> Result {
         let start = self.encrypted_by.as_ref().map_or(0, |_| transform::LEN);
         let mut table = KVVec::from_elem(0, lz77::TABLE_LEN, GFP_KERNEL)?;
-        let mut packed = Buffer::with_capacity(self.connection.transport.pool(), message.len())?;
+        let mut packed = Buffer::with_capacity(self.connection.link.pool(), message.len())?;
         packed.append_zeros(message.len())?;
         let (text, output) = message
             .get(start..)
             .zip(packed.get_mut(start..))
             .ok_or(MISPLACED)?;
-        let (terms, plain) = (
-            self.connection.terms()?.compression,
+        let (negotiated, plain) = (
+            self.connection.negotiated()?.compression,
             ReadResponse::DATA_OFFSET,
         );
-        if let Some(len) = terms.compress(text, plain.into(), &mut table, output) {
+        if let Some(len) = negotiated.compress(text, plain.into(), &mut table, output) {
             self.count(
                 Counter::CompressionSavings,
                 to_u64(text.len().saturating_sub(len)),
@@ -249,17 +254,21 @@ impl Exchange {
         let stopwatch = Stopwatch::start();
         let sent = self.connection.send(message).await;
         self.count(Counter::NetworkTime, stopwatch.nanos());
-        self.output.announce();
+        self.output.release_breaks();
         sent
     }
 
-    /// Sends the replies so far and the current request's interim reply (MS-SMB2 3.3.4.2).
-    pub(super) async fn send_interim(&mut self) -> Result {
+    /// Sends the replies so far and the current request's interim reply (MS-SMB2 3.3.4.2). It does
+    /// nothing without memory for that reply, and closes the connection on any other failure.
+    pub(super) async fn send_interim(&mut self) {
+        let Ok(reply) = Reply::new(self) else {
+            return;
+        };
         self.element.is_async = true;
-        let finished = Reply::new(self)
-            .and_then(|reply| self.finish_reply(reply, Err(Status::PENDING.into())));
-        finished.inspect_err(|_| self.connection.close())?;
-        self.flush().await
+        let finished = self.finish_reply(reply, Err(Status::PENDING.into()));
+        if finished.is_err() || self.flush().await.is_err() {
+            self.connection.close();
+        }
     }
 }
 

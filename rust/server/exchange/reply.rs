@@ -41,12 +41,12 @@ pub(crate) struct Reply {
     /// Whether the client wants it compressed.
     pub(crate) compress: bool,
     pub(crate) preauth: Option<Preauth>,
-    pub(super) announcement: Option<BreakDeferral>,
+    pub(super) break_deferral: Option<BreakDeferral>,
 }
 
 impl Reply {
     pub(super) fn new(exchange: &Exchange) -> Result<Self> {
-        let pool = exchange.connection.transport.pool().clone();
+        let pool = exchange.connection.link.pool().clone();
         let start = exchange.encrypted_by.as_ref().map_or(0, |_| transform::LEN);
         let mut buffer = Buffer::with_capacity(&pool, INITIAL_CAPACITY)?;
         const BLANK: [u8; transform::LEN + HEADER_LEN] = [0; _];
@@ -62,7 +62,7 @@ impl Reply {
             invalidate: None,
             compress: false,
             preauth: None,
-            announcement: None,
+            break_deferral: None,
         })
     }
 
@@ -109,9 +109,9 @@ impl Reply {
         Ok(())
     }
 
-    /// Keeps `announcement` until the reply is on its way, or a later request waits.
-    pub(crate) fn hold(&mut self, announcement: BreakDeferral) {
-        self.announcement = Some(announcement);
+    /// Keeps `break_deferral` until the reply is on its way, or a later request waits.
+    pub(crate) fn hold(&mut self, break_deferral: BreakDeferral) {
+        self.break_deferral = Some(break_deferral);
     }
 
     /// For reading a file straight into the reply.

@@ -8,30 +8,30 @@ use crate::{
     counters::{Counter, Stopwatch},
     error::{Error, Result},
     pipe::Pipes,
-    session::{Channel, Ciphers, Session, Signer},
+    session::{Channel, Ciphers, Session, SessionTable, Signer},
     tree::Target,
-    Server,
 };
-use core::{future::Future, pin::Pin};
-use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either};
 use kernel::sync::Arc;
 use proto::{
     smb2::{self, credits, Command, FileId, Header},
     wire::Wire,
     Status,
 };
-use store::{Open, Transfer, Tree, Wait, Waiter};
+use store::{Open, Place, Transfer, Tree};
 
 /// A request that the gate admitted. Its type says what the gate resolved for it.
 pub(crate) struct Request<'a, S = (), T = ()> {
     pub(crate) header: &'a Header,
     /// From the header on, which is what offsets on the wire count from.
     pub(crate) message: &'a [u8],
-    pub(crate) server: &'a Arc<Server>,
     pub(crate) connection: &'a Arc<Connection>,
+    /// The sessions of that connection.
+    pub(crate) table: &'a Arc<SessionTable>,
     pub(crate) session: S,
     pub(crate) tree: T,
-    exchange: &'a mut Exchange,
+    pub(super) exchange: &'a mut Exchange,
+    /// Its place in the share's file system, while it may use the VFS.
+    pub(super) place: Option<Place<'a>>,
 }
 
 pub(crate) type SessionRequest<'a> = Request<'a, &'a Arc<Session>>;
@@ -56,11 +56,12 @@ impl<'a> Scoped<'a> {
         let request = Request {
             header,
             message,
-            server: &admitted.connection.server,
-            connection: &admitted.connection,
+            connection: &admitted.table.connection,
+            table: &admitted.table,
             session: (),
             tree: (),
             exchange,
+            place: None,
         };
         let needs_session = matches!(admitted.command, Command::Logoff | Command::TreeConnect);
         match (admitted.channel.as_ref(), &admitted.target) {
@@ -83,11 +84,12 @@ impl<'a> Request<'a> {
         Request {
             header: self.header,
             message: self.message,
-            server: self.server,
             connection: self.connection,
+            table: self.table,
             session,
             tree,
             exchange: self.exchange,
+            place: None,
         }
     }
 
@@ -128,7 +130,7 @@ impl<'a, S, T> Request<'a, S, T> {
 
     /// Also refuses more than the negotiated transaction size.
     pub(crate) fn check_payload(&self, len: usize) -> Result {
-        if len > self.connection.terms()?.max_transact {
+        if len > self.connection.negotiated()?.max_transact {
             return Err(Status::INVALID_PARAMETER.into());
         }
         self.check_charge(len)
@@ -198,12 +200,6 @@ impl<'a, S, T> Request<'a, S, T> {
         self.set_file(id);
         Ok(id)
     }
-
-    /// Sends the interim reply unless it was sent before, and awaits `future`. Fails with
-    /// `CANCELLED` on a CANCEL or the loss of the connection.
-    pub(crate) async fn wait<F: Future>(&mut self, future: F) -> Result<F::Output> {
-        boxed(|| self.exchange.wait(true, true, future))?.await
-    }
 }
 
 impl TreeRequest<'_> {
@@ -230,68 +226,5 @@ impl TreeRequest<'_> {
     /// the writes that the client replays on another (MS-SMB2 3.3.5.2.10).
     pub(crate) fn finish_with_open(&mut self) {
         self.exchange.leave_channel_sequence();
-    }
-}
-
-impl Waiter for TreeRequest<'_> {
-    fn wait_for<'a>(
-        &'a mut self,
-        how: Wait,
-        event: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
-    ) -> Result<BoxedFuture<'a, Result>> {
-        let (exchange, session) = (&mut *self.exchange, self.session);
-        Ok(match how {
-            Wait::Quietly => boxed_dyn(|| exchange.wait(false, true, event))?,
-            Wait::Announced => boxed_dyn(|| exchange.wait(true, true, event))?,
-            // The client may replay the request on another channel of the session.
-            Wait::Replayable => boxed_dyn(|| async move {
-                match exchange
-                    .wait(true, false, race(event, session.ended.wait()))
-                    .await?
-                {
-                    Either::First(()) => Ok(()),
-                    Either::Second(()) => Err(Status::CANCELLED.into()),
-                }
-            })?,
-        })
-    }
-
-    fn has_left(&self) -> bool {
-        self.session.ended.is_set()
-    }
-}
-
-impl Exchange {
-    async fn wait<F: Future>(
-        &mut self,
-        interim: bool,
-        until_closed: bool,
-        future: F,
-    ) -> Result<F::Output> {
-        let (id, stopwatch) = (self.element.header.message_id.get(), Stopwatch::start());
-        let connection = self.connection.clone();
-        if !self.element.pending {
-            let held = self.message_len.saturating_add(self.output.len());
-            connection.add_pending(id, held)?;
-            self.element.pending = true;
-        }
-        if interim && !self.element.is_async {
-            // If it cannot be sent, the connection is closed, which the wait deals with.
-            let _ = boxed(|| self.send_interim())?.await;
-        }
-        self.output.announce();
-        self.charge.release();
-        let cancelled = connection
-            .pending
-            .cancelled(id, until_closed.then_some(&connection.closed));
-        let winner = race(future, cancelled).await;
-        self.charge.renew().await;
-        let waited = stopwatch.nanos();
-        self.element.waited = self.element.waited.saturating_add(waited);
-        self.pending_time = self.pending_time.saturating_add(waited);
-        match winner {
-            Either::First(output) => Ok(output),
-            Either::Second(()) => Err(Status::CANCELLED.into()),
-        }
     }
 }

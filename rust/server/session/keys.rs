@@ -2,7 +2,7 @@
 
 //! Key derivation, signing and encryption (MS-SMB2 3.1.4.1 to 3.1.4.3).
 
-use crate::{connection::Terms, error::Result};
+use crate::{connection::Negotiated, error::Result};
 use core::ops::Range;
 use kapi::{
     buffer::Buffer,
@@ -81,16 +81,20 @@ pub(crate) struct Signer {
 }
 
 impl Signer {
-    pub(crate) fn new(terms: &Terms, full_key: &[u8], preauth: &PreauthHash) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        negotiated: &Negotiated,
+        full_key: &[u8],
+        preauth: &PreauthHash,
+    ) -> Result<Arc<Self>> {
         let session_key = prefix(full_key, SESSION_KEY_LEN);
-        let inputs = Purpose::Signing.inputs(terms.dialect, preauth);
+        let inputs = Purpose::Signing.inputs(negotiated.dialect, preauth);
         let derived = derive(session_key, inputs, SESSION_KEY_LEN)?;
-        let key = if terms.dialect.is_smb3() {
+        let key = if negotiated.dialect.is_smb3() {
             prefix(&*derived, SESSION_KEY_LEN)
         } else {
             session_key
         };
-        let algorithm = match terms.signing {
+        let algorithm = match negotiated.signing {
             SigningAlgorithm::HmacSha256 => Algorithm::Hmac(HmacSha256::new(key)),
             SigningAlgorithm::AesCmac => Algorithm::Cmac(AesCmac::new(key)?),
             SigningAlgorithm::AesGmac => Algorithm::Gmac(Aead::new(Mode::Gcm, key)?),
@@ -142,7 +146,7 @@ pub(crate) struct Ciphers {
 
 impl Ciphers {
     pub(crate) fn new(
-        terms: &Terms,
+        negotiated: &Negotiated,
         cipher: Cipher,
         full_key: &[u8],
         preauth: &PreauthHash,
@@ -156,7 +160,7 @@ impl Ciphers {
         let keyed = |purpose: Purpose| -> Result<Aead> {
             let key = derive(
                 prefix(full_key, len),
-                purpose.inputs(terms.dialect, preauth),
+                purpose.inputs(negotiated.dialect, preauth),
                 len,
             )?;
             Ok(Aead::new(mode, prefix(&*key, len))?)

@@ -2,8 +2,9 @@
 
 //! All sessions of the server, by id.
 
-use super::{Channel, End, Session};
-use crate::{connection::Connection, error::Result, identity::Identity};
+use super::{Channel, End, Session, SessionTable};
+use crate::{connection::Connection, error::Result, identity::Identity, share::ActiveShares};
+use kapi::task::Latch;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -14,17 +15,23 @@ use kernel::{
     },
 };
 use proto::Status;
+use store::Closing;
 
+/// The sessions from the start of their first logon to their end.
 #[pin_data]
 pub(crate) struct Sessions {
     #[pin]
     all: Mutex<RBTree<u64, Arc<Session>>>,
     last_id: Atomic<u64>,
     largest_identity: Atomic<usize>,
+    /// The shares that their tree connects use.
+    #[pin]
+    pub(crate) shares: ActiveShares,
+    pub(super) stopping: Arc<Latch>,
 }
 
 impl Sessions {
-    pub(crate) fn new() -> impl PinInit<Self> {
+    pub(crate) fn new(stopping: Arc<Latch>) -> impl PinInit<Self> {
         // Clients name their sessions from before a restart as previous. Those must not match.
         // Some also keep only 32 bits of an id.
         let start = u64::from(u32::from_ne_bytes(kapi::system::random()) >> 1);
@@ -32,23 +39,25 @@ impl Sessions {
             all <- new_mutex!(RBTree::new()),
             last_id: Atomic::new(start),
             largest_identity: Atomic::new(0),
+            shares <- ActiveShares::new(),
+            stopping,
         })
     }
 
-    /// Starts a session on `connection` (MS-SMB2 3.3.5.5.1).
-    pub(crate) fn start(&self, connection: &Arc<Connection>) -> Result<Arc<Channel>> {
+    /// Starts a session on the connection of `table` (MS-SMB2 3.3.5.5.1).
+    pub(crate) fn start(&self, table: &Arc<SessionTable>) -> Result<Arc<Channel>> {
         let id = self.last_id.fetch_add(1, Relaxed).saturating_add(1);
-        let session = Session::new(id, connection)?;
+        let session = Session::new(id, &table.connection)?;
         let channel = Channel::new(session.clone())?;
         self.all
             .lock()
             .try_create_and_insert(id, session.clone(), GFP_KERNEL)?;
-        let joined = connection
+        let joined = table
             .add_channel(&channel)
-            .and_then(|()| session.add_connection(connection));
+            .and_then(|()| session.add_connection(table));
         if let Err(error) = joined {
-            connection.remove_channel(id);
-            session.end(&connection.server, End::Closed);
+            table.remove_channel(id);
+            session.end(self, End::Closed, &mut Closing::default());
             return Err(error);
         }
         Ok(channel)

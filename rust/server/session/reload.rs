@@ -11,13 +11,14 @@ use kernel::{
     time::{Instant, Monotonic},
 };
 use proto::Status;
-use store::Recall;
+use store::{Recall, Store};
 
 impl Session {
     /// Makes new opens of the tree connect `id` follow `grant`, as `forced` if that is given. Those
     /// that exist keep their tree. Fails with `ACCESS_DENIED` if they might then allow too much.
     pub(crate) fn update_tree(
         &self,
+        store: &Store,
         id: u32,
         grant: ShareGrant,
         forced: Option<Arc<Identity>>,
@@ -33,7 +34,7 @@ impl Session {
         let replaced = match (target, grant.disk) {
             (Target::Pipes(_), None) => None,
             (Target::Disk(old), Some(share)) => {
-                let new = connect.tree(&self.apple, share, grant.maximal_access, user)?;
+                let new = connect.tree(store, &self.apple, share, grant.maximal_access, user)?;
                 if !new.allows_all_of(old) {
                     return Err(Status::ACCESS_DENIED.into());
                 }

@@ -16,7 +16,6 @@ use crate::{
         open::Open,
         replay,
         store::Store,
-        table::OpenTable,
     },
 };
 use kapi::task::{race, timeout};
@@ -101,7 +100,7 @@ fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bo
 }
 
 /// Closes an open for which nobody awaits a result.
-pub fn discard(open: &Arc<Open>) {
+pub(crate) fn discard(open: &Arc<Open>) {
     open.abort_transfers();
     let _ = close_if(open, |_| true);
 }
@@ -119,20 +118,6 @@ pub async fn close(waiter: &mut dyn Waiter, open: &Arc<Open>) -> Result {
         Err(error) if error.status() == Status::CANCELLED => Ok(()),
         outcome => outcome,
     }
-}
-
-/// Closes the opens of one tree connect.
-pub fn close_tree(table: &OpenTable, tree: u32) {
-    table.drain(Some(tree), |open| discard(&open));
-}
-
-/// Closes all opens of `table`, but for durable ones if they `may_survive` (MS-SMB2 3.3.7.1).
-pub fn close_table(table: &OpenTable, may_survive: bool) {
-    table.drain(None, |open| {
-        if !(may_survive && preserve(&open)) {
-            discard(&open);
-        }
-    });
 }
 
 /// Closes what is left when no task runs any more.
@@ -181,6 +166,7 @@ async fn scavenge(open: Arc<Open>, durability: Durability) {
     };
     let limit = Delta::from_millis(durability.timeout_ms.into());
     timeout(limit, race(ended, open.store.backend.stopping.wait())).await;
+    let _place = open.tree.allowance.enter().await;
     let _ = close_if(&open, is_absent);
     open.store.quotas.disconnected.give_back(1);
 }

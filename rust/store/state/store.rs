@@ -7,6 +7,7 @@ use super::{
     watch::Watches,
 };
 use crate::{
+    allowance::{Allowance, Allowances},
     backend::{context::Backend, stream},
     services::{IdMap, Meter},
     sharded::{new_sharded, ClientKey, OpenId, Sharded},
@@ -48,6 +49,8 @@ pub struct Store {
     /// It starts at random, so that an id from before a restart names nothing.
     pub(crate) opens_made: Atomic<u64>,
     pub(crate) quotas: Quotas,
+    #[pin]
+    allowances: Allowances,
     /// The inodes that are open, each with the number of its `Membership`s.
     #[pin]
     pub(crate) nodes: Sharded<RBTree<InodeKey, (Arc<Node>, usize)>>,
@@ -81,6 +84,7 @@ impl Store {
             spawner: services.spawner,
             opens_made: Atomic::new(u64::from_ne_bytes(kapi::system::random()) >> 24),
             quotas: Quotas::new(&services.meter)?,
+            allowances <- Allowances::new(),
             nodes <- new_sharded!(RBTree::new()),
             opens <- new_sharded!(RBTree::new()),
             leases <- new_sharded!(RBTree::new()),
@@ -92,6 +96,11 @@ impl Store {
             is_draining: Atomic::new(false),
         });
         Arc::pin_init(store, GFP_KERNEL)
+    }
+
+    /// The allowance of the file system that has `path`.
+    pub fn allowance_of(&self, path: &Path) -> crate::error::Result<Arc<Allowance>> {
+        self.allowances.get(path)
     }
 
     /// The open with this persistent id.

@@ -14,9 +14,9 @@ use proto::smbd::{Fragment, TICK_SECONDS};
 const EVENT_TIME: Delta = Delta::from_millis(20);
 
 /// Dropping it tears the connection down.
-pub(crate) struct Pump(pub(super) Arc<Shared>);
+pub(crate) struct CompletionTask(pub(super) Arc<Shared>);
 
-impl Pump {
+impl CompletionTask {
     /// Resolves at the connection's end, with the first cause unless either side meant to end it.
     pub(crate) async fn run(self) -> Option<Failure> {
         let link = &*self.0;
@@ -41,7 +41,7 @@ impl Pump {
     }
 }
 
-impl Drop for Pump {
+impl Drop for CompletionTask {
     fn drop(&mut self) {
         let link = &*self.0;
         link.events.end();

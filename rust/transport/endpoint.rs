@@ -1,20 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the parts of the server hand to a netlink dump.
+//! The ends of a connection, as the log and netlink show them.
 
-use crate::{bytes::Bytes, error::Result};
 use core::net::SocketAddr;
+use kernel::fmt;
 use proto::{
     netlink::PutAttribute,
     uapi::{endpoint, transport_value},
+    wire::Sink,
 };
 
-/// The first object whose key is at least the given one: its key and its attributes.
-pub(crate) type Described<K = u64> = Result<Option<(K, Bytes)>>;
+/// Prints an address in a log line.
+pub struct Peer(pub SocketAddr);
+
+impl fmt::Display for Peer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        core::fmt::Display::fmt(&self.0, formatter)
+    }
+}
 
 /// Appends an address, its port and its transport as the nested attribute `kind`.
-pub(crate) fn put_endpoint(
-    sink: &mut Bytes,
+pub fn put_endpoint(
+    sink: &mut impl Sink,
     kind: u16,
     address: SocketAddr,
     rdma: bool,

@@ -2,7 +2,6 @@
 
 //! What the reconciler last found, for clients, for the administrator and for the log.
 
-use crate::bytes::Bytes;
 use core::net::{IpAddr, SocketAddr};
 use kapi::netdev::Name;
 use kernel::{fmt, prelude::*};
@@ -10,6 +9,7 @@ use proto::{
     netlink::PutAttribute,
     smbd::{Address, Interface, Protocol, Reason},
     uapi,
+    wire::Sink,
 };
 
 /// Names a port of an RDMA device.
@@ -38,18 +38,16 @@ impl Port {
         self.name == other.name
     }
 
-    pub(super) fn encode(&self, failures: u64) -> proto::Result<Bytes> {
+    pub(super) fn encode(&self, failures: u64, sink: &mut impl Sink) -> proto::Result {
         use uapi::port::*;
 
-        let mut sink = Bytes::new();
         sink.text(DEVICE, self.name.device.as_bytes())?;
         sink.u32(NUMBER, self.name.number)?;
         if let Some(protocol) = self.protocol {
             sink.u32(PROTOCOL, protocol as u32)?;
         }
         sink.u32(REASON, self.reason as u32)?;
-        sink.uint(FAILURES, failures)?;
-        Ok(sink)
+        sink.uint(FAILURES, failures)
     }
 }
 
@@ -105,10 +103,10 @@ impl Entry {
         })
     }
 
-    pub(super) fn encode(&self) -> proto::Result<Bytes> {
+    pub(super) fn encode(&self, sink: &mut impl Sink) -> proto::Result {
         use uapi::address::*;
 
-        let (mut sink, reason) = (Bytes::new(), self.verdict.reason);
+        let reason = self.verdict.reason;
         sink.address(ADDRESS, self.address.ip)?;
         sink.text(INTERFACE, self.interface.as_bytes())?;
         sink.u32(IFINDEX, self.index)?;
@@ -127,7 +125,7 @@ impl Entry {
             Some(Err(error)) => sink.u32(ERRNO, error.to_errno().unsigned_abs())?,
             None => (),
         }
-        Ok(sink)
+        Ok(())
     }
 
     /// Most addresses have nothing to do with RDMA, and stay out of the log.

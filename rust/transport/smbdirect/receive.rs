@@ -3,7 +3,7 @@
 //! Taking messages out of the receive buffers.
 
 use super::{Failure, Link, State};
-use crate::transport::Arrival;
+use crate::message::Arrival;
 use kapi::{
     buffer::{Buffer, Pool},
     errno::EPROTO,

@@ -2,14 +2,14 @@
 
 //! Takes the place of `smbdirect` without `CONFIG_RSMBD_SMBDIRECT`.
 
-use super::{Arrival, Outgoing};
+use crate::message::{Arrival, Outgoing};
 use core::net::SocketAddr;
 use kapi::buffer::{Buffer, Payload, Pool};
 use kernel::{prelude::*, sync::Arc};
 use proto::smb2::Descriptor;
 
 /// Without SMB Direct there are no such links.
-pub(crate) enum Link {}
+pub enum Link {}
 
 impl Link {
     pub(crate) fn addresses(&self) -> (SocketAddr, SocketAddr) {

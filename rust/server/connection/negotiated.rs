@@ -8,7 +8,7 @@ use proto::smb2::{
 };
 
 #[derive(Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct Negotiated {
     pub(crate) dialect: Dialect,
     /// The digest of the list that it offered, unless it did so in SMB1.
     pub(crate) client_dialects: Option<[u8; 32]>,
@@ -42,7 +42,7 @@ impl Sizes {
     }
 }
 
-impl Terms {
+impl Negotiated {
     pub(crate) fn sizes(&self) -> Sizes {
         Sizes {
             read: self.max_read,

@@ -3,10 +3,11 @@
 //! Decides for each local address what clients are told of it.
 
 use super::{
+    context::Context,
     fabric::Fabric,
     table::{Entry, Table, Verdict},
 };
-use crate::{config::Config, Server};
+use crate::host::Settings;
 use kapi::netdev::{self, Changes, State, Watcher};
 use kernel::{prelude::*, sync::Arc};
 use proto::smbd::{Address, Reason};
@@ -14,24 +15,28 @@ use proto::smbd::{Address, Reason};
 /// In megabits per second. Clients weigh interfaces by speed, and would shun one with none.
 const UNKNOWN_SPEED: u32 = 1000;
 
+/// Makes the RDMA listeners and the table match the machine's addresses and devices.
 pub(super) struct Reconciler {
     pub(super) fabric: Fabric,
     pub(super) changes: Arc<Changes>,
     _watcher: Watcher,
+    context: Arc<Context>,
 }
 
 impl Reconciler {
-    pub(super) fn new(server: &Server, changes: &Arc<Changes>) -> Result<Self> {
+    pub(super) fn new(context: &Arc<Context>, changes: &Arc<Changes>) -> Result<Self> {
         Ok(Self {
-            fabric: Fabric::new(changes)?,
+            fabric: Fabric::new(context, changes)?,
             changes: changes.clone(),
-            _watcher: Watcher::new(&server.namespace, changes)?,
+            _watcher: Watcher::new(&context.services.namespace, changes)?,
+            context: context.clone(),
         })
     }
 
     /// Returns whether all is settled until the next event.
-    pub(super) fn run(&mut self, server: &Arc<Server>) -> Result<bool> {
-        let (config, addresses) = (server.config(), netdev::addresses(&server.namespace)?);
+    pub(super) fn run(&mut self) -> Result<bool> {
+        let config = self.context.settings();
+        let addresses = netdev::addresses(&self.context.services.namespace)?;
         let mut table = Table {
             serves_unknown: !config.listed_interfaces_only,
             ..Table::default()
@@ -39,7 +44,7 @@ impl Reconciler {
         for address in &addresses {
             table.entries.push(entry(address, &config), GFP_KERNEL)?;
         }
-        let mut settled = self.fabric.survey(server, &config, &mut table)?;
+        let mut settled = self.fabric.survey(&config, &mut table)?;
         let any_routable = table.entries.iter().any(|it| it.address.is_routable());
         settled &= !addresses
             .iter()
@@ -51,14 +56,14 @@ impl Reconciler {
             settled &= verdict.reason != Reason::ListenFailed;
             verdict.reason = address.reason(verdict.reason, any_routable);
         }
-        let mut published = server.network.table.lock();
+        let mut published = self.context.addresses.table.lock();
         table.succeed(&published);
         *published = table;
         Ok(settled)
     }
 }
 
-fn entry(address: &netdev::Address, config: &Config) -> Entry {
+fn entry(address: &netdev::Address, config: &Settings) -> Entry {
     let (interface, mut settings) = (&address.interface, config.interfaces.iter());
     let settings = settings.find(|it| it.name == interface.name.as_bytes());
     let speed = u64::from(interface.speed.unwrap_or(UNKNOWN_SPEED)).saturating_mul(1_000_000);

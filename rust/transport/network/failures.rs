@@ -3,15 +3,11 @@
 //! The record of failed RDMA connections. Unlike the log it has no rate limit.
 
 use super::table::PortName;
-use crate::{
-    bytes::Bytes,
-    connection::Peer,
-    dump::{put_endpoint, Described},
-};
+use crate::endpoint::{put_endpoint, Peer};
 use core::net::SocketAddr;
 use kapi::system::wall_clock;
 use kernel::{fmt, prelude::*};
-use proto::{netlink::PutAttribute, uapi};
+use proto::{netlink::PutAttribute, uapi, wire::Sink};
 
 const MAX_RECORDS: usize = 64;
 /// Counts outlast their devices, which drivers remove and add again in a reset. With more ports
@@ -64,16 +60,16 @@ struct Record {
 }
 
 impl Record {
-    fn encode(&self) -> proto::Result<Bytes> {
+    fn encode(&self, sink: &mut impl Sink) -> proto::Result {
         use uapi::failure::*;
 
-        let (mut sink, failed) = (Bytes::new(), &self.failed);
+        let failed = &self.failed;
         sink.uint(NUMBER, self.number)?;
         sink.uint(TIME, self.time)?;
         sink.text(DEVICE, failed.port.device.as_bytes())?;
         sink.u32(DEVICE_PORT, failed.port.number)?;
-        put_endpoint(&mut sink, PEER, failed.peer, true)?;
-        put_endpoint(&mut sink, LOCAL, failed.local, true)?;
+        put_endpoint(sink, PEER, failed.peer, true)?;
+        put_endpoint(sink, LOCAL, failed.local, true)?;
         sink.flag(STARTED, failed.started)?;
         sink.u32(KIND, failed.kind)?;
         sink.text(CAUSE, failed.cause.to_bytes())?;
@@ -85,12 +81,11 @@ impl Record {
         if let Some(code) = failed.vendor_code {
             sink.u32(VENDOR_CODE, code)?;
         }
-        Ok(sink)
+        Ok(())
     }
 }
 
 /// The latest failures and a count for each port. Both lists have their newest entry last.
-#[derive(Default)]
 pub(super) struct Failures {
     records: KVVec<Record>,
     counts: KVVec<(PortName, u64)>,
@@ -98,9 +93,11 @@ pub(super) struct Failures {
 
 impl Failures {
     /// Allocates all that it needs, since a lack of memory is one of the causes to record.
-    pub(super) fn reserve(&mut self) -> Result {
-        self.records.reserve(MAX_RECORDS, GFP_KERNEL)?;
-        Ok(self.counts.reserve(MAX_PORTS, GFP_KERNEL)?)
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self {
+            records: KVVec::with_capacity(MAX_RECORDS, GFP_KERNEL)?,
+            counts: KVVec::with_capacity(MAX_PORTS, GFP_KERNEL)?,
+        })
     }
 
     /// `failed` stands for `count` connections.
@@ -124,9 +121,15 @@ impl Failures {
         found.map_or(0, |it| it.1)
     }
 
-    pub(super) fn describe(&self, first_number: u64) -> Described {
+    pub(super) fn describe(
+        &self,
+        first_number: u64,
+        sink: &mut impl Sink,
+    ) -> proto::Result<Option<u64>> {
         let record = self.records.iter().find(|it| it.number >= first_number);
-        record.map(|it| Ok((it.number, it.encode()?))).transpose()
+        record
+            .map(|it| it.encode(sink).map(|()| it.number))
+            .transpose()
     }
 }
 

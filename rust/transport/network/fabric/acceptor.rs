@@ -3,14 +3,10 @@
 //! Turns the requests of one RDMA listener into connections, and reports those that fail.
 
 use crate::{
-    connection,
-    counters::Counter,
-    network::failures::FailedConnection,
-    transport::{
-        smbdirect::{self, Failure, FailureKind, Pump},
-        Transport,
-    },
-    Server,
+    host::Event,
+    link::Link,
+    network::{context::Context, failures::FailedConnection},
+    smbdirect::{self, CompletionTask, Failure, FailureKind},
 };
 use core::net::{IpAddr, SocketAddr};
 use kapi::{
@@ -52,14 +48,18 @@ pub(super) struct Acceptor(Arc<Listener>);
 
 impl Acceptor {
     pub(super) fn open(
-        server: &Arc<Server>,
+        context: &Arc<Context>,
         admission: &Arc<Admission>,
         address: SocketAddr,
         node_type: NodeType,
     ) -> Result<Self> {
-        let this = Self(Listener::bind(&server.namespace, address, node_type)?);
-        let task = accept(server.clone(), admission.clone(), this.0.clone());
-        server.transports.spawn(task)?;
+        let this = Self(Listener::bind(
+            &context.services.namespace,
+            address,
+            node_type,
+        )?);
+        let task = accept(context.clone(), admission.clone(), this.0.clone());
+        context.services.spawner.spawn(task)?;
         Ok(this)
     }
 
@@ -97,7 +97,7 @@ impl Origin {
     }
 
     /// Logs and records the failure of `count` connections.
-    fn report(&self, server: &Server, failure: Failure, started: bool, count: u64) {
+    fn report(&self, context: &Context, failure: Failure, started: bool, count: u64) {
         let failed = FailedConnection {
             port: self.port.into(),
             local: self.local,
@@ -117,8 +117,8 @@ impl Origin {
         if may_log() {
             pr_warn!("{}\n", failed);
         }
-        server.counters.add(Counter::RdmaFailures, count);
-        server.network.failures.lock().add(failed, count);
+        context.services.host.record(Event::RdmaFailure, count);
+        context.addresses.failures.lock().add(failed, count);
     }
 }
 
@@ -135,18 +135,21 @@ fn lack_of_memory(error: Error) -> Failure {
     Failure::local(c"allocating the connection", error)
 }
 
-async fn accept(server: Arc<Server>, admission: Arc<Admission>, listener: Arc<Listener>) {
+async fn accept(context: Arc<Context>, admission: Arc<Admission>, listener: Arc<Listener>) {
     while let Some(arrival) = listener.accept().await {
         match arrival {
-            Ok(request) => start(&server, &admission, request),
+            Ok(request) => start(&context, &admission, request),
             Err(lost) => {
                 let failure = if lost.error == ECONNREFUSED {
-                    server.counters.add(Counter::LimitRefusals, lost.count);
+                    context
+                        .services
+                        .host
+                        .record(Event::LimitRefusal, lost.count);
                     refusal(TOO_MANY)
                 } else {
                     lack_of_memory(lost.error)
                 };
-                Origin::new(lost.port, lost.addresses).report(&server, failure, false, lost.count);
+                Origin::new(lost.port, lost.addresses).report(&context, failure, false, lost.count);
             }
         }
         yield_now().await;
@@ -157,66 +160,66 @@ async fn accept(server: Arc<Server>, admission: Arc<Admission>, listener: Arc<Li
 }
 
 /// A request that is dropped is rejected.
-fn start(server: &Arc<Server>, admission: &Arc<Admission>, request: Request) {
+fn start(context: &Arc<Context>, admission: &Arc<Admission>, request: Request) {
     // A request for an IP address always has a device and both addresses.
     let Ok(origin) = Origin::of(&request) else {
         return;
     };
-    let task = serve(server.clone(), admission.clone(), origin, request);
+    let task = serve(context.clone(), admission.clone(), origin, request);
     // Any other error means that the server stops.
-    if let Err(error @ ENOMEM) = server.transports.spawn(task) {
-        origin.report(server, lack_of_memory(error), false, 1);
+    if let Err(error @ ENOMEM) = context.services.spawner.spawn(task) {
+        origin.report(context, lack_of_memory(error), false, 1);
     }
 }
 
-async fn serve(server: Arc<Server>, admission: Arc<Admission>, origin: Origin, request: Request) {
+async fn serve(context: Arc<Context>, admission: Arc<Admission>, origin: Origin, request: Request) {
     let local = origin.local.ip();
-    let pump = match shake_hands(&server, &admission, local, request).await {
-        Ok(Some(pump)) => pump,
+    let task = match shake_hands(&context, &admission, local, request).await {
+        Ok(Some(task)) => task,
         Ok(None) => return,
-        Err(failure) => return origin.report(&server, failure, false, 1),
+        Err(failure) => return origin.report(&context, failure, false, 1),
     };
-    for entry in &mut server.network.table.lock().entries {
+    for entry in &mut context.addresses.table.lock().entries {
         entry.has_connected |= entry.address.ip == local;
     }
-    if let Some(failure) = pump.run().await {
-        origin.report(&server, failure, true, 1);
+    if let Some(failure) = task.run().await {
+        origin.report(&context, failure, true, 1);
     }
 }
 
 /// `None` if the server stops meanwhile.
 async fn shake_hands(
-    server: &Arc<Server>,
+    context: &Arc<Context>,
     admission: &Admission,
     local: IpAddr,
     request: Request,
-) -> Result<Option<Pump>, Failure> {
-    let table = &server.network.table;
+) -> Result<Option<CompletionTask>, Failure> {
+    let table = &context.addresses.table;
     if !table.lock().admits(local, |it| it.address.wants_listener()) {
         return Err(refusal(c"address not served by RDMA"));
     }
     let Some(_permit) = admission.handshakes.try_acquire(1) else {
-        server.counters.count(Counter::LimitRefusals);
+        context.services.host.record(Event::LimitRefusal, 1);
         return Err(refusal(TOO_MANY));
     };
-    let config = server.config();
-    let largest = config.max_write.max(config.max_transact);
+    let settings = context.settings();
     let offer = Offer {
-        max_placement: config.max_rdma_io.try_into().unwrap_or(u32::MAX),
+        max_placement: settings.max_placement.try_into().unwrap_or(u32::MAX),
         // Linux's client sends a signed or encrypted write inline, and whole.
-        max_message: largest
+        max_message: settings
+            .max_request_data
             .saturating_add(HEADERS)
             .try_into()
             .unwrap_or(u32::MAX),
     };
-    let handshake = boxed(|| smbdirect::accept(request, offer, &server.pool));
+    let handshake = boxed(|| smbdirect::accept(request, offer, &context.services.pool));
     let handshake = handshake.map_err(lack_of_memory)?;
-    let Either::Second(accepted) = race(server.stopping.wait(), handshake).await else {
+    let Either::Second(accepted) = race(context.services.stopping.wait(), handshake).await else {
         return Ok(None);
     };
-    let (link, pump) = accepted?;
-    if !connection::serve(server, Transport::Direct(link)) {
+    let (link, task) = accepted?;
+    if !context.services.host.serve(Link::Direct(link)) {
         return Err(refusal(c"connection not admitted"));
     }
-    Ok(Some(pump))
+    Ok(Some(task))
 }

@@ -9,8 +9,11 @@
 mod acceptor;
 mod unresolved;
 
-use super::table::{Entry, Port, PortName, Table, Verdict};
-use crate::{config::Config, transport::smbdirect::describe, Server};
+use super::{
+    context::Context,
+    table::{Entry, Port, PortName, Table, Verdict},
+};
+use crate::{host::Settings, smbdirect::describe};
 use acceptor::{Acceptor, Admission};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use kapi::{
@@ -52,6 +55,7 @@ impl Listener {
     }
 }
 
+/// The RDMA listeners, and the watcher of the devices.
 pub(super) struct Fabric {
     listeners: KVec<Listener>,
     /// The ports with which the wildcards were last tried.
@@ -61,10 +65,11 @@ pub(super) struct Fabric {
     unresolved: Unresolved,
     admission: Arc<Admission>,
     watcher: Watcher,
+    context: Arc<Context>,
 }
 
 impl Fabric {
-    pub(super) fn new(changes: &Arc<Changes>) -> Result<Self> {
+    pub(super) fn new(context: &Arc<Context>, changes: &Arc<Changes>) -> Result<Self> {
         Ok(Self {
             listeners: KVec::new(),
             tried_with: None,
@@ -72,6 +77,7 @@ impl Fabric {
             unresolved: Unresolved::default(),
             admission: Admission::new(changes)?,
             watcher: Watcher::new(c"rsmbd", changes.clone())?,
+            context: context.clone(),
         })
     }
 
@@ -83,14 +89,9 @@ impl Fabric {
 
     /// Fills in the ports, the listeners and the verdict on each address. Returns whether that
     /// holds until the next event.
-    pub(super) fn survey(
-        &mut self,
-        server: &Arc<Server>,
-        config: &Config,
-        table: &mut Table,
-    ) -> Result<bool> {
+    pub(super) fn survey(&mut self, config: &Settings, table: &mut Table) -> Result<bool> {
         self.met_stray = false;
-        let ports = self.watcher.ports(&server.namespace)?;
+        let ports = self.watcher.ports(&self.context.services.namespace)?;
         for port in &ports {
             table.ports.push(summarize(port), GFP_KERNEL)?;
         }
@@ -99,13 +100,13 @@ impl Fabric {
             config.smb_direct && !listener.acceptor.has_ended()
         });
         if config.smb_direct {
-            self.try_wildcards(server, &table.ports)?;
+            self.try_wildcards(&table.ports)?;
         } else {
             self.tried_with = None;
         }
         for entry in &mut table.entries {
             entry.verdict = if config.smb_direct {
-                self.judge(server, entry, &ports)
+                self.judge(entry, &ports)
             } else {
                 Verdict::without_port(Reason::Disabled)
             };
@@ -122,7 +123,7 @@ impl Fabric {
 
     /// A wildcard that failed is tried again only with other devices: that takes the listeners on
     /// single addresses away for a moment.
-    fn try_wildcards(&mut self, server: &Arc<Server>, ports: &[Port]) -> Result {
+    fn try_wildcards(&mut self, ports: &[Port]) -> Result {
         let same = |old: &KVec<Port>| {
             old.len() == ports.len() && old.iter().zip(ports).all(|(old, new)| old.is(new))
         };
@@ -134,7 +135,7 @@ impl Fabric {
         self.tried_with = Some(tried_with);
         for any in WILDCARDS {
             let address = SocketAddr::new(any, Protocol::Roce.listen_port());
-            if let Err(error) = self.listen(server, address, NodeType::ChannelAdapter, None) {
+            if let Err(error) = self.listen(address, NodeType::ChannelAdapter, None) {
                 pr_info!("no RDMA listener on {address:?} ({error:?}); trying each address\n");
             }
         }
@@ -144,7 +145,6 @@ impl Fabric {
     /// Returns the port number on which peers find the listener.
     fn listen(
         &mut self,
-        server: &Arc<Server>,
         address: SocketAddr,
         node_type: NodeType,
         tie: Option<Tie>,
@@ -161,7 +161,7 @@ impl Fabric {
         self.listeners
             .retain(|listener| !listener.overlaps(address));
         let listener = Listener {
-            acceptor: Acceptor::open(server, &self.admission, address, node_type)?,
+            acceptor: Acceptor::open(&self.context, &self.admission, address, node_type)?,
             address,
             tie,
             wanted: true,
@@ -172,9 +172,9 @@ impl Fabric {
     }
 
     /// An address may have a device of each kind. Both then serve, and the better one is reported.
-    fn judge(&mut self, server: &Arc<Server>, entry: &Entry, ports: &[WatchedPort]) -> Verdict {
+    fn judge(&mut self, entry: &Entry, ports: &[WatchedPort]) -> Verdict {
         let verdicts = [NodeType::ChannelAdapter, NodeType::Rnic];
-        let verdicts = verdicts.map(|node_type| self.cover(server, entry, node_type, ports));
+        let verdicts = verdicts.map(|node_type| self.cover(entry, node_type, ports));
         let verdicts = verdicts.into_iter().flatten();
         let best = verdicts.min_by_key(|verdict| verdict.reason != Reason::Ready);
         best.or_else(|| {
@@ -193,7 +193,6 @@ impl Fabric {
 
     fn cover(
         &mut self,
-        server: &Arc<Server>,
         entry: &Entry,
         node_type: NodeType,
         ports: &[WatchedPort],
@@ -204,7 +203,7 @@ impl Fabric {
             }
             ip => SocketAddr::new(ip, 0),
         };
-        let found = rdma::resolve(&server.namespace, address, node_type).ok()?;
+        let found = rdma::resolve(&self.context.services.namespace, address, node_type).ok()?;
         // The connection manager hears of a removal after the watcher, and no event marks that.
         let Some(port) = ports.iter().find(|known| known.port.id == found.id) else {
             self.met_stray = true;
@@ -221,7 +220,7 @@ impl Fabric {
         };
         let listener = protocol.map(|protocol| {
             address.set_port(protocol.listen_port());
-            self.listen(server, address, node_type, Some(tie))
+            self.listen(address, node_type, Some(tie))
         });
         Some(Verdict {
             reason: match listener {

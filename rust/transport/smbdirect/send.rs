@@ -5,7 +5,7 @@
 //! Half of a message cannot be taken back, so sending never fails for lack of memory.
 
 use super::{Failure, Link, State};
-use crate::transport::Outgoing;
+use crate::message::Outgoing;
 use core::{mem, ops::Range};
 use kapi::{
     buffer::{Buffer, Payload},
@@ -32,7 +32,7 @@ pub(super) struct Job {
 
 impl Job {
     fn new(outgoing: Outgoing) -> Self {
-        let (remaining, mut head) = (outgoing.len(), outgoing.head);
+        let (remaining, mut head) = (outgoing.size(), outgoing.head);
         let is_long = head.len() > MAX_COPIED_DATA;
         let long_head = is_long.then(|| Payload::Owned(mem::take(&mut head)));
         Self {
@@ -180,9 +180,9 @@ impl Link {
             .unwrap_or(u64::MAX)
     }
 
-    /// Resolves when the message is next in line. The pump posts whatever of it has to wait.
+    /// Resolves when the message is next in line. The completion task posts whatever of it has to wait.
     pub(crate) async fn send(&self, outgoing: Outgoing) -> Result {
-        if outgoing.len() > self.max_send() {
+        if outgoing.size() > self.max_send() {
             return Err(EMSGSIZE);
         }
         let (link, mut outgoing) = (&*self.0, Some(outgoing));

@@ -10,13 +10,13 @@ const WAITS: [i64; 5] = [1, 4, 16, 64, 256];
 
 /// The waits between the attempts at one step that lacks memory or a DMA mapping.
 #[derive(Default)]
-pub(crate) struct Backoff {
+pub struct Backoff {
     waited: u8,
 }
 
 impl Backoff {
     /// Returns whether to try again.
-    pub(crate) async fn wait(&mut self) -> bool {
+    pub async fn wait(&mut self) -> bool {
         let Some(&wait) = WAITS.get(usize::from(self.waited)) else {
             return false;
         };

@@ -2,7 +2,7 @@
 
 //! From a connection request to a negotiated link (MS-SMBD 3.1.7.2 and 3.1.5.6).
 
-use super::{pump::Pump, Failure, Link, Shared, State};
+use super::{completion_task::CompletionTask, Failure, Link, Shared, State};
 use core::net::SocketAddr;
 use kapi::{
     buffer::Pool,
@@ -48,12 +48,12 @@ fn step(name: &'static CStr) -> impl Fn(Error) -> Failure {
     move |error| Failure::local(name, error)
 }
 
-/// The link works only while its pump runs.
+/// The link works only while its completion task runs.
 pub(crate) async fn accept(
     request: Request,
     offer: Offer,
     pool: &Arc<Pool>,
-) -> Result<(Link, Pump), Failure> {
+) -> Result<(Link, CompletionTask), Failure> {
     let addresses = request.addresses().map_err(step(c"reading the request"))?;
     let (mut queues, buffers) = connect(request)?;
     let limit = Delta::from_secs(NEGOTIATE_SECONDS);
@@ -75,7 +75,7 @@ pub(crate) async fn accept(
         failure: None,
     };
     let shared = share(state, addresses, pool).map_err(step(c"allocating the connection"))?;
-    Ok((Link(shared.clone()), Pump(shared)))
+    Ok((Link(shared.clone()), CompletionTask(shared)))
 }
 
 fn share(

@@ -2,14 +2,12 @@
 
 //! Direct TCP: each message follows a zero byte and a 24-bit length (MS-SMB2 2.1).
 
-use super::{Arrival, Outgoing, Transport};
-use crate::{connection, Server};
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use crate::message::{Arrival, Outgoing};
+use core::net::SocketAddr;
 use kapi::{
     buffer::{Buffer, Payload, Pool},
-    errno::EAFNOSUPPORT,
-    net::{Listener, Stream},
-    task::{sleep, yield_now, Semaphore},
+    net::Stream,
+    task::Semaphore,
 };
 use kernel::{
     prelude::*,
@@ -17,11 +15,10 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         Arc,
     },
-    time::Delta,
 };
 use proto::wire::{to_u64, to_usize};
 
-pub(super) const MAX_MESSAGE: usize = 0xff_ffff;
+pub(crate) const MAX_MESSAGE: usize = 0xff_ffff;
 const FRAME_HEADER_LEN: usize = 4;
 /// Most requests fit, and then take one call to the socket in place of two.
 const INBOX_LEN: usize = 1024;
@@ -29,58 +26,9 @@ const INBOX_LEN: usize = 1024;
 const MAX_COPIED_LEN: usize = 16 * 1024;
 const KEEPALIVE_SECONDS: u16 = 60;
 
-/// One listener for each address family. They stop listening when this is dropped.
-pub(crate) struct Listeners(KVec<(SocketAddr, Arc<Listener>)>);
-
-impl Listeners {
-    pub(crate) fn open(server: &Arc<Server>, port: u16) -> Result<Self> {
-        let mut this = Self(KVec::new());
-        for any in [
-            IpAddr::from(Ipv4Addr::UNSPECIFIED),
-            Ipv6Addr::UNSPECIFIED.into(),
-        ] {
-            let address = SocketAddr::new(any, port);
-            let listener = match Listener::bind(&server.namespace, address) {
-                Err(EAFNOSUPPORT) if any.is_ipv6() => continue,
-                listener => Arc::new(listener?, GFP_KERNEL)?,
-            };
-            this.0.push((address, listener.clone()), GFP_KERNEL)?;
-            server.transports.spawn(accept(server.clone(), listener))?;
-        }
-        Ok(this)
-    }
-
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = SocketAddr> + '_ {
-        self.0.iter().map(|(address, _)| *address)
-    }
-}
-
-impl Drop for Listeners {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|(_, listener)| listener.shut_down());
-    }
-}
-
-async fn accept(server: Arc<Server>, listener: Arc<Listener>) {
-    loop {
-        match listener.accept().await {
-            Ok(stream) => {
-                let link = Link::new(stream, &server.pool).ok();
-                if let Some(link) = link.filter(|link| server.network.serves(link.local.ip())) {
-                    connection::serve(&server, Transport::Tcp(link));
-                }
-                yield_now().await;
-            }
-            Err(EINVAL) => return,
-            // Most likely memory is short, and the connection is still in the backlog.
-            Err(_) => sleep(Delta::from_millis(100)).await,
-        }
-    }
-}
-
 /// Bytes that were received ahead of their message.
 #[derive(Default)]
-pub(crate) struct Inbox(Buffer);
+pub struct Inbox(Buffer);
 
 impl Inbox {
     /// Moves up to `len` bytes after the frame header to `message`, and drops the header.
@@ -93,11 +41,12 @@ impl Inbox {
     }
 }
 
-pub(crate) struct Link {
+/// A TCP connection.
+pub struct Link {
     stream: Stream,
     local: SocketAddr,
     peer: SocketAddr,
-    pub(super) pool: Arc<Pool>,
+    pub(crate) pool: Arc<Pool>,
     /// Keeps the bytes of one message together.
     sending: Pin<KBox<Semaphore>>,
     /// The bytes of all messages that the socket has taken whole.
@@ -107,7 +56,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    fn new(stream: Stream, pool: &Arc<Pool>) -> Result<Self> {
+    pub(crate) fn new(stream: Stream, pool: &Arc<Pool>) -> Result<Self> {
         let (local, peer) = stream.addresses()?;
         stream.detect_dead_peer(KEEPALIVE_SECONDS);
         Ok(Self {
@@ -121,11 +70,11 @@ impl Link {
         })
     }
 
-    pub(super) fn addresses(&self) -> (SocketAddr, SocketAddr) {
+    pub(crate) fn addresses(&self) -> (SocketAddr, SocketAddr) {
         (self.local, self.peer)
     }
 
-    pub(super) async fn receive(&self, inbox: &mut Inbox, allowed: usize) -> Result<Arrival> {
+    pub(crate) async fn receive(&self, inbox: &mut Inbox, allowed: usize) -> Result<Arrival> {
         inbox
             .0
             .reserve(None, INBOX_LEN.saturating_sub(inbox.0.len()))?;
@@ -147,12 +96,12 @@ impl Link {
         Ok(Arrival::Message(message))
     }
 
-    pub(super) async fn send(&self, message: Outgoing) -> Result {
-        if message.len() > MAX_MESSAGE {
+    pub(crate) async fn send(&self, message: Outgoing) -> Result {
+        if message.size() > MAX_MESSAGE {
             return Err(EMSGSIZE);
         }
-        let frame = u32::try_from(message.len())?.to_be_bytes();
-        let len = to_u64(message.len().saturating_add(FRAME_HEADER_LEN));
+        let frame = u32::try_from(message.size())?.to_be_bytes();
+        let len = to_u64(message.size().saturating_add(FRAME_HEADER_LEN));
         let data = message.data.filter(|data| !data.is_empty());
         let tail = message.tail.as_deref().unwrap_or(&[]);
         let more = data.is_some() || !tail.is_empty();
@@ -179,15 +128,15 @@ impl Link {
         Ok(())
     }
 
-    pub(super) fn sent(&self) -> u64 {
+    pub(crate) fn sent(&self) -> u64 {
         self.sent.load(Relaxed)
     }
 
-    pub(super) fn delivered(&self) -> u64 {
+    pub(crate) fn delivered(&self) -> u64 {
         self.stream.acknowledged()
     }
 
-    pub(super) fn shut_down(&self) {
+    pub(crate) fn shut_down(&self) {
         self.stream.shut_down();
         // The socket would go on sending those pages, which their opens are about to give up.
         if self.delivered() < self.lent_until.load(Relaxed) {

@@ -2,24 +2,24 @@
 
 //! SMB Direct (MS-SMBD).
 //!
-//! Each connection has a pump: a task that polls completions, keeps the credits and the keepalive,
-//! and goes on with a message that had to wait. It runs on an executor where nothing touches a
-//! file, and it alone tears the connection down, so neither a peer nor a device that is being
-//! removed waits for file I/O.
+//! Each connection has a completion task, which polls the completion queue, keeps the credits and
+//! the keepalive, and goes on with a message that had to wait. It runs on an executor where nothing
+//! touches a file, and it alone tears the connection down, so neither a peer nor a device that is
+//! being removed waits for file I/O.
 
+mod completion_task;
 mod failure;
 mod handshake;
 mod placement;
-mod pump;
 mod receive;
 mod region;
 mod send;
 
+pub(crate) use completion_task::CompletionTask;
 pub(crate) use failure::{Failure, FailureKind};
 pub(crate) use handshake::{accept, describe};
-pub(crate) use pump::Pump;
 
-use crate::memory::Backoff;
+use crate::backoff::Backoff;
 use core::{future::Future, net::SocketAddr};
 use kapi::{
     buffer::Pool,
@@ -127,7 +127,7 @@ impl Shared {
 }
 
 /// A negotiated connection. Dropping it ends it.
-pub(crate) struct Link(Arc<Shared>);
+pub struct Link(Arc<Shared>);
 
 impl Link {
     /// The local address and the peer's.

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of the server that commands use.
+
+use crate::{config::Config, session::Sessions, upcall::Upcalls};
+use kapi::task::Semaphore;
+use kernel::{
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use store::Store;
+use transport::Addresses;
+
+/// The dispatcher hands each command those of them that it needs.
+#[pin_data]
+pub(crate) struct Services {
+    /// A connection negotiates by the one under which it was accepted.
+    #[pin]
+    pub(crate) config: Mutex<Arc<Config>>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) upcalls: Arc<Upcalls>,
+    pub(crate) addresses: Arc<Addresses>,
+    /// The memory for named pipes, beyond the few that each tree connect has for itself.
+    pub(crate) pipe_budget: Arc<Semaphore>,
+}
+
+impl Services {
+    /// The latest configuration.
+    pub(crate) fn config(&self) -> Arc<Config> {
+        self.config.lock().clone()
+    }
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a request waits: for its place in a file system, or outside it for a client or an event.
+//!
+//! A request gives up its place before each wait whose length a client decides.
+
+use super::{
+    request::{Request, TreeRequest},
+    Exchange,
+};
+use crate::{counters::Stopwatch, error::Result};
+use core::{future::Future, pin::Pin};
+use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either};
+use proto::Status;
+use store::{Wait, Waiter};
+
+impl<S, T> Request<'_, S, T> {
+    /// Leaves the storage, sends the interim reply unless it was sent before, and awaits `future`.
+    /// Fails with `CANCELLED` on a CANCEL or the loss of the connection.
+    pub(crate) async fn wait<F: Future>(&mut self, future: F) -> Result<F::Output> {
+        self.leave_storage().await;
+        boxed(|| self.exchange.wait(Wait::Announced, future))?.await
+    }
+
+    /// Gives up the request's place, if it has one.
+    pub(crate) async fn leave_storage(&mut self) {
+        self.place = None;
+        self.exchange.unpark().await;
+    }
+}
+
+impl TreeRequest<'_> {
+    /// Takes a place in the share's file system, which the request needs to use the VFS.
+    pub(crate) async fn enter_storage(&mut self) {
+        self.exchange.park(&self.tree.allowance);
+        self.place = Some(self.tree.allowance.enter().await);
+    }
+
+    /// Like [`Self::enter_storage`], for a request that has done nothing yet. Fails with
+    /// `CANCELLED` if a CANCEL or the loss of the connection comes while it waits.
+    pub(crate) async fn enter_storage_unless_cancelled(&mut self) -> Result {
+        let (allowance, connection) = (&self.tree.allowance, self.connection);
+        self.exchange.park(allowance);
+        self.place = allowance.try_enter();
+        if self.place.is_some() {
+            return Ok(());
+        }
+        let id = self.header.message_id.get();
+        connection.add_charged_pending(id)?;
+        let cancelled = connection.pending.cancelled(id, Some(&connection.closed));
+        if let Either::First(place) = race(allowance.enter(), cancelled).await {
+            self.place = Some(place);
+        }
+        connection.remove_pending(id);
+        self.place
+            .as_ref()
+            .map(drop)
+            .ok_or(Status::CANCELLED.into())
+    }
+}
+
+impl Waiter for TreeRequest<'_> {
+    fn wait_for<'a>(
+        &'a mut self,
+        how: Wait,
+        event: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
+    ) -> Result<BoxedFuture<'a, Result>> {
+        Ok(boxed_dyn(|| async move {
+            self.leave_storage().await;
+            // Only a wait that outlasts its connection needs the session to end it.
+            let session = self.session;
+            let ended = async {
+                if !matches!(how, Wait::Replayable) {
+                    core::future::pending::<()>().await;
+                }
+                session.ended.wait().await;
+            };
+            if let Either::Second(()) = self.exchange.wait(how, race(event, ended)).await? {
+                return Err(Status::CANCELLED.into());
+            }
+            self.enter_storage().await;
+            Ok(())
+        })?)
+    }
+
+    fn has_left(&self) -> bool {
+        self.session.ended.is_set()
+    }
+}
+
+impl Exchange {
+    async fn wait<F: Future>(&mut self, how: Wait, future: F) -> Result<F::Output> {
+        let (id, stopwatch) = (self.element.header.message_id.get(), Stopwatch::start());
+        let connection = self.connection.clone();
+        if !self.element.pending {
+            let held = self.message_len.saturating_add(self.output.len());
+            connection.add_pending(id, held)?;
+            self.element.pending = true;
+        }
+        if !matches!(how, Wait::Quietly) && !self.element.is_async {
+            boxed(|| self.send_interim())?.await;
+        }
+        self.output.release_breaks();
+        if let Some(charge) = &mut self.charge {
+            charge.release();
+        }
+        // The client may replay a request on another channel of the session.
+        let closed = (!matches!(how, Wait::Replayable)).then_some(&connection.closed);
+        let winner = race(future, connection.pending.cancelled(id, closed)).await;
+        if let Some(charge) = &mut self.charge {
+            charge.renew().await;
+        }
+        let waited = stopwatch.nanos();
+        self.element.waited = self.element.waited.saturating_add(waited);
+        self.pending_time = self.pending_time.saturating_add(waited);
+        match winner {
+            Either::First(output) => Ok(output),
+            Either::Second(()) => Err(Status::CANCELLED.into()),
+        }
+    }
+}

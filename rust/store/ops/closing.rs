@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Closing many opens at once, as when a session ends (MS-SMB2 3.3.7.1).
+//!
+//! The opens of each file system are closed by a task of their own. So a stalled file system holds
+//! up neither the others' files nor, for long, whoever asked.
+
+use super::close::{discard, preserve};
+use crate::{
+    allowance::Allowance,
+    state::{open::Open, table::OpenTable},
+};
+use kapi::task::{timeout, Spawner, WaitQueue};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Full},
+        Arc,
+    },
+    time::{delay::fsleep, Delta, Instant, Monotonic},
+};
+
+/// If no open is closed for this long, the rest are not waited for.
+const STALL_TIME: Delta = Delta::from_secs(5);
+const POLL_TIME: Delta = Delta::from_millis(2);
+
+/// Counts the opens that the tasks of one [`Closing`] have left.
+#[pin_data]
+struct Tally {
+    left: Atomic<usize>,
+    #[pin]
+    done: WaitQueue,
+}
+
+/// Opens on one file system.
+struct Batch {
+    allowance: Arc<Allowance>,
+    opens: KVVec<Arc<Open>>,
+}
+
+/// Opens that are being closed. That goes on whether or not anybody waits for it.
+#[derive(Default)]
+pub struct Closing(Option<Arc<Tally>>);
+
+impl Closing {
+    /// Starts to close one open.
+    pub fn add_open(&mut self, open: &Arc<Open>) {
+        self.add(false, |visit| visit(open.clone()));
+    }
+
+    /// Starts to close the opens of one tree connect.
+    pub fn add_tree(&mut self, table: &OpenTable, tree: u32) {
+        self.add(false, |visit| table.drain(Some(tree), visit));
+    }
+
+    /// Starts to close all opens of `table`, but for durable ones if they `may_survive`.
+    pub fn add_table(&mut self, table: &OpenTable, may_survive: bool) {
+        self.add(may_survive, |visit| table.drain(None, visit));
+    }
+
+    /// Without memory for a batch or its task, the opens are closed here and now.
+    fn add(&mut self, may_survive: bool, list: impl FnOnce(&mut dyn FnMut(Arc<Open>))) {
+        let mut batches = KVec::new();
+        list(&mut |open| {
+            if add_to_batch(&mut batches, &open).is_err() {
+                finish(&open, may_survive);
+            }
+        });
+        for batch in batches {
+            let spawner = batch.opens.first().map(|it| it.store.spawner.clone());
+            match (spawner, Spawner::allocate(), self.tally()) {
+                (Some(spawner), Ok(memory), Ok(tally)) => {
+                    tally.left.fetch_add(batch.opens.len(), Full);
+                    // This fails only after the stop, which closes all opens that are left.
+                    let _ = spawner.spawn_in(memory, batch.run(may_survive, tally));
+                }
+                _ => batch.opens.iter().for_each(|it| finish(it, may_survive)),
+            }
+        }
+    }
+
+    fn tally(&mut self) -> Result<Arc<Tally>> {
+        if let Some(tally) = &self.0 {
+            return Ok(tally.clone());
+        }
+        let tally = pin_init!(Tally { left: Atomic::new(0), done <- WaitQueue::new() });
+        Ok(self.0.insert(Arc::pin_init(tally, GFP_KERNEL)?).clone())
+    }
+
+    /// Resolves when all are closed, or their file systems have stopped making progress.
+    pub async fn wait(self) {
+        let Some(tally) = self.0 else {
+            return;
+        };
+        loop {
+            let before = tally.left.load(Acquire);
+            let done = || (tally.left.load(Acquire) == 0).then_some(());
+            let is_done = timeout(STALL_TIME, tally.done.until(done)).await.is_some();
+            if is_done || tally.left.load(Acquire) == before {
+                return;
+            }
+        }
+    }
+
+    /// Like [`Self::wait`], for a thread that is not a task.
+    pub fn block(self) {
+        let left = || self.0.as_ref().map_or(0, |it| it.left.load(Acquire));
+        let (mut before, mut since) = (left(), Instant::<Monotonic>::now());
+        while before != 0 && since.elapsed() < STALL_TIME {
+            fsleep(POLL_TIME);
+            if left() != before {
+                (before, since) = (left(), Instant::now());
+            }
+        }
+    }
+}
+
+impl Batch {
+    async fn run(self, may_survive: bool, tally: Arc<Tally>) {
+        let _place = self.allowance.enter().await;
+        for open in self.opens {
+            finish(&open, may_survive);
+            drop(open);
+            if tally.left.fetch_sub(1, Full) == 1 {
+                tally.done.wake_all();
+            }
+        }
+    }
+}
+
+fn add_to_batch(batches: &mut KVec<Batch>, open: &Arc<Open>) -> Result {
+    let allowance = &open.tree.allowance;
+    let is_its = |batch: &&mut Batch| Arc::ptr_eq(&batch.allowance, allowance);
+    if let Some(batch) = batches.iter_mut().find(is_its) {
+        return Ok(batch.opens.push(open.clone(), GFP_KERNEL)?);
+    }
+    let mut opens = KVVec::new();
+    opens.push(open.clone(), GFP_KERNEL)?;
+    let allowance = allowance.clone();
+    Ok(batches.push(Batch { allowance, opens }, GFP_KERNEL)?)
+}
+
+fn finish(open: &Arc<Open>, may_survive: bool) {
+    if !(may_survive && preserve(open)) {
+        discard(open);
+    }
+}
