@@ -45,7 +45,7 @@ RUSTFLAGS_rust/transport/transport.o := --emit=metadata=$(obj)/rust/libtransport
 	--extern proto --extern kapi
 RUSTFLAGS_rust/server/server.o := --emit=metadata=$(obj)/rust/libserver.rmeta \
 	--extern proto --extern kapi --extern store --extern transport
-RUSTFLAGS_rust/rsmbd.o := --extern server
+RUSTFLAGS_rust/rsmbd.o := --extern kapi --extern server
 
 generated := $(subsystems:%=rust/kapi/c/%_generated.rs)
 targets += $(generated)

@@ -6,7 +6,7 @@
 
 use kernel::prelude::*;
 
-module! {
+kapi::module! {
     type: Rsmbd,
     name: "rsmbd",
     authors: ["The rsmbd developers"],

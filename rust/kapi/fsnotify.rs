@@ -10,7 +10,10 @@ mod open_hook;
 pub use link::{Directory, Link};
 pub use open_hook::OpenHook;
 
-use crate::vfs::{InodeKey, Path};
+use crate::{
+    module::ModuleUse,
+    vfs::{InodeKey, Path},
+};
 use core::{marker::PhantomData, ptr};
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -95,7 +98,11 @@ fn super_block(path: &Path) -> *mut bindings::super_block {
 /// # Invariants
 ///
 /// It owns a reference to the group.
-struct RawGroup(*mut bindings::fsnotify_group);
+struct RawGroup {
+    raw: *mut bindings::fsnotify_group,
+    /// It stands for the marks too.
+    _module: ModuleUse,
+}
 
 // SAFETY: A group has its own locks.
 unsafe impl Send for RawGroup {}
@@ -105,8 +112,11 @@ unsafe impl Sync for RawGroup {}
 impl RawGroup {
     fn new(operations: &'static bindings::fsnotify_ops, flags: u32) -> Result<Self> {
         // SAFETY: The operations are static.
-        from_err_ptr(unsafe { bindings::fsnotify_alloc_group(operations, flags as c_int) })
-            .map(Self)
+        let raw = unsafe { bindings::fsnotify_alloc_group(operations, flags as c_int) };
+        Ok(Self {
+            raw: from_err_ptr(raw)?,
+            _module: ModuleUse::new(),
+        })
     }
 }
 
@@ -115,11 +125,11 @@ impl Drop for RawGroup {
         // SAFETY: `self` holds a reference until the last line. Each mark holds another until its
         // `free_mark` has returned, and no new one can be made.
         unsafe {
-            while bindings::fsnotify_group_references(self.0) > 1 {
+            while bindings::fsnotify_group_references(self.raw) > 1 {
                 bindings::fsnotify_wait_marks_destroyed();
                 bindings::msleep(1);
             }
-            bindings::fsnotify_put_group(self.0);
+            bindings::fsnotify_put_group(self.raw);
         }
     }
 }
@@ -129,8 +139,9 @@ impl Drop for RawGroup {
 ///
 /// # Invariants
 ///
-/// The group has [`Self::OPS`], and its marks are all an `Inner<L>`.
-pub struct Group<L>(RawGroup, PhantomData<Arc<L>>);
+/// The group has [`Self::OPS`], and its marks are all an `Inner<L>`. The type is invariant in `L`,
+/// since a supertype of `L` can be another [`Listener`] than the one that the operations call.
+pub struct Group<L>(RawGroup, PhantomData<fn(L) -> L>);
 
 #[repr(C)]
 struct Inner<L> {
@@ -199,7 +210,7 @@ impl<L: Listener> Group<L> {
         // SAFETY: The mark is the first field, and nothing else has seen it. From here on its last
         // reference frees the box through `free_mark`.
         unsafe {
-            bindings::fsnotify_init_mark(raw, self.0 .0);
+            bindings::fsnotify_init_mark(raw, self.0.raw);
             (*raw).mask = mask;
         }
         let mark = Mark(raw);

@@ -39,6 +39,7 @@ pub mod crypto;
 pub mod errno;
 pub mod filelock;
 pub mod fsnotify;
+pub mod module;
 pub mod net;
 pub mod netdev;
 pub mod netlink;
@@ -48,3 +49,5 @@ pub mod system;
 pub mod task;
 pub mod trace;
 pub mod vfs;
+
+const __LOG_PREFIX: &[u8] = b"rsmbd\0";

@@ -6,7 +6,7 @@
 
 bindings!("netlink");
 
-use crate::net::Namespace;
+use crate::{module::ModuleUse, net::Namespace};
 use core::{
     mem::{offset_of, ManuallyDrop},
     ptr, slice,
@@ -325,8 +325,11 @@ impl<H: Handler> Family<H> {
 ///
 /// # Invariants
 ///
-/// `family` and `notifier` are registered.
-pub struct Registration<H: Handler>(ManuallyDrop<Pin<KBox<Family<H>>>>);
+/// The family and the notifier of `inner` are registered.
+pub struct Registration<H: Handler> {
+    inner: ManuallyDrop<Pin<KBox<Family<H>>>>,
+    _module: ModuleUse,
+}
 
 // SAFETY: It may be unregistered from any thread, and `H` is `Send`.
 unsafe impl<H: Handler> Send for Registration<H> {}
@@ -378,7 +381,10 @@ impl<H: Handler> Registration<H> {
                 bindings::netlink_unregister_notifier(this.notifier.get());
             })?;
         }
-        Ok(Self(ManuallyDrop::new(this)))
+        Ok(Self {
+            inner: ManuallyDrop::new(this),
+            _module: ModuleUse::new(),
+        })
     }
 }
 
@@ -387,10 +393,10 @@ impl<H: Handler> Drop for Registration<H> {
         // SAFETY: Both are registered. A module exits only when no dump holds it, and the family
         // is not used again.
         unsafe {
-            bindings::genl_unregister_family(self.0.family.get());
-            bindings::netlink_unregister_notifier(self.0.notifier.get());
-            if bindings::owner_is_exiting(self.0.family.get()) {
-                ManuallyDrop::drop(&mut self.0);
+            bindings::genl_unregister_family(self.inner.family.get());
+            bindings::netlink_unregister_notifier(self.inner.notifier.get());
+            if bindings::owner_is_exiting(self.inner.family.get()) {
+                ManuallyDrop::drop(&mut self.inner);
             }
         }
     }

@@ -39,22 +39,6 @@ pub fn full_barrier() {
     unsafe { bindings::full_barrier() };
 }
 
-/// Dropped last as the module exits, it keeps the module's code while callbacks return.
-/// One that has just woken its waiter may be preempted before its last instructions.
-///
-/// The grace period of tasks ends only when every task has slept, which a polling thread of
-/// io_uring never does. So a preempted callback has `PATIENCE_MS`; an atomic one is always awaited.
-pub struct CallbackBarrier;
-
-const PATIENCE_MS: u32 = 2000;
-
-impl Drop for CallbackBarrier {
-    fn drop(&mut self) {
-        // SAFETY: It only waits.
-        unsafe { bindings::synchronize_rcu_tasks_timeout(PATIENCE_MS) };
-    }
-}
-
 /// Whether a log line that remote peers can cause may be printed now. Does not sleep.
 pub fn may_log() -> bool {
     // SAFETY: The rate limit's state is static and has its own lock.

@@ -14,7 +14,6 @@ use crate::{
 use kapi::{
     errno::EOPNOTSUPP,
     netlink::{Dump, Handler, Registration, Request},
-    system::CallbackBarrier,
 };
 use kernel::{new_mutex, prelude::*, sync::Mutex};
 use proto::{
@@ -29,7 +28,6 @@ const LARGEST_WITHOUT_IDENTITY: usize = 7 << 10;
 /// The registered family. Dropping it also stops the server.
 pub struct Control {
     _registration: Registration<Family>,
-    _barrier: CallbackBarrier,
 }
 
 impl Control {
@@ -40,10 +38,7 @@ impl Control {
             instance <- new_mutex!(None),
         });
         let _registration = Registration::new(module, Family(KBox::pin_init(state, GFP_KERNEL)?))?;
-        Ok(Self {
-            _registration,
-            _barrier: CallbackBarrier,
-        })
+        Ok(Self { _registration })
     }
 }
 

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     cred::Cred,
     fsnotify::OpenHook,
+    module::ModuleUse,
     task::WaitQueue,
     vfs::{File, InodeKey, Mode, Path},
 };
@@ -204,6 +205,8 @@ pub struct Lease {
     /// Its place in the [`WriteLeases`], while it is one.
     listed: Option<Key>,
     owner: Arc<Owner>,
+    /// Dropped after `file`. The callbacks run under the lock that removing a lease takes.
+    _module: ModuleUse,
 }
 
 impl Lease {
@@ -228,6 +231,7 @@ impl Lease {
                 .transpose()?,
             level: Level::Unlocked,
             listed: None,
+            _module: ModuleUse::new(),
         })
     }
 

@@ -53,7 +53,7 @@ impl OpenHook {
             group: {
                 let group = RawGroup::new(OPS, 0)?;
                 // SAFETY: The group is referenced, and has no mark yet.
-                unsafe { bindings::fsnotify_group_ask_permission(group.0) };
+                unsafe { bindings::fsnotify_group_ask_permission(group.raw) };
                 group
             },
         })
@@ -67,7 +67,7 @@ impl OpenHook {
         }
         let object = super_block(path).cast();
         // SAFETY: `path` holds the super block, and the group is referenced.
-        let is_covered = || unsafe { bindings::fsnotify_sb_has_mark(object, self.group.0) };
+        let is_covered = || unsafe { bindings::fsnotify_sb_has_mark(object, self.group.raw) };
         if is_covered() {
             return Ok(());
         }
@@ -86,7 +86,7 @@ impl OpenHook {
         // SAFETY: The mark is the first field, and nothing else has seen it. From here on its last
         // reference frees the box through `free_mark`.
         unsafe {
-            bindings::fsnotify_init_mark(raw, self.group.0);
+            bindings::fsnotify_init_mark(raw, self.group.raw);
             (*raw).mask = bindings::FS_OPEN_PERM | bindings::FS_OPEN_EXEC_PERM;
         }
         let mark = Mark(raw);

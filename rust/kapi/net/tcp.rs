@@ -6,6 +6,7 @@ use super::{bindings, Namespace, RawAddress};
 use crate::{
     buffer::{Buffer, Payload},
     errno::ECONNRESET,
+    module::ModuleUse,
     task::Until,
 };
 use core::{future::Future, net::SocketAddr, ptr};
@@ -16,7 +17,11 @@ const BACKLOG: c_int = 1024;
 /// # Invariants
 ///
 /// It owns a kernel TCP socket.
-struct Socket(*mut bindings::socket);
+struct Socket {
+    raw: *mut bindings::socket,
+    /// For the waiters that were leaked on its queue.
+    _module: ModuleUse,
+}
 
 // SAFETY: A socket has its own lock and belongs to no thread.
 unsafe impl Send for Socket {}
@@ -24,6 +29,14 @@ unsafe impl Send for Socket {}
 unsafe impl Sync for Socket {}
 
 impl Socket {
+    /// # Safety
+    ///
+    /// The caller gives up `raw`, which is a kernel TCP socket.
+    unsafe fn from_raw(raw: *mut bindings::socket) -> Self {
+        let _module = ModuleUse::new();
+        Self { raw, _module }
+    }
+
     /// `reuse` is `SO_REUSEADDR`.
     fn bind(namespace: &Namespace, address: SocketAddr, reuse: bool) -> Result<Self> {
         let mut raw = RawAddress::new(address);
@@ -39,7 +52,8 @@ impl Socket {
                 &mut socket,
             )
         })?;
-        let socket = Self(socket);
+        // SAFETY: It was just made.
+        let socket = unsafe { Self::from_raw(socket) };
         // SAFETY: The socket is new and not shared, and its namespace is referenced. The upgrade
         // makes it and its children keep the namespace, which their timers use after the close.
         unsafe {
@@ -51,14 +65,14 @@ impl Socket {
                 bindings::sk_set_ipv6only(socket.sk());
             }
             let len = size_of::<RawAddress>() as c_int;
-            to_result(bindings::kernel_bind(socket.0, raw.as_mut_ptr(), len))?;
+            to_result(bindings::kernel_bind(socket.raw, raw.as_mut_ptr(), len))?;
         }
         Ok(socket)
     }
 
     fn sk(&self) -> *mut bindings::sock {
         // SAFETY: The socket is valid.
-        unsafe { bindings::socket_sk(self.0) }
+        unsafe { bindings::socket_sk(self.raw) }
     }
 
     /// Repeats `attempt` after each of the socket's events, until it does not fail with `EAGAIN`.
@@ -68,14 +82,14 @@ impl Socket {
     ) -> impl Future<Output = Result<T>> + Send + 'a {
         let condition = move || Some(attempt()).filter(|result| !matches!(result, Err(EAGAIN)));
         // SAFETY: The wait queue is part of the socket, which is borrowed for `'a`.
-        unsafe { Until::<'a, _>::new(bindings::socket_waiters(self.0), false, condition) }
+        unsafe { Until::<'a, _>::new(bindings::socket_waiters(self.raw), false, condition) }
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
         // SAFETY: It owns the socket.
-        unsafe { bindings::sock_release(self.0) };
+        unsafe { bindings::sock_release(self.raw) };
     }
 }
 
@@ -104,7 +118,7 @@ impl Listener {
     pub fn bind(namespace: &Namespace, address: SocketAddr) -> Result<Self> {
         let socket = Socket::bind(namespace, address, true)?;
         // SAFETY: The socket is valid.
-        to_result(unsafe { bindings::kernel_listen(socket.0, BACKLOG) })?;
+        to_result(unsafe { bindings::kernel_listen(socket.raw, BACKLOG) })?;
         Ok(Self(socket))
     }
 
@@ -114,9 +128,10 @@ impl Listener {
             let (listener, mut socket) = (&self.0, ptr::null_mut());
             // SAFETY: The listener is valid, and `socket` is valid for writes.
             to_result(unsafe {
-                bindings::kernel_accept(listener.0, &mut socket, bindings::O_NONBLOCK)
+                bindings::kernel_accept(listener.raw, &mut socket, bindings::O_NONBLOCK)
             })?;
-            let socket = Socket(socket);
+            // SAFETY: It was just accepted from a TCP socket.
+            let socket = unsafe { Socket::from_raw(socket) };
             // SAFETY: It is a valid TCP socket.
             unsafe { bindings::tcp_sock_set_nodelay(socket.sk()) };
             Ok(Stream(socket))
@@ -126,7 +141,7 @@ impl Listener {
     /// Stops listening and frees the port. `accept` fails with `EINVAL` from now on.
     pub fn shut_down(&self) {
         // SAFETY: The socket is valid.
-        unsafe { bindings::socket_shutdown(self.0 .0) };
+        unsafe { bindings::socket_shutdown(self.0.raw) };
     }
 }
 
@@ -139,8 +154,8 @@ impl Stream {
         let (mut local, mut peer) = (RawAddress::UNSPECIFIED, RawAddress::UNSPECIFIED);
         // SAFETY: The socket is valid, and both addresses have room for any family.
         unsafe {
-            to_result(bindings::kernel_getsockname(self.0 .0, local.as_mut_ptr()))?;
-            to_result(bindings::kernel_getpeername(self.0 .0, peer.as_mut_ptr()))?;
+            to_result(bindings::kernel_getsockname(self.0.raw, local.as_mut_ptr()))?;
+            to_result(bindings::kernel_getpeername(self.0.raw, peer.as_mut_ptr()))?;
         }
         Ok((local.decode()?, peer.decode()?))
     }
@@ -170,7 +185,7 @@ impl Stream {
         self.0.retry(move || {
             let (socket, len) = (&self.0, max.min(buffer.room()));
             // SAFETY: The socket is valid. Unlike a receive, this takes no lock.
-            if unsafe { bindings::socket_poll(socket.0) } & bindings::POLL_RECEIVABLE == 0 {
+            if unsafe { bindings::socket_poll(socket.raw) } & bindings::POLL_RECEIVABLE == 0 {
                 return Err(EAGAIN);
             }
             let mut vector = bindings::kvec {
@@ -181,7 +196,7 @@ impl Stream {
             let flags = bindings::MSG_DONTWAIT as c_int;
             // SAFETY: The socket is valid, and `vector` describes unfilled room of `buffer`.
             let count = unsafe {
-                bindings::kernel_recvmsg(socket.0, &mut message, &mut vector, 1, len, flags)
+                bindings::kernel_recvmsg(socket.raw, &mut message, &mut vector, 1, len, flags)
             };
             to_result(count)?;
             if count == 0 {
@@ -265,7 +280,7 @@ impl Stream {
         unsafe { bindings::iov_iter_advance(&mut message.msg_iter, *sent) };
         while *sent < len {
             // SAFETY: The socket and the iterator are valid. It advances by what is sent.
-            let count = unsafe { bindings::sock_sendmsg(self.0 .0, message) };
+            let count = unsafe { bindings::sock_sendmsg(self.0.raw, message) };
             to_result(count)?;
             *sent += count as usize;
         }
@@ -287,6 +302,6 @@ impl Stream {
     /// Ends the connection, and with it all sends and receives that wait.
     pub fn shut_down(&self) {
         // SAFETY: The socket is valid.
-        unsafe { bindings::socket_shutdown(self.0 .0) };
+        unsafe { bindings::socket_shutdown(self.0.raw) };
     }
 }

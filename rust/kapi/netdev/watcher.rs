@@ -3,7 +3,7 @@
 //! Notifiers that only record that something has changed.
 
 use super::bindings;
-use crate::{net::Namespace, task::WaitQueue};
+use crate::{module::ModuleUse, net::Namespace, task::WaitQueue};
 use core::future::Future;
 use kernel::{
     error::to_result,
@@ -61,6 +61,7 @@ struct Notifier {
     changes: Arc<Changes>,
     chain: Chain,
     registered: bool,
+    _module: ModuleUse,
 }
 
 impl Notifier {
@@ -73,6 +74,7 @@ impl Notifier {
             changes: changes.clone(),
             chain,
             registered: false,
+            _module: ModuleUse::new(),
         };
         let mut notifier = KBox::new(notifier, GFP_KERNEL)?;
         let block = notifier.block.get();

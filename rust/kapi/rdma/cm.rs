@@ -8,6 +8,7 @@ use super::{
     Fault, Port,
 };
 use crate::{
+    module::ModuleUse,
     net::{Namespace, RawAddress},
     task::WaitQueue,
     trace,
@@ -120,7 +121,10 @@ impl Events {
 /// # Invariants
 ///
 /// It owns the id, whose handler returns zero for it.
-pub(super) struct Id(*mut bindings::rdma_cm_id);
+pub(super) struct Id {
+    raw: *mut bindings::rdma_cm_id,
+    _module: ModuleUse,
+}
 
 // SAFETY: An id has its own locks and belongs to no thread.
 unsafe impl Send for Id {}
@@ -130,7 +134,8 @@ impl Id {
     ///
     /// The caller owns `raw`, whose handler returns zero for it.
     pub(super) unsafe fn from_raw(raw: *mut bindings::rdma_cm_id) -> Self {
-        Self(raw)
+        let _module = ModuleUse::new();
+        Self { raw, _module }
     }
 
     /// # Safety
@@ -153,23 +158,23 @@ impl Id {
         // copies the address.
         unsafe {
             let id = bindings::rdma_create_id(namespace.as_ptr(), handler, context, space);
-            let id = Self(from_err_ptr(id)?);
-            to_result(bindings::rdma_restrict_node_type(id.0, node_type as u8))?;
-            to_result(bindings::rdma_set_afonly(id.0, 1))?;
-            to_result(bindings::rdma_bind_addr(id.0, raw.as_mut_ptr()))?;
+            let id = Self::from_raw(from_err_ptr(id)?);
+            to_result(bindings::rdma_restrict_node_type(id.raw, node_type as u8))?;
+            to_result(bindings::rdma_set_afonly(id.raw, 1))?;
+            to_result(bindings::rdma_bind_addr(id.raw, raw.as_mut_ptr()))?;
             Ok(id)
         }
     }
 
     /// Valid as long as `self`.
     pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
-        self.0
+        self.raw
     }
 
     /// `ENODEV` if it has no device, as after a bind to a wildcard or loopback address.
     pub(super) fn port(&self) -> Result<Port> {
         // SAFETY: The id is valid, and nothing changes its device after the bind or the request.
-        let (device, number) = unsafe { ((*self.0).device, (*self.0).port_num) };
+        let (device, number) = unsafe { ((*self.raw).device, (*self.raw).port_num) };
         // SAFETY: The id keeps its device, and `number` is the port that it is on.
         let port = (!device.is_null()).then(|| unsafe { Port::describe(device, number) });
         port.ok_or(ENODEV)
@@ -183,9 +188,9 @@ impl Drop for Id {
         // SAFETY: It owns the id, which keeps its device, if it has one. No handler drops an id,
         // and destroying it waits for a running handler.
         unsafe {
-            let device = (*self.0).device;
+            let device = (*self.raw).device;
             let is_held = !device.is_null() && bindings::ib_device_try_get(device);
-            bindings::rdma_destroy_id(self.0);
+            bindings::rdma_destroy_id(self.raw);
             if is_held {
                 bindings::ib_device_put(device);
             }

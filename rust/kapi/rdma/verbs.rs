@@ -3,6 +3,7 @@
 //! The verbs objects of one connection.
 
 use super::{bindings, cm::Id, Events, Sizes};
+use crate::module::ModuleUse;
 use core::ptr;
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -88,6 +89,7 @@ pub(super) struct Verbs {
     qp: *mut bindings::ib_qp,
     pd: *mut bindings::ib_pd,
     cq: *mut bindings::ib_cq,
+    _module: ModuleUse,
 }
 
 // SAFETY: Verbs objects belong to no thread.
@@ -109,6 +111,7 @@ impl Verbs {
             qp: ptr::null_mut(),
             pd: ptr::null_mut(),
             cq: ptr::null_mut(),
+            _module: ModuleUse::new(),
         };
         let (id, events) = (verbs.id(), Arc::as_ptr(&verbs.events).cast_mut().cast());
         let entries = sizes.send_depth.saturating_add(sizes.receive_depth.into());

@@ -4,6 +4,7 @@
 
 use super::{bindings, Port, PortId};
 use crate::{
+    module::ModuleUse,
     net::{Namespace, RawAddress},
     netdev::{Changes, Name},
 };
@@ -54,6 +55,7 @@ struct Registry {
     #[pin]
     devices: Mutex<KVec<Pin<KBox<Device>>>>,
     changes: Arc<Changes>,
+    _module: ModuleUse,
 }
 
 impl Registry {
@@ -169,6 +171,7 @@ impl Watcher {
             }),
             devices <- new_mutex!(KVec::new()),
             changes,
+            _module: ModuleUse::new(),
         });
         let registry = KBox::pin_init(registry, GFP_KERNEL)?;
         let claimed = REGISTRY.cmpxchg(ptr::null_mut(), ptr::from_ref(&*registry).cast_mut(), Full);

@@ -3,7 +3,7 @@
 //! Runs each future as one work item, which is queued whenever the future is woken.
 
 use super::bindings;
-use crate::errno::ESHUTDOWN;
+use crate::{errno::ESHUTDOWN, module::ModuleUse};
 use core::{
     cell::UnsafeCell,
     future::Future,
@@ -69,7 +69,10 @@ impl Shared {
 }
 
 /// Owns a workqueue. Dropping it waits for all of its tasks, so resolve their waits first.
-pub struct Executor(Spawner);
+pub struct Executor {
+    spawner: Spawner,
+    _module: ModuleUse,
+}
 
 impl Executor {
     /// At most `max_active` tasks per CPU run or block at once.
@@ -89,21 +92,25 @@ impl Executor {
             // SAFETY: Nothing else has seen the queue.
             unsafe { bindings::destroy_workqueue(queue.as_ptr()) }
         })?;
-        Ok(Self(Spawner(shared)))
+        Ok(Self {
+            spawner: Spawner(shared),
+            _module: ModuleUse::new(),
+        })
     }
 
     /// A handle for starting tasks, which may outlive the executor.
     pub fn spawner(&self) -> Spawner {
-        self.0.clone()
+        self.spawner.clone()
     }
 }
 
 impl Drop for Executor {
     fn drop(&mut self) {
-        let shared = &self.0 .0;
+        let shared = &self.spawner.0;
         shared.remove_user();
         shared.unused.wait_for_completion();
-        // SAFETY: `users` is zero for good, so nothing is queued from now on.
+        // SAFETY: `users` is zero for good, so nothing is queued from now on. This waits for the
+        // work items to return.
         unsafe { bindings::destroy_workqueue(shared.queue.as_ptr()) };
     }
 }

@@ -3,6 +3,7 @@
 //! Waiting for time to pass.
 
 use super::{bindings, combine::race_and_map, Either};
+use crate::module::ModuleUse;
 use core::{
     future::Future,
     mem::offset_of,
@@ -16,13 +17,13 @@ use kernel::{
 
 /// # Invariants
 ///
-/// `timer` is initialised and may fire exactly when `waker` is `Some`; the future is then pinned,
-/// and `waker` does not change.
+/// `timer` is initialised and may fire exactly when `armed` is `Some`; the future is then pinned,
+/// and `armed` does not change.
 struct Sleep {
     start: Instant<Monotonic>,
     duration: Delta,
     timer: Opaque<bindings::hrtimer>,
-    waker: Option<Waker>,
+    armed: Option<(Waker, ModuleUse)>,
 }
 
 // SAFETY: A timer may be started and cancelled from any thread.
@@ -30,10 +31,10 @@ unsafe impl Send for Sleep {}
 
 impl Sleep {
     fn disarm(&mut self) {
-        if self.waker.is_some() {
+        if self.armed.is_some() {
             // SAFETY: The timer is initialised. This waits for a running callback.
             unsafe { bindings::hrtimer_cancel(self.timer.get()) };
-            self.waker = None;
+            self.armed = None;
         }
     }
 
@@ -41,9 +42,11 @@ impl Sleep {
     ///
     /// `timer` belongs to an armed `Sleep`.
     unsafe extern "C" fn fire(timer: *mut bindings::hrtimer) -> bindings::hrtimer_restart {
-        // SAFETY: By the caller's guarantee, and `waker` does not change while it is armed.
-        let waker = unsafe { &(*timer.byte_sub(offset_of!(Self, timer)).cast::<Self>()).waker };
-        waker.iter().for_each(Waker::wake_by_ref);
+        // SAFETY: By the caller's guarantee, and `armed` does not change meanwhile.
+        let armed = unsafe { &(*timer.byte_sub(offset_of!(Self, timer)).cast::<Self>()).armed };
+        if let Some((waker, _)) = armed {
+            waker.wake_by_ref();
+        }
         // SAFETY: It returns a constant, whose Rust name differs between releases.
         unsafe { bindings::hrtimer_norestart() }
     }
@@ -59,9 +62,9 @@ impl Future for Sleep {
         if elapsed >= this.duration {
             return Poll::Ready(());
         }
-        if !matches!(&this.waker, Some(known) if known.will_wake(context.waker())) {
+        if !matches!(&this.armed, Some((known, _)) if known.will_wake(context.waker())) {
             this.disarm();
-            this.waker = Some(context.waker().clone());
+            this.armed = Some((context.waker().clone(), ModuleUse::new()));
             let left = (this.duration - elapsed).as_nanos();
             // SAFETY: The timer is not armed, and pinned until `drop` cancels it.
             unsafe {
@@ -90,7 +93,7 @@ pub fn sleep(duration: Delta) -> impl Future<Output = ()> + Send {
         start: Instant::now(),
         duration,
         timer: Opaque::uninit(),
-        waker: None,
+        armed: None,
     }
 }
 

@@ -3,8 +3,8 @@
 //! Asynchronous reads and writes that bypass the page cache.
 
 use super::{bindings, to_count, to_offset, File};
-use crate::{buffer::Buffer, cred::Cred, task::Latch};
-use core::{mem::offset_of, ops::Range};
+use crate::{buffer::Buffer, cred::Cred, module::CallbackUse, task::Latch};
+use core::{cell::Cell, mem::offset_of, ops::Range};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -29,9 +29,12 @@ struct Control {
     done: Latch,
     #[pin]
     released: Completion,
+    /// Taken by the completion.
+    module: Cell<Option<CallbackUse>>,
 }
 
-// SAFETY: Only the submitter and then the file system touch `kiocb`. The rest is thread-safe.
+// SAFETY: Only the submitter and then the file system touch `kiocb` and `module`. The rest is
+// thread-safe.
 unsafe impl Send for Control {}
 // SAFETY: As above.
 unsafe impl Sync for Control {}
@@ -53,7 +56,10 @@ impl Control {
             // SAFETY: A queued write holds freeze protection, and the `Transfer` still its file.
             unsafe { bindings::kiocb_end_write(kiocb) };
         }
+        let module = this.module.take();
         this.finish(result);
+        drop(this);
+        drop(module);
     }
 }
 
@@ -145,6 +151,7 @@ impl File {
             .bvecs()
             .filter(|_| self.has_direct_io())
             .ok_or(EINVAL)?;
+        let module = Cell::new(Some(CallbackUse::new()?));
         let control = pin_init!(Control {
             // SAFETY: `slot` is valid for writes, and the file is referenced.
             kiocb <- Opaque::ffi_init(|slot| unsafe { bindings::init_sync_kiocb(slot, self.as_ptr()) }),
@@ -152,6 +159,7 @@ impl File {
             result: Atomic::new(0),
             done <- Latch::new(),
             released <- Completion::new(),
+            module,
         });
         let control = Arc::pin_init(control, GFP_KERNEL)?;
         let (kiocb, queued) = (control.kiocb.get(), Arc::into_raw(control.clone()));
