@@ -36,7 +36,6 @@ pub mod acl;
 pub mod buffer;
 pub mod cred;
 pub mod crypto;
-pub mod errno;
 pub mod filelock;
 pub mod fsnotify;
 pub mod module;
@@ -49,5 +48,12 @@ pub mod system;
 pub mod task;
 pub mod trace;
 pub mod vfs;
+
+#[cfg(LINUX_7_2)]
+mod compat;
+#[cfg(LINUX_7_2)]
+pub use compat::{barrier, errno};
+#[cfg(not(LINUX_7_2))]
+pub use kernel::{error::code as errno, sync::barrier};
 
 const __LOG_PREFIX: &[u8] = b"rsmbd\0";

@@ -32,13 +32,6 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// `smp_mb()`, whose form in the `kernel` crate differs between releases. Does not sleep.
-#[inline]
-pub fn full_barrier() {
-    // SAFETY: It only orders accesses.
-    unsafe { bindings::full_barrier() };
-}
-
 /// Whether a log line that remote peers can cause may be printed now. Does not sleep.
 pub fn may_log() -> bool {
     // SAFETY: The rate limit's state is static and has its own lock.

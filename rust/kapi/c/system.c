@@ -13,12 +13,6 @@ unsigned int rsmbd_helper_num_online_cpus(void)
 	return num_online_cpus();
 }
 
-void rsmbd_helper_full_barrier(void)
-{
-	/* Each caller says what it pairs with. */
-	smp_mb();
-}
-
 static DEFINE_RATELIMIT_STATE(rsmbd, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 
 bool rsmbd_helper_ratelimit(void)

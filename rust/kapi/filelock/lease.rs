@@ -11,6 +11,7 @@ use super::{
     Level,
 };
 use crate::{
+    barrier::smp_mb,
     cred::Cred,
     fsnotify::OpenHook,
     module::ModuleUse,
@@ -281,7 +282,7 @@ impl Lease {
         }
         // An open counts itself and then looks for leases, so one of us sees the other. One that is
         // past the hook must not meet a lease that holds it up, so that comes last.
-        crate::system::full_barrier();
+        smp_mb(Full);
         let safe = self.uncontended(own).max(before);
         if safe < self.level && self.set(safe).is_err() {
             self.release();
@@ -341,7 +342,7 @@ impl Lease {
             ]
         };
         // Own opens only get fewer meanwhile, so in this order none hides another's.
-        crate::system::full_barrier();
+        smp_mb(Full);
         match all {
             [writers, _] if writers > own.writers.load(Relaxed) => Level::Unlocked,
             // One reader is the lease's own file.

@@ -3,6 +3,7 @@
 //! Waiting for a condition on one of the kernel's wait queues, without a thread.
 
 use super::bindings;
+use crate::barrier::{smp_mb, Full};
 use core::{
     future::Future,
     marker::PhantomData,
@@ -167,7 +168,7 @@ impl<T, F: FnMut() -> Option<T>> Future for Until<'_, F> {
             }
         }
         // Either the waker sees the entry, or the condition sees the waker's change.
-        crate::system::full_barrier();
+        smp_mb(Full);
         (this.condition)().map_or(Poll::Pending, Poll::Ready)
     }
 }

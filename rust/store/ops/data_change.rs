@@ -61,7 +61,7 @@ impl Drop for DataChange<'_> {
     fn drop(&mut self) {
         self.gate = None;
         // Either this sees the grant, or its client reads the change.
-        kapi::system::full_barrier();
+        kapi::barrier::smp_mb(kapi::barrier::Full);
         if self.open.break_reads().is_err() {
             self.open.lock_node().local.recall_later();
         }
