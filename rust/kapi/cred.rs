@@ -5,23 +5,27 @@
 bindings!("cred");
 
 use core::ptr::{self, NonNull};
-use kernel::{prelude::*, types::ScopeGuard};
+use kernel::{
+    cred::Credential,
+    error::to_result,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+    types::ScopeGuard,
+};
 
-/// Marks the credentials that were made here. The kernel gives this secure bit no meaning, and
-/// `prctl` refuses to set it.
-const OWN_SECUREBIT: u32 = 1 << 31;
+/// Credentials that [`Cred::is_applied`] recognises until this is dropped.
+struct Registered(ARef<Credential>);
 
-/// Ids are those of the initial user namespace.
-///
-/// # Invariants
-///
-/// It owns a reference to credentials that no longer change.
-pub struct Cred(NonNull<bindings::cred>);
+impl Drop for Registered {
+    fn drop(&mut self) {
+        // SAFETY: It only uses the address.
+        unsafe { bindings::unregister_cred(self.0.as_ptr()) };
+    }
+}
 
-// SAFETY: The reference count is atomic, and the rest is immutable.
-unsafe impl Send for Cred {}
-// SAFETY: As above.
-unsafe impl Sync for Cred {}
+/// The ids, groups and capabilities of a user. Ids are those of the initial user namespace.
+#[derive(Clone)]
+pub struct Cred(Arc<Registered>);
 
 impl Cred {
     /// A user's credentials. They carry no capability, not even for uid 0.
@@ -37,8 +41,11 @@ impl Cred {
         {
             return Err(EINVAL);
         }
-        let this = Self::prepare(capabilities)?;
-        let cred = this.0.as_ptr();
+        // SAFETY: This context may sleep.
+        let cred = unsafe { bindings::prepare_init_cred() };
+        // SAFETY: The new credentials come with a reference, and `Credential` is transparent.
+        let owned =
+            unsafe { ARef::<Credential>::from_raw(NonNull::new(cred).ok_or(ENOMEM)?.cast()) };
         // SAFETY: The count is in range, and this context may sleep.
         let info = unsafe { bindings::groups_alloc(groups.len() as c_int) };
         if info.is_null() {
@@ -61,8 +68,12 @@ impl Cred {
             (*cred).egid.val = gid;
             (*cred).sgid.val = gid;
             (*cred).fsgid.val = gid;
+            (*cred).cap_effective.val = capabilities;
+            (*cred).cap_permitted.val = capabilities;
         }
-        Ok(this)
+        // SAFETY: It only uses the address, and this context may sleep.
+        to_result(unsafe { bindings::register_cred(cred) })?;
+        Ok(Self(Arc::new(Registered(owned), GFP_KERNEL)?))
     }
 
     /// A user's credentials that pass this machine's file permission checks, but not its quotas.
@@ -79,23 +90,11 @@ impl Cred {
         Self::with_capabilities(uid, gid, groups, set)
     }
 
-    fn prepare(capabilities: u64) -> Result<Self> {
-        // SAFETY: This context may sleep.
-        let cred = NonNull::new(unsafe { bindings::prepare_init_cred() }).ok_or(ENOMEM)?;
-        // SAFETY: Nothing else has seen the new credentials.
-        unsafe {
-            (*cred.as_ptr()).cap_effective.val = capabilities;
-            (*cred.as_ptr()).cap_permitted.val = capabilities;
-            (*cred.as_ptr()).securebits |= OWN_SECUREBIT;
-        }
-        Ok(Self(cred))
-    }
-
     /// Runs `work` under these credentials. Calls may nest.
     #[inline]
     pub fn apply<T>(&self, work: impl FnOnce() -> T) -> T {
         // SAFETY: `self` keeps the credentials alive until the guard has reverted them.
-        let previous = unsafe { bindings::override_creds(self.0.as_ptr()) };
+        let previous = unsafe { bindings::override_creds(self.0 .0.as_ptr()) };
         // SAFETY: `previous` was this thread's, and whoever applied it still holds it.
         let _revert = ScopeGuard::new(|| unsafe { bindings::revert_creds(previous) });
         work()
@@ -103,22 +102,7 @@ impl Cred {
 
     /// Whether this thread is inside [`Self::apply`]. Does not sleep.
     pub fn is_applied() -> bool {
-        // SAFETY: A thread's own credentials are alive.
-        unsafe { (*bindings::current_cred()).securebits & OWN_SECUREBIT != 0 }
-    }
-}
-
-impl Clone for Cred {
-    fn clone(&self) -> Self {
-        // SAFETY: `self` holds a reference.
-        unsafe { bindings::get_cred(self.0.as_ptr()) };
-        Self(self.0)
-    }
-}
-
-impl Drop for Cred {
-    fn drop(&mut self) {
-        // SAFETY: It gives up its own reference.
-        unsafe { bindings::put_cred(self.0.as_ptr()) };
+        // SAFETY: It only looks up an address, under RCU.
+        unsafe { bindings::current_cred_is_registered() }
     }
 }
