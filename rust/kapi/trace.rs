@@ -14,11 +14,11 @@ pub fn request(connection: u64, id: u64, command: u16, session: u64, tree: u32) 
     unsafe { bindings::trace_request(connection, id, command, session, tree) };
 }
 
-/// A request gets an interim or final reply.
+/// A request gets an interim or final reply. `errno` is the cause of `status`, or 0.
 #[inline]
-pub fn reply(connection: u64, id: u64, command: u16, status: u32) {
+pub fn reply(connection: u64, id: u64, command: u16, status: u32, errno: i32) {
     // SAFETY: It only records numbers.
-    unsafe { bindings::trace_reply(connection, id, command, status) };
+    unsafe { bindings::trace_reply(connection, id, command, status, errno) };
 }
 
 /// An RDMA Write or Read starts.

@@ -41,23 +41,25 @@ TRACE_EVENT(rsmbd_request,
 );
 
 TRACE_EVENT(rsmbd_reply,
-	TP_PROTO(u64 connection, u64 id, u16 command, u32 status),
-	TP_ARGS(connection, id, command, status),
+	TP_PROTO(u64 connection, u64 id, u16 command, u32 status, int error),
+	TP_ARGS(connection, id, command, status, error),
 	TP_STRUCT__entry(
 		__field(u64, connection)
 		__field(u64, id)
 		__field(u32, status)
+		__field(int, errno)
 		__field(u16, command)
 	),
 	TP_fast_assign(
 		__entry->connection = connection;
 		__entry->id = id;
 		__entry->status = status;
+		__entry->errno = error;
 		__entry->command = command;
 	),
-	TP_printk("connection=%llu id=%llu command=%s status=0x%08x",
+	TP_printk("connection=%llu id=%llu command=%s status=0x%08x errno=%d",
 		  __entry->connection, __entry->id, show_command(__entry->command),
-		  __entry->status)
+		  __entry->status, __entry->errno)
 );
 
 TRACE_EVENT(rsmbd_rdma_transfer,

@@ -10,9 +10,9 @@ void rsmbd_helper_trace_request(u64 connection, u64 id, u16 command, u64 session
 	trace_rsmbd_request(connection, id, command, session, tree);
 }
 
-void rsmbd_helper_trace_reply(u64 connection, u64 id, u16 command, u32 status)
+void rsmbd_helper_trace_reply(u64 connection, u64 id, u16 command, u32 status, int error)
 {
-	trace_rsmbd_reply(connection, id, command, status);
+	trace_rsmbd_reply(connection, id, command, status, error);
 }
 
 void rsmbd_helper_trace_rdma_transfer(u64 connection, bool to_peer, size_t bytes, size_t descriptors)

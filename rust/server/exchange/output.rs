@@ -95,7 +95,8 @@ impl Exchange {
         let request = &self.element.header;
         let mut header = request.reply(reply.status);
         let (id, command) = (request.message_id.get(), request.command.get());
-        trace::reply(self.connection.id, id, command, reply.status.0);
+        let errno = outcome.map_or_else(|error| error.errno(), |()| 0);
+        trace::reply(self.connection.id, id, command, reply.status.0, errno);
         let interim = reply.status == Status::PENDING;
         if self.element.is_async {
             header.set_async_id(id);
