@@ -2,9 +2,14 @@
 
 //! A generic netlink family of the initial network namespace, for callers with `CAP_NET_ADMIN`.
 //!
-//! Attributes pass through as bytes, so that safe code parses them.
+//! The core checks a request against its [`Policy`]. The attributes then pass through as bytes, so
+//! that safe code parses them.
 
 bindings!("netlink");
+
+mod policy;
+
+pub use policy::{Operation, Policy, Rule};
 
 use crate::{module::ModuleUse, net::Namespace};
 use core::{
@@ -23,10 +28,8 @@ pub trait Handler: Send + Sync + 'static {
     const NAME: &'static str;
     /// The family's version.
     const VERSION: u8;
-    /// The commands that [`Self::request`] serves.
-    const REQUESTS: &'static [u8];
-    /// The commands that [`Self::dump`] serves.
-    const DUMPS: &'static [u8];
+    /// The commands, each once.
+    const OPERATIONS: &'static [Operation];
 
     /// Serves one request.
     fn request(&self, request: &Request<'_>) -> Result;
@@ -144,7 +147,7 @@ impl Request<'_> {
         unsafe { (*self.0.genlhdr).cmd }
     }
 
-    /// The attributes, unparsed.
+    /// The attributes, which obey the policy of the command.
     pub fn attributes(&self) -> &[u8] {
         // SAFETY: The message is `nlmsg_len` bytes long, in a buffer that outlives the handler.
         let message = unsafe {
@@ -341,23 +344,33 @@ impl<H: Handler> Registration<H> {
     pub fn new(module: &'static ThisModule, handler: H) -> Result<Self> {
         const { assert!(H::NAME.len() < bindings::GENL_NAMSIZ as usize) };
         let mut operations = KVec::new();
-        for &cmd in Iterator::chain(H::REQUESTS.iter(), H::DUMPS) {
-            let operation = bindings::genl_ops {
-                doit: H::REQUESTS.contains(&cmd).then_some(Family::<H>::doit),
-                start: H::DUMPS.contains(&cmd).then_some(Family::<H>::size_batch),
-                dumpit: H::DUMPS.contains(&cmd).then_some(Family::<H>::dumpit),
-                cmd,
+        for operation in H::OPERATIONS {
+            // Without a policy, the core refuses every attribute.
+            let mut raw = bindings::genl_ops {
                 flags: bindings::GENL_ADMIN_PERM as u8,
                 ..Default::default()
             };
-            operations.push(operation, GFP_KERNEL)?;
+            match *operation {
+                Operation::Request(command, policy) => {
+                    raw.cmd = command;
+                    raw.doit = Some(Family::<H>::doit);
+                    if !policy.is_empty() {
+                        let (rules, last) = policy::raw_parts(policy);
+                        (raw.policy, raw.maxattr) = (rules, last.into());
+                    }
+                }
+                Operation::Dump(command) => {
+                    raw.cmd = command;
+                    raw.dumpit = Some(Family::<H>::dumpit);
+                    raw.start = Some(Family::<H>::size_batch);
+                }
+            }
+            operations.push(raw, GFP_KERNEL)?;
         }
         let mut family = bindings::genl_family {
             version: H::VERSION.into(),
             ops: operations.as_ptr(),
             n_ops: operations.len().try_into()?,
-            // Below this, an operation without a policy gets its attributes unchecked.
-            resv_start_op: u8::MAX,
             module: module.as_ptr(),
             ..Default::default()
         };

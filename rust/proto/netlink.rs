@@ -42,12 +42,6 @@ impl<'a> Attributes<'a> {
             .map(|(kind, value, _)| (kind, value))
     }
 
-    /// Refuses attributes from a later release, which might restrict something.
-    pub fn known_up_to(self, last: u16) -> Result<Self> {
-        let known = self.iter().all(|(kind, _)| kind <= last);
-        known.then_some(self).ok_or(Status::NOT_SUPPORTED)
-    }
-
     /// The values of a repeated attribute.
     pub fn all(self, kind: u16) -> impl Iterator<Item = &'a [u8]> {
         self.iter()
@@ -184,7 +178,6 @@ mod tests {
         assert_eq!(attributes.uint(3), Ok(7));
         assert_eq!(attributes.optional(4, Attributes::u32), Ok(None));
         assert!(attributes.optional(3, Attributes::u16).is_err());
-        assert!(attributes.known_up_to(3).is_ok() && attributes.known_up_to(2).is_err());
     }
 
     #[test]

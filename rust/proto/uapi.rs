@@ -185,7 +185,6 @@ pub mod config {
     pub const COMPRESSION: u16 = 28;
     pub const DFS: u16 = 29;
     pub const OPTIONAL_SIGNING: u16 = 30;
-    pub const LAST: u16 = 30;
 }
 
 pub mod interface {
@@ -194,7 +193,6 @@ pub mod interface {
     pub const RDMA: u16 = 3;
     pub const RSS: u16 = 4;
     pub const SPEED: u16 = 5;
-    pub const LAST: u16 = 5;
 }
 
 pub mod identity {
@@ -207,7 +205,6 @@ pub mod identity {
     pub const GUEST: u16 = 7;
     pub const ANONYMOUS: u16 = 8;
     pub const PRINCIPAL: u16 = 9;
-    pub const LAST: u16 = 9;
 }
 
 pub mod share {
@@ -225,7 +222,6 @@ pub mod share {
     pub const FINGERPRINT: u16 = 12;
     pub const RECYCLE: u16 = 13;
     pub const FRUIT: u16 = 14;
-    pub const LAST: u16 = 14;
 }
 
 pub mod recycle {
@@ -238,14 +234,12 @@ pub mod recycle {
     pub const EXCLUDE: u16 = 7;
     pub const EXCLUDE_DIRECTORY: u16 = 8;
     pub const NO_VERSIONS: u16 = 9;
-    pub const LAST: u16 = 9;
 }
 
 pub mod fruit {
     pub const OPTIONS: u16 = 1;
     pub const MODEL: u16 = 2;
     pub const MAX_SIZE: u16 = 3;
-    pub const LAST: u16 = 3;
 }
 
 pub mod upcall {
@@ -268,20 +262,17 @@ pub mod upcall {
     pub const TIME: u16 = 17;
     pub const PATH: u16 = 18;
     pub const SUBPATH: u16 = 19;
-    pub const LAST: u16 = 19;
 }
 
 pub mod counter {
     pub const NAME: u16 = 1;
     pub const VALUE: u16 = 2;
-    pub const LAST: u16 = 2;
 }
 
 pub mod endpoint {
     pub const ADDRESS: u16 = 1;
     pub const PORT: u16 = 2;
     pub const TRANSPORT: u16 = 3;
-    pub const LAST: u16 = 3;
 }
 
 pub mod server {
@@ -291,7 +282,6 @@ pub mod server {
     pub const SMB_DIRECT_BUILT: u16 = 4;
     pub const LISTENER: u16 = 5;
     pub const COUNTER: u16 = 6;
-    pub const LAST: u16 = 6;
 }
 
 pub mod connection {
@@ -305,7 +295,6 @@ pub mod connection {
     pub const RDMA_SIGNING: u16 = 8;
     pub const RDMA_ENCRYPTION: u16 = 9;
     pub const COUNTER: u16 = 10;
-    pub const LAST: u16 = 10;
 }
 
 pub mod tree {
@@ -313,7 +302,6 @@ pub mod tree {
     pub const SHARE: u16 = 2;
     pub const FINGERPRINT: u16 = 3;
     pub const SESSION: u16 = 4;
-    pub const LAST: u16 = 4;
 }
 
 pub mod session {
@@ -324,7 +312,6 @@ pub mod session {
     pub const CONNECTION: u16 = 5;
     pub const RDMA_STEP: u16 = 6;
     pub const RDMA_OFFERED: u16 = 7;
-    pub const LAST: u16 = 7;
 }
 
 pub mod open {
@@ -338,14 +325,12 @@ pub mod open {
     pub const LEASE_STATE: u16 = 8;
     pub const DURABLE: u16 = 9;
     pub const LOCKS: u16 = 10;
-    pub const LAST: u16 = 10;
 }
 
 pub mod close {
     pub const SESSION: u16 = 1;
     pub const TREE: u16 = 2;
     pub const OPEN: u16 = 3;
-    pub const LAST: u16 = 3;
 }
 
 pub mod terms {
@@ -353,7 +338,6 @@ pub mod terms {
     pub const TREE: u16 = 2;
     pub const SHARE: u16 = 3;
     pub const IDENTITY: u16 = 4;
-    pub const LAST: u16 = 4;
 }
 
 pub mod port {
@@ -362,7 +346,6 @@ pub mod port {
     pub const PROTOCOL: u16 = 3;
     pub const REASON: u16 = 4;
     pub const FAILURES: u16 = 5;
-    pub const LAST: u16 = 5;
 }
 
 pub mod address {
@@ -379,14 +362,12 @@ pub mod address {
     pub const DEVICE_PORT: u16 = 11;
     pub const LISTEN_PORT: u16 = 12;
     pub const HAS_CONNECTED: u16 = 13;
-    pub const LAST: u16 = 13;
 }
 
 pub mod usage {
     pub const NAME: u16 = 1;
     pub const TREES: u16 = 2;
     pub const COUNTER: u16 = 3;
-    pub const LAST: u16 = 3;
 }
 
 pub mod failure {
@@ -402,5 +383,4 @@ pub mod failure {
     pub const ERRNO: u16 = 10;
     pub const REJECT_REASON: u16 = 11;
     pub const VENDOR_CODE: u16 = 12;
-    pub const LAST: u16 = 12;
 }

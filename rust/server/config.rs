@@ -90,7 +90,7 @@ impl Signing {
 }
 
 fn parse_interface(bytes: &[u8]) -> Result<InterfaceSettings> {
-    let attributes = Attributes::parse(bytes)?.known_up_to(interface::LAST)?;
+    let attributes = Attributes::parse(bytes)?;
     let choice = |kind| match attributes.optional(kind, Attributes::u32)? {
         Some(override_value::AUTO) | None => Ok(None),
         Some(override_value::NEVER) => Ok(Some(false)),
@@ -147,7 +147,7 @@ fn affordable(bytes: usize, most: u32) -> u32 {
 
 impl Config {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
-        let attributes = Attributes::parse(bytes)?.known_up_to(config::LAST)?;
+        let attributes = Attributes::parse(bytes)?;
         let number = |kind, default: u32| -> Result<u32> {
             let value = attributes.optional(kind, Attributes::u32)?;
             Ok(value.filter(|&value| value != 0).unwrap_or(default))

@@ -2,6 +2,7 @@
 
 //! The netlink family (Documentation/netlink/specs/rsmbd.yaml).
 
+mod policy;
 mod revoke;
 mod status;
 
@@ -13,7 +14,7 @@ use crate::{
 };
 use kapi::{
     errno::EOPNOTSUPP,
-    netlink::{Dump, Handler, Registration, Request},
+    netlink::{Dump, Handler, Operation, Registration, Request},
 };
 use kernel::{new_mutex, prelude::*, sync::Mutex};
 use proto::{
@@ -84,7 +85,7 @@ impl Family {
             refuse(
                 request,
                 to_errno(error),
-                c"a setting is missing, malformed or unknown",
+                c"a setting is missing or out of range",
             )
         })?;
         let (helper, timeout) = (request.sender(), config.upcall_timeout);
@@ -133,25 +134,7 @@ impl Family {
 impl Handler for Family {
     const NAME: &'static str = uapi::FAMILY_NAME;
     const VERSION: u8 = uapi::FAMILY_VERSION;
-    const REQUESTS: &'static [u8] = &[
-        command::CONFIGURE,
-        command::STOP,
-        command::SERVER_GET,
-        command::CLOSE,
-        command::ANSWER,
-        command::TREE_SET,
-        command::RECALL,
-    ];
-    const DUMPS: &'static [u8] = &[
-        command::CONNECTION_GET,
-        command::SESSION_GET,
-        command::OPEN_GET,
-        command::PORT_GET,
-        command::ADDRESS_GET,
-        command::SHARE_GET,
-        command::TREE_GET,
-        command::FAILURE_GET,
-    ];
+    const OPERATIONS: &'static [Operation] = policy::OPERATIONS;
 
     fn request(&self, request: &Request<'_>) -> Result {
         match request.command() {

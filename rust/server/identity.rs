@@ -17,7 +17,6 @@ use proto::{
 pub(crate) use store::Identity;
 
 pub(crate) fn parse(attributes: Attributes<'_>) -> Result<Arc<Identity>> {
-    let attributes = attributes.known_up_to(identity::LAST)?;
     let text = |kind| -> Result<KVec<u8>> {
         to_vec(
             attributes

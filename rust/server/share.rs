@@ -26,7 +26,6 @@ pub(crate) struct ShareGrant {
 
 impl ShareGrant {
     pub(crate) fn parse(attributes: Attributes<'_>) -> Result<Self> {
-        let attributes = attributes.known_up_to(share::LAST)?;
         let limit = attributes.optional(share::MAX_CONNECTIONS, Attributes::u32)?;
         let disk = attributes
             .has(share::PATH)

@@ -46,7 +46,6 @@ fn patterns(attributes: Attributes<'_>, kind: u16) -> Result<Patterns> {
 }
 
 fn fruit(attributes: Attributes<'_>) -> Result<Fruit> {
-    let attributes = attributes.known_up_to(fruit::LAST)?;
     Ok(Fruit {
         options: FruitOptions(attributes.u32(fruit::OPTIONS)?),
         model: to_vec(attributes.text(fruit::MODEL)?.as_bytes())?,
@@ -57,7 +56,6 @@ fn fruit(attributes: Attributes<'_>) -> Result<Fruit> {
 }
 
 fn recycle(attributes: Attributes<'_>) -> Result<Recycle> {
-    let attributes = attributes.known_up_to(recycle::LAST)?;
     let size = |kind| attributes.optional(kind, Attributes::uint);
     let max_size = size(recycle::MAX_SIZE)?.filter(|&size| size != 0);
     Ok(Recycle {

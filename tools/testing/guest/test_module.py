@@ -1,9 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """The netlink family without the helper, unloading, and the module without SMB Direct."""
 
+import errno
 import json
 import os
+import shlex
+import struct
 import subprocess
+
+import pytest
 
 from administration import afterwards
 
@@ -14,6 +19,24 @@ POLLER = """
         syscall(426, $ring, 0, 0, 2, 0, 0) while sleep 1' &>/dev/null &
     echo $!
 """
+
+# Sends the family a request that is given in hex, and prints the acknowledgment in hex. It has the
+# extended attributes (option 11) and no copy of the request (option 10).
+REQUEST = r"""
+import socket, struct, sys
+link = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 16)
+for option in 10, 11:
+    link.setsockopt(270, option, 1)
+def ask(family, flags, body):
+    link.send(struct.pack("IHH8x", 16 + len(body), family, flags) + body)
+    return link.recv(65536)
+# The family's id follows its name.
+found = ask(16, 1, struct.pack("BBxxHH8s", 3, 1, 10, 2, b"rsmbd"))
+print(ask(*struct.unpack_from("H", found, 36), 5, bytes.fromhex(sys.argv[1])).hex())
+"""
+CONFIGURE, STOP, CLOSE, TREE_SET = 1, 2, 7, 20
+SERVER_GUID, ENCRYPTION, SESSION, SHARE, OPTIONS = 1, 7, 1, 3, 4
+NESTED, NLMSGERR_ATTR_OFFS = 0x8000, 2
 
 
 def test_the_kernels_ynl_tool_talks_to_it(server):
@@ -28,6 +51,29 @@ def test_the_kernels_ynl_tool_talks_to_it(server):
     assert [session["identity"]["name"] for session in sessions] == ["alice"]
     server.guest.run(f"{ynl} --do stop; while pidof -q rsmbctl; do sleep 0.1; done")
     assert server.smbclient("ls").returncode != 0
+
+
+@pytest.mark.parametrize(
+    ("command", "attribute", "value", "error"),
+    [
+        (CLOSE, SESSION, bytes(8), errno.ENOENT),
+        (CLOSE, SESSION, bytes(2), errno.EINVAL),
+        (CLOSE, 99, bytes(8), errno.EINVAL),
+        (STOP, 1, bytes(4), errno.EINVAL),
+        (CONFIGURE, SERVER_GUID, bytes(15), errno.ERANGE),
+        (CONFIGURE, ENCRYPTION, struct.pack("I", 4), errno.ERANGE),
+        (TREE_SET, SHARE | NESTED, struct.pack("HHI", 8, OPTIONS, 1 << 31), errno.EINVAL),
+    ],
+    ids=["valid", "short", "unknown", "unwanted", "length", "enum", "nested flags"],
+)
+def test_the_policy_refuses_a_bad_attribute(server, command, attribute, value, error):
+    body = struct.pack("BBxxHH", command, 1, 4 + len(value), attribute) + value
+    body += bytes(-len(body) % 4)
+    reply = bytes.fromhex(server.guest.run(f"python3 -c {shlex.quote(REQUEST)} {body.hex()}"))
+    assert struct.unpack_from("i", reply, 16) == (-error,)
+    # Only the core points at the attribute that it has refused.
+    assert (struct.pack("HH", 8, NLMSGERR_ATTR_OFFS) in reply[36:]) == (error != errno.ENOENT)
+    assert server.smbclient("ls").returncode == 0
 
 
 def test_a_kernel_thread_that_never_sleeps_does_not_keep_the_module(server):
