@@ -4,6 +4,7 @@ ifneq ($(KBUILD_EXTMOD),)
 CONFIG_RSMBD := m
 CONFIG_RSMBD_SMBDIRECT ?= $(CONFIG_INFINIBAND_ADDR_TRANS)
 rustflags-$(CONFIG_RSMBD_SMBDIRECT) += --cfg CONFIG_RSMBD_SMBDIRECT
+rustflags-$(CONFIG_RSMBD_KUNIT_TEST) += --cfg CONFIG_RSMBD_KUNIT_TEST
 rustflags-$(if $(filter 7.2,$(VERSION).$(PATCHLEVEL)),y) += --cfg LINUX_7_2
 ccflags-y += -I$(src)/include/uapi
 ifneq ($(OFED_DIR),)

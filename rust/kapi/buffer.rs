@@ -92,3 +92,6 @@ impl Iterator for Segments<'_> {
         None
     }
 }
+
+#[cfg(CONFIG_RSMBD_KUNIT_TEST)]
+mod tests;

@@ -147,3 +147,6 @@ impl Drop for AesCmac {
         unsafe { wipe(&mut *self.0) };
     }
 }
+
+#[cfg(CONFIG_RSMBD_KUNIT_TEST)]
+mod tests;

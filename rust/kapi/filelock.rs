@@ -30,3 +30,6 @@ impl Level {
         }) as u8
     }
 }
+
+#[cfg(CONFIG_RSMBD_KUNIT_TEST)]
+mod tests;

@@ -336,3 +336,6 @@ unsafe fn decode(
         unsafe { Link::snapshot(dentry, renamed) };
     }
 }
+
+#[cfg(CONFIG_RSMBD_KUNIT_TEST)]
+mod tests;

@@ -129,3 +129,6 @@ impl Drop for CallbackUse {
         unsafe { bindings::record_caller(self.caller.as_ptr()) };
     }
 }
+
+#[cfg(CONFIG_RSMBD_KUNIT_TEST)]
+mod tests;

@@ -19,3 +19,6 @@ pub use timer::{sleep, timeout};
 pub use wait::{Latch, WaitQueue};
 
 pub(crate) use wait::Until;
+
+#[cfg(CONFIG_RSMBD_KUNIT_TEST)]
+pub(crate) mod tests;

@@ -55,3 +55,6 @@ fn to_count(result: isize) -> Result<usize> {
 fn to_offset(offset: u64) -> Result<i64> {
     i64::try_from(offset).map_err(|_| EINVAL)
 }
+
+#[cfg(CONFIG_RSMBD_KUNIT_TEST)]
+pub(crate) mod tests;

@@ -20,6 +20,8 @@ build_soak_kernel() {
 use_soak_kernel() {
 	# KASAN with Rust needs clang.
 	export LLVM=1
+	# They run only in a guest that is booted with kunit.enable=1.
+	export CONFIG_RSMBD_KUNIT_TEST=y
 	RELEASE=${RELEASE%%+*}-soak
 	KDIR=$STATE/linux/$RELEASE/build
 	need_packages "clang" clang lld llvm

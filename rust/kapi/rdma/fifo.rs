@@ -85,3 +85,35 @@ impl<T> Drop for Fifo<T> {
         while self.pop_oldest().is_some() {}
     }
 }
+
+#[cfg(CONFIG_RSMBD_KUNIT_TEST)]
+#[kunit_tests(rsmbd_fifo)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_keeps_the_order_around_its_end() -> Result {
+        let mut fifo = Fifo::new(3)?;
+        fifo.push(0)?;
+        fifo.push(1)?;
+        for next in 2..10 {
+            fifo.push(next)?;
+            assert_eq!(fifo.push(0).err(), Some(EAGAIN));
+            assert_eq!((fifo.get(2), fifo.get(3)), (Some(&next), None));
+            assert_eq!(fifo.pop_oldest(), Some(next - 2));
+        }
+        assert_eq!(
+            [(); 3].map(|()| fifo.pop_newest()),
+            [Some(9), Some(8), None]
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn one_without_capacity_takes_nothing() -> Result {
+        let mut fifo = Fifo::new(0)?;
+        assert_eq!(fifo.push(1).err(), Some(EAGAIN));
+        assert_eq!(fifo.pop_oldest(), None);
+        Ok(())
+    }
+}
