@@ -19,7 +19,7 @@ pub use pool::Pool;
 use core::ops::Range;
 use kernel::bindings::bio_vec;
 
-/// Bytes on their way out.
+/// File data that is to be sent.
 pub enum Payload {
     /// References to pages that may change meanwhile.
     Shared(PageList),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Hearing of changes to directories and file systems, whoever makes them.
+//! Notifications of changes to directories and file systems, whoever makes them.
 
 bindings!("fsnotify");
 
@@ -77,7 +77,7 @@ pub trait Listener: Send + Sync + 'static {
     fn event(&self, event: &Event<'_>);
 }
 
-/// Tells file systems apart for as long as a [`Path`] holds them.
+/// The identity of a file system, which is unique for as long as a [`Path`] holds it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileSystemKey(usize);
 
@@ -93,7 +93,7 @@ fn super_block(path: &Path) -> *mut bindings::super_block {
     unsafe { (*path.dentry()).d_sb }
 }
 
-/// A group of either kind. Dropping it waits until its marks are freed.
+/// An fsnotify group with any operations. Dropping it waits until its marks are freed.
 ///
 /// # Invariants
 ///
@@ -134,8 +134,8 @@ impl Drop for RawGroup {
     }
 }
 
-/// Makes marks. Dropping it waits until they are all dropped and freed, so that no callback
-/// outlives the module; a listener must therefore not own it.
+/// An fsnotify group whose marks report to listeners of type `L`. Dropping it waits until they are
+/// all dropped and freed, so a listener must not own it.
 ///
 /// # Invariants
 ///
@@ -143,6 +143,7 @@ impl Drop for RawGroup {
 /// since a supertype of `L` can be another [`Listener`] than the one that the operations call.
 pub struct Group<L>(RawGroup, PhantomData<fn(L) -> L>);
 
+/// The allocation behind a [`Mark`] of a [`Group`].
 #[repr(C)]
 struct Inner<L> {
     mark: Opaque<bindings::fsnotify_mark>,
@@ -220,7 +221,8 @@ impl<L: Listener> Group<L> {
     }
 }
 
-/// Events stop soon after it is dropped. The listener is released later, by a kernel worker.
+/// An fsnotify mark on an inode or a file system. Events stop soon after it is dropped, and a
+/// kernel worker releases the listener later.
 ///
 /// # Invariants
 ///

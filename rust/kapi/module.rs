@@ -58,7 +58,7 @@ macro_rules! module {
     };
 }
 
-/// The last thing that [`crate::module!`] drops. That waits until nothing can run the module's code.
+/// The last thing that [`crate::module!`] drops. It waits until nothing can run the module's code.
 #[doc(hidden)]
 pub struct ExitBarrier;
 
@@ -77,7 +77,7 @@ impl Drop for ExitBarrier {
     }
 }
 
-/// A claim on the module's code, for which its exit waits. It may be made and dropped in any context.
+/// A claim on the module's code, for which its exit waits. Any context may make and drop it.
 ///
 /// Its owner drops it only once the kernel has returned from the last callback.
 pub(crate) struct ModuleUse(());

@@ -50,16 +50,16 @@ fn checked_len(attributes: &[u8]) -> Result<usize> {
     Ok(attributes.len())
 }
 
-/// What goes before the attributes of a message.
+/// The fields of the netlink and generic netlink headers that a reply or an event needs.
 #[derive(Clone, Copy)]
-struct Envelope {
+struct Headers {
     family: u16,
     version: u8,
     port: u32,
     sequence: u32,
 }
 
-impl Envelope {
+impl Headers {
     /// # Safety
     ///
     /// `skb` is a valid buffer that the caller may append to.
@@ -109,13 +109,13 @@ impl Envelope {
 #[derive(Clone)]
 pub struct Peer {
     namespace: Namespace,
-    envelope: Envelope,
+    headers: Headers,
 }
 
 impl Peer {
     /// Its port id, which another socket may get after [`Handler::socket_closed`].
     pub fn port(&self) -> u32 {
-        self.envelope.port
+        self.headers.port
     }
 
     /// Its network namespace.
@@ -125,11 +125,11 @@ impl Peer {
 
     /// Sends it an event, or fails with `EAGAIN` if its receive buffer is full.
     pub fn send(&self, command: u8, attributes: &[u8]) -> Result {
-        let envelope = Envelope {
+        let headers = Headers {
             sequence: 0,
-            ..self.envelope
+            ..self.headers
         };
-        envelope.send(&self.namespace, command, attributes)
+        headers.send(&self.namespace, command, attributes)
     }
 }
 
@@ -161,7 +161,7 @@ impl Request<'_> {
         Peer {
             // SAFETY: The sender's socket keeps the namespace during the request.
             namespace: unsafe { Namespace::get(bindings::genl_info_net(self.0)) },
-            envelope: self.envelope(),
+            headers: self.headers(),
         }
     }
 
@@ -169,7 +169,7 @@ impl Request<'_> {
     pub fn reply(&self, attributes: &[u8]) -> Result {
         let sender = self.sender();
         sender
-            .envelope
+            .headers
             .send(&sender.namespace, self.command(), attributes)
     }
 
@@ -179,10 +179,10 @@ impl Request<'_> {
         unsafe { bindings::set_error_message(self.0.extack, message.as_char_ptr()) };
     }
 
-    fn envelope(&self) -> Envelope {
+    fn headers(&self) -> Headers {
         // SAFETY: The family stays registered while its handlers run.
         let (id, version) = unsafe { ((*self.0.family).id, (*self.0.family).version) };
-        Envelope {
+        Headers {
             family: id as u16,
             version: version as u8,
             port: self.0.snd_portid,
@@ -225,14 +225,15 @@ impl Dump<'_> {
 
     /// Adds an item, or fails with `EMSGSIZE` if the batch is full. Keys must rise.
     pub fn push(&mut self, key: u128, attributes: &[u8]) -> Result {
-        let (envelope, command) = (self.request.envelope(), self.request.command());
+        let (headers, command) = (self.request.headers(), self.request.command());
         // SAFETY: By the invariant.
-        unsafe { envelope.put(self.skb, command, bindings::NLM_F_MULTI, attributes) }?;
+        unsafe { headers.put(self.skb, command, bindings::NLM_F_MULTI, attributes) }?;
         *self.cursor = key.saturating_add(1);
         Ok(())
     }
 }
 
+/// A `genl_family` with its operations, its notifier of closed sockets and its handler.
 struct Family<H> {
     family: Opaque<bindings::genl_family>,
     notifier: Opaque<bindings::notifier_block>,

@@ -20,9 +20,9 @@ mod writeback;
 pub mod xattr;
 
 pub use attributes::{Changes, Stat, StatFs, Time};
-pub use data::Writing;
+pub use data::WriteOptions;
 pub use direct::{Transfer, DIRECT_ALIGNMENT};
-pub use directory::{Change, Stamp};
+pub use directory::{Change, DirectoryVersion};
 pub use file::{Entry, File, Mode};
 pub use path::{InodeKey, Kind, Path, Permission};
 pub use writeback::ErrorMark;

@@ -9,6 +9,8 @@ use kernel::{bindings::bio_vec, page::PAGE_SIZE, prelude::*};
 /// Larger pieces mean fewer segments, but are harder to come by.
 const MAX_ORDER: u32 = 4;
 
+/// Pages for a large buffer, with a contiguous mapping of them.
+///
 /// # Invariants
 ///
 /// The block owns a reference to each compound page in `bvecs`, and `address`, unless it is null,

@@ -13,6 +13,7 @@ use kernel::{bindings::bio_vec, prelude::*, sync::Arc};
 /// Up to here, the slab allocator is cheaper than the pool.
 const MAX_SLAB_LEN: usize = 8192;
 
+/// The memory of a large buffer, and the pool that it returns to.
 struct Pages {
     /// `None` only while it is dropped.
     block: Option<Block>,
@@ -27,6 +28,7 @@ impl Drop for Pages {
     }
 }
 
+/// The memory of a small buffer, and the pool that it returns to.
 struct Slab {
     bytes: KVec<u8>,
     /// Set if `bytes` is one of its spares.
@@ -41,12 +43,14 @@ impl Drop for Slab {
     }
 }
 
+/// The owner of a buffer's memory.
 enum Backing {
     Slab(#[allow(dead_code)] Slab),
     Pages(KBox<Pages>),
 }
 
-/// Dereferences to the bytes that were filled. What a recycled buffer held before is out of reach.
+/// A growable byte buffer. It dereferences to the bytes that were filled, so what a recycled buffer
+/// held before is out of reach.
 ///
 /// # Invariants
 ///

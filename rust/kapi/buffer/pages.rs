@@ -5,6 +5,8 @@
 use super::bindings;
 use kernel::{bindings::bio_vec, page::PAGE_SIZE, prelude::*};
 
+/// A range of bytes as references to the pages that hold it.
+///
 /// # Invariants
 ///
 /// Each piece lies in one folio that is not slab memory, and owns a reference to it. Their lengths

@@ -15,6 +15,7 @@ const MAX_IDLE_BLOCKS: usize = 256;
 pub(super) const SPARE_LEN: usize = 256;
 const MAX_SPARES: usize = 16;
 
+/// The blocks that no buffer uses, and their total size.
 struct Idle {
     /// The most recently used is last.
     blocks: KVec<Block>,
@@ -65,6 +66,7 @@ impl Pool {
     }
 }
 
+/// The large buffers of a pool, which its branches share.
 #[pin_data]
 pub(super) struct Blocks {
     max_idle_bytes: usize,

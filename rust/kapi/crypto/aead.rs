@@ -34,7 +34,8 @@ impl Mode {
     }
 }
 
-/// A scatterlist cannot point at the stack, so these go on the heap.
+/// The IV and the tag of one request. They are on the heap, since a scatterlist cannot point at the
+/// stack.
 struct Scratch {
     iv: [u8; 16],
     tag: Tag,

@@ -33,7 +33,7 @@ use kernel::{
 /// A delegation is refused while the inode is locked, which is usually for a moment.
 const ATTEMPTS: usize = 4;
 
-/// The leases that someone is waiting for.
+/// The queue of leases that another user of the file has broken.
 #[pin_data]
 pub struct Recalls {
     #[pin]
@@ -101,7 +101,7 @@ impl Recalls {
     }
 }
 
-/// What the callbacks find through `flc_owner`.
+/// The state of a [`Lease`] that its callbacks share. They find it through `flc_owner`.
 #[pin_data]
 struct Owner {
     inode: InodeKey,
@@ -151,7 +151,7 @@ impl Owner {
     }
 }
 
-/// Recalls a lease for a change that the VFS does not hold up.
+/// A handle that recalls a lease, for a change that the VFS does not break it for.
 pub struct Recaller(Arc<Owner>);
 
 impl Recaller {
@@ -161,7 +161,7 @@ impl Recaller {
     }
 }
 
-/// Counts the open files of an inode that its lease is to overlook.
+/// The numbers of an inode's open files that do not conflict with its lease.
 pub struct OwnOpens {
     readers: Atomic<i32>,
     writers: Atomic<i32>,
@@ -178,9 +178,10 @@ impl Default for OwnOpens {
 
 impl OwnOpens {
     fn count_of(&self, file: &File) -> &Atomic<i32> {
-        match file.is_writable() {
-            true => &self.writers,
-            false => &self.readers,
+        if file.is_writable() {
+            &self.writers
+        } else {
+            &self.readers
         }
     }
 
@@ -195,6 +196,8 @@ impl OwnOpens {
     }
 }
 
+/// A delegation (`FL_DELEG`) on one inode, with the open file that carries it.
+///
 /// # Invariants
 ///
 /// Any lease on `file` has [`OPERATIONS`], and `owner` as its `flc_owner`. Closing `file` removes

@@ -13,6 +13,7 @@ const SHARDS: usize = 64;
 /// A directory and a file in it. `None` sorts before all files.
 pub(super) type Key = (InodeKey, Option<InodeKey>);
 
+/// The files that have a write lease, sharded by their directory.
 #[pin_data]
 pub(super) struct WriteLeases {
     #[pin]

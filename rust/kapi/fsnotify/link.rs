@@ -82,6 +82,8 @@ impl<'a> Link<'a> {
     }
 }
 
+/// A directory above a [`Link`].
+///
 /// # Invariants
 ///
 /// It owns a reference to a positive dentry, whose file system is held for `'a`.

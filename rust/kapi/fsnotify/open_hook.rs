@@ -30,6 +30,7 @@ pub struct OpenHook {
     group: RawGroup,
 }
 
+/// The allocation behind a mark of an [`OpenHook`].
 #[repr(C)]
 struct Inner {
     mark: Opaque<bindings::fsnotify_mark>,

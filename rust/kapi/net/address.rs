@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Between `core::net` and `struct sockaddr`.
+//! Conversions between `core::net` and `struct sockaddr`.
 
 use super::bindings;
 use crate::errno::EAFNOSUPPORT;
@@ -10,7 +10,7 @@ use kernel::prelude::*;
 const INET: u16 = bindings::AF_INET as u16;
 const INET6: u16 = bindings::AF_INET6 as u16;
 
-/// Has the size of `sockaddr_storage`, and the fields of `sockaddr_in` and `sockaddr_in6`.
+/// A `sockaddr_storage`, with the fields of `sockaddr_in` and `sockaddr_in6`.
 #[repr(C, align(8))]
 pub(crate) struct RawAddress {
     family: u16,

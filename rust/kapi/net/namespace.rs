@@ -4,6 +4,8 @@
 
 use super::bindings;
 
+/// A network namespace.
+///
 /// # Invariants
 ///
 /// It owns a reference to the namespace.

@@ -14,6 +14,8 @@ use kernel::{error::to_result, prelude::*};
 
 const BACKLOG: c_int = 1024;
 
+/// A kernel TCP socket in any state.
+///
 /// # Invariants
 ///
 /// It owns a kernel TCP socket.
@@ -93,7 +95,7 @@ impl Drop for Socket {
     }
 }
 
-/// Keeps other programs off a TCP port, without listening on it.
+/// A bound socket that does not listen, and only keeps other programs off its port.
 pub struct Reservation {
     _socket: Socket,
 }

@@ -44,6 +44,8 @@ pub struct Address {
     pub interface: Interface,
 }
 
+/// A `net_device` during a walk of the namespace's list.
+///
 /// # Invariants
 ///
 /// It is registered, and the RTNL lock is held while this exists.

@@ -4,7 +4,7 @@
 
 use kernel::{fmt, prelude::*};
 
-/// Fewer than `N` bytes, padded with zeros. They need not be UTF-8.
+/// A device's name: fewer than `N` bytes, padded with zeros. They need not be UTF-8.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Name<const N: usize>([u8; N]);
 

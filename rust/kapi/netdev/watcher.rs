@@ -15,7 +15,7 @@ use kernel::{
     types::Opaque,
 };
 
-/// Any number of changes, merged into one for a single waiter.
+/// A signal to one task that something has changed. Changes merge until the task has seen them.
 #[pin_data]
 pub struct Changes {
     pending: Atomic<u32>,
@@ -46,12 +46,15 @@ impl Changes {
     }
 }
 
+/// One of the kernel's notifier chains.
 enum Chain {
     Devices(Namespace),
     Inet,
     Inet6,
 }
 
+/// A notifier block that signals [`Changes`].
+///
 /// # Invariants
 ///
 /// `block` is on `chain` exactly when `registered`; the notifier is then pinned.
@@ -123,7 +126,8 @@ impl Drop for Notifier {
     }
 }
 
-/// Reports every change of a namespace's interfaces, and of addresses in any namespace.
+/// The notifiers that report each change of a namespace's interfaces, and of addresses in any
+/// namespace.
 pub struct Watcher {
     _notifiers: [KBox<Notifier>; 3],
 }

@@ -4,7 +4,7 @@
 
 use super::{
     bindings,
-    fault::{device_event_name, manager_event_name, Ending},
+    fault::{device_event_name, manager_event_name, EndReason},
     Fault, Port,
 };
 use crate::{
@@ -33,8 +33,8 @@ pub enum NodeType {
 #[pin_data]
 pub struct Events {
     established: Atomic<u32>,
-    /// Zero, or the first [`Ending`].
-    ending: Atomic<u64>,
+    /// Zero, or the first [`EndReason`].
+    end_reason: Atomic<u64>,
     #[pin]
     waiters: WaitQueue,
 }
@@ -43,7 +43,7 @@ impl Events {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             established: Atomic::new(0),
-            ending: Atomic::new(0),
+            end_reason: Atomic::new(0),
             waiters <- WaitQueue::new(),
         })
     }
@@ -56,27 +56,27 @@ impl Events {
     /// Whether it is over. Its owner must then drop it soon: a device may be waiting to leave.
     #[inline]
     pub fn has_ended(&self) -> bool {
-        self.ending.load(Acquire) != 0
+        self.end_reason.load(Acquire) != 0
     }
 
     /// Makes [`Self::has_ended`] true.
     pub fn end(&self) {
-        self.end_by(Ending::BY_OWNER);
+        self.end_by(EndReason::BY_OWNER);
     }
 
-    fn end_by(&self, ending: Ending) {
+    fn end_by(&self, end_reason: EndReason) {
         // Whatever comes later is an effect of the first.
-        let _ = self.ending.cmpxchg(0, ending.0, Full);
+        let _ = self.end_reason.cmpxchg(0, end_reason.0, Full);
         self.wake();
     }
 
     pub(super) fn was_ended_by_owner(&self) -> bool {
-        Ending(self.ending.load(Acquire)) == Ending::BY_OWNER
+        EndReason(self.end_reason.load(Acquire)) == EndReason::BY_OWNER
     }
 
     /// The event that ended it, unless either side meant to.
     pub(super) fn fault(&self) -> Option<Fault> {
-        Ending(self.ending.load(Acquire)).fault()
+        EndReason(self.end_reason.load(Acquire)).fault()
     }
 
     /// Resolves once `condition` returns a value. It is called now, after each change of state,
@@ -96,7 +96,7 @@ impl Events {
     pub(super) fn record(&self, event: &bindings::rdma_cm_event) {
         trace::rdma_event(manager_event_name(event.event), event.status);
         if event.event != bindings::rdma_cm_event_type_RDMA_CM_EVENT_ESTABLISHED {
-            return self.end_by(Ending::by_manager(event));
+            return self.end_by(EndReason::by_manager(event));
         }
         self.established.store(1, Release);
         self.wake();
@@ -113,11 +113,13 @@ impl Events {
                 | bindings::ib_event_type_IB_EVENT_CQ_ERR
                 | bindings::ib_event_type_IB_EVENT_DEVICE_FATAL
         ) {
-            self.end_by(Ending::by_device(event));
+            self.end_by(EndReason::by_device(event));
         }
     }
 }
 
+/// An `rdma_cm_id`: the connection manager's handle for a listener or a connection.
+///
 /// # Invariants
 ///
 /// It owns the id, whose handler returns zero for it.

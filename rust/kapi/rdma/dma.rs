@@ -45,6 +45,7 @@ impl Drop for BounceShare {
     }
 }
 
+/// How much memory may be mapped for a device, in one piece and in all.
 #[derive(Clone, Copy)]
 pub(super) struct DmaLimits {
     /// The most pages that one physically contiguous piece may span. At least one.

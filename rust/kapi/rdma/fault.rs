@@ -46,9 +46,9 @@ impl Fault {
 ///
 /// It is never zero. The kind is in bits 0 to 7, the event in 8 to 31, and its status above.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Ending(pub(super) u64);
+pub(super) struct EndReason(pub(super) u64);
 
-impl Ending {
+impl EndReason {
     pub(super) const BY_OWNER: Self = Self(1);
     const BY_PEER: Self = Self(2);
     const DEVICE: u8 = 3;

@@ -4,6 +4,7 @@
 
 use kernel::prelude::*;
 
+/// A ring buffer whose cells are allocated once.
 pub(super) struct Fifo<T> {
     cells: KVVec<Option<T>>,
     head: usize,

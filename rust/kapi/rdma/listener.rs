@@ -88,6 +88,7 @@ pub struct Overflow {
     pub count: u64,
 }
 
+/// The connection requests that a [`Listener`] has not accepted yet.
 #[pin_data]
 struct Backlog {
     #[pin]
@@ -194,6 +195,8 @@ struct Binding {
     _reservation: Option<Reservation>,
 }
 
+/// A listener for RDMA connections.
+///
 /// An IPv6 listener takes no IPv4 connections. One on a wildcard address covers present and future
 /// devices of its node type; any other is tied to one device.
 ///

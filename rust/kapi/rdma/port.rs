@@ -16,7 +16,7 @@ pub enum Protocol {
     Iwarp,
 }
 
-/// Names a port.
+/// A device's name and the number of one of its ports.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PortId {
     /// The device's name.

@@ -30,7 +30,7 @@ const RNR_RETRIES: u8 = 6;
 const FLUSH_TIME: Delta = Delta::from_secs(2);
 const FLUSH_POLL_TIME: Delta = Delta::from_millis(1);
 
-/// What a queue pair is made for. The device must allow it.
+/// The sizes of a queue pair's queues. The device must allow them.
 pub struct Sizes {
     /// The work requests of the send queue.
     pub send_depth: u32,
@@ -64,16 +64,16 @@ pub struct Progress {
     pub retired: bool,
 }
 
-/// What the completions so far have said.
+/// Whether a work request has failed or was flushed.
 #[derive(Clone, Copy)]
-enum Health {
+enum WorkStatus {
     Good,
     /// The rest was flushed, or could not be handled, and none has named a cause.
     Flushed(Option<Fault>),
     Failed(Fault),
 }
 
-impl Health {
+impl WorkStatus {
     fn is_good(&self) -> bool {
         matches!(self, Self::Good)
     }
@@ -96,6 +96,8 @@ impl Health {
     }
 }
 
+/// A reliable connection with its queues and the memory of their work.
+///
 /// Work is staged, and goes out with [`Self::post`]. Staging fails with `EAGAIN` when there is no
 /// room: post, and try again after a completion.
 ///
@@ -112,7 +114,7 @@ pub struct QueuePair {
     pub(super) receives: Receives,
     handles: Handles,
     completions: KVec<bindings::ib_wc>,
-    health: Health,
+    status: WorkStatus,
     /// iWARP flushes the queues in an orderly disconnect too, and may do so before it reports that.
     flushes_on_close: bool,
     accepted: bool,
@@ -147,7 +149,7 @@ impl QueuePair {
             receives,
             handles,
             completions,
-            health: Health::Good,
+            status: WorkStatus::Good,
             flushes_on_close: port.protocol == Some(Protocol::Iwarp),
             accepted: false,
             _device,
@@ -204,7 +206,7 @@ impl QueuePair {
                 break;
             }
         }
-        if !self.health.is_good() || self.events().has_ended() {
+        if !self.status.is_good() || self.events().has_ended() {
             return Err(ECONNRESET);
         }
         if progress.received && !self.events().is_established() {
@@ -233,8 +235,8 @@ impl QueuePair {
             } else if marker == READ.as_ptr() {
                 self.reads.queue.count_completion();
             }
-            self.health.note(completion);
-            if !self.health.is_good() {
+            self.status.note(completion);
+            if !self.status.is_good() {
                 continue;
             }
             // SAFETY: The marker tells whose work this is, and that work has succeeded like all
@@ -243,7 +245,7 @@ impl QueuePair {
                 if marker == RECEIVED.as_ptr() {
                     let len = completion.byte_len as usize;
                     if let Err(error) = self.receives.complete(len, &mut keep) {
-                        (self.health, result) = (Health::Flushed(None), Err(error));
+                        (self.status, result) = (WorkStatus::Flushed(None), Err(error));
                     }
                     progress.received = true;
                     continue;
@@ -262,9 +264,9 @@ impl QueuePair {
     ///
     /// A failed completion comes before an event, since it has the vendor's code.
     pub fn fault(&self) -> Option<Fault> {
-        match self.health {
-            Health::Failed(fault) => Some(fault),
-            Health::Flushed(flush) if !self.flushes_on_close => self.events().fault().or(flush),
+        match self.status {
+            WorkStatus::Failed(fault) => Some(fault),
+            WorkStatus::Flushed(flush) if !self.flushes_on_close => self.events().fault().or(flush),
             _ => self
                 .events()
                 .fault()
@@ -273,7 +275,7 @@ impl QueuePair {
     }
 
     fn is_abandoned(&self) -> bool {
-        let is_over = self.events().has_ended() || !self.health.is_good();
+        let is_over = self.events().has_ended() || !self.status.is_good();
         // Elsewhere the peer may have had the data, and left before its acknowledgment was polled.
         let was_sending = self.flushes_on_close && !self.source_bytes_in_flight().is_empty();
         let was_reading = !self.reads.queue.in_flight().is_empty();
@@ -287,7 +289,7 @@ impl QueuePair {
     /// Some drivers make the flushes only for a poll, and wake nobody.
     fn flush(&mut self) {
         let is_quiet = |this: &Self| this.sends.queue.is_quiet() && this.reads.queue.is_quiet();
-        self.health = Health::Flushed(None);
+        self.status = WorkStatus::Flushed(None);
         let start = Instant::<Monotonic>::now();
         while !is_quiet(self) && start.elapsed() < FLUSH_TIME {
             let polled = self.poll_batch(|_| Ok(false), &mut Progress::default());

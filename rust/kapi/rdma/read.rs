@@ -17,11 +17,11 @@ use kernel::prelude::*;
 
 pub(super) static READ: Marker = Marker::new();
 
-/// Names a buffer from [`QueuePair::begin_read`] until it is taken or abandoned.
+/// The id of a buffer, from [`QueuePair::begin_read`] until it is taken or abandoned.
 #[derive(Clone, Copy)]
 pub struct ReadId(usize);
 
-/// Wakes when it is dropped, so that the end of the connection ends the wait too.
+/// A waker that wakes when it is dropped, so that the end of the connection ends the wait too.
 struct Waiter(Waker);
 
 impl Drop for Waiter {
@@ -30,6 +30,7 @@ impl Drop for Waiter {
     }
 }
 
+/// A buffer that RDMA Reads append to.
 struct Sink {
     buffer: Buffer,
     /// The bytes after the buffer's end that entries are to fill, in their order.
@@ -38,6 +39,8 @@ struct Sink {
     waiter: Option<Waiter>,
 }
 
+/// The RDMA Reads of a queue pair, and their buffers.
+///
 /// # Invariants
 ///
 /// Each entry's owner is the index of its sink. A sink stays, and its buffer is not touched, while

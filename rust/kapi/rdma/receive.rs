@@ -16,6 +16,7 @@ use kernel::{error::to_result, prelude::*, types::Opaque};
 
 pub(super) static RECEIVED: Marker = Marker::new();
 
+/// A buffer on the receive queue, with its work request.
 struct Posted {
     slot: Slot,
     segment: bindings::ib_sge,
@@ -25,7 +26,7 @@ struct Posted {
 // SAFETY: The request is read only while it is being posted.
 unsafe impl Send for Posted {}
 
-/// Buffers go from posted to kept, and from there back to free.
+/// The receive buffers of a queue pair. Each goes from posted to kept, and from there back to free.
 ///
 /// # Invariants
 ///

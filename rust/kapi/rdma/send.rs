@@ -30,7 +30,8 @@ pub enum Carry {
     Copied,
 }
 
-/// Takes its data from one loaded payload at a time.
+/// The Sends and RDMA Writes of a queue pair. They take their data from one loaded payload at a
+/// time.
 ///
 /// # Invariants
 ///

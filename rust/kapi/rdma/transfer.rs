@@ -108,6 +108,8 @@ impl Chunk {
     }
 }
 
+/// One chunk of an RDMA Read or Write: an `rdma_rw_ctx` and its mapping.
+///
 /// # Invariants
 ///
 /// `context` is initialised exactly when `pieces` is not zero.

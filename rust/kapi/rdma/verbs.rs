@@ -17,7 +17,7 @@ use kernel::{
 /// Counts completion queues, to spread them over a device's interrupts.
 static QUEUES: Atomic<u32> = Atomic::new(0);
 
-/// Tells completions of one kind from the others. It has no state: only its address counts.
+/// An `ib_cqe` whose address tells completions of one kind from the others. It has no state.
 #[repr(transparent)]
 pub(super) struct Marker(bindings::ib_cqe);
 

@@ -27,6 +27,8 @@ use kernel::{
 /// client is registered until after it is unregistered.
 static REGISTRY: Atomic<*mut Registry> = Atomic::new(ptr::null_mut());
 
+/// An RDMA device with our handler of its events.
+///
 /// # Invariants
 ///
 /// `device` is valid, and `handler` is registered with it.
@@ -48,6 +50,7 @@ impl Drop for Device {
     }
 }
 
+/// The `ib_client` and the devices that it was told of.
 #[pin_data]
 struct Registry {
     #[pin]
@@ -150,7 +153,8 @@ pub struct WatchedPort {
     pub gsi_failed: bool,
 }
 
-/// Reports every change of devices, ports and GIDs. There can be one at a time.
+/// The list of RDMA devices, which reports each change of devices, ports and GIDs. There can be one
+/// at a time.
 pub struct Watcher(Pin<KBox<Registry>>);
 
 // SAFETY: The client belongs to no thread, and the other fields are `Send`.

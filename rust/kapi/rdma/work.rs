@@ -18,6 +18,7 @@ use crate::errno::ECONNABORTED;
 use core::{ops::Range, ptr};
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
+/// A Send, with the memory that it reads.
 pub(super) struct Message {
     pub(super) slot: Slot,
     pub(super) gather: Gather,
@@ -54,6 +55,7 @@ impl Message {
     }
 }
 
+/// What an entry of the send queue does.
 pub(super) enum Work {
     Message(Message),
     Transfer(Transfer),
@@ -62,6 +64,7 @@ pub(super) enum Work {
 // SAFETY: Mappings and work requests belong to no thread.
 unsafe impl Send for Work {}
 
+/// Work that is staged or posted, with what it keeps alive.
 pub(super) struct Entry<T> {
     pub(super) work: Work,
     /// The bytes that it moves outside a slot.
@@ -72,6 +75,8 @@ pub(super) struct Entry<T> {
     pub(super) owner: T,
 }
 
+/// The work of one share of the send queue, oldest first.
+///
 /// # Invariants
 ///
 /// The newest `staged` entries have not been posted. The device may access the memory of all others,

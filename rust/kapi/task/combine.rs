@@ -19,6 +19,7 @@ pub enum Either<A, B> {
     Second(B),
 }
 
+/// The future of [`race`], which passes the winner's output through `map`.
 struct Race<A, B, M> {
     first: A,
     second: B,

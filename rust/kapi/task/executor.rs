@@ -32,6 +32,8 @@ pub enum Affinity {
     Any,
 }
 
+/// The workqueue of an [`Executor`], which its spawners and tasks share.
+///
 /// # Invariants
 ///
 /// `users` counts the unfinished tasks and the [`Executor`], and never rises from zero. `queue` is
@@ -68,7 +70,8 @@ impl Shared {
     }
 }
 
-/// Owns a workqueue. Dropping it waits for all of its tasks, so resolve their waits first.
+/// A workqueue that runs futures. Dropping it waits for all of its tasks, so resolve their waits
+/// first.
 pub struct Executor {
     spawner: Spawner,
     _module: ModuleUse,
@@ -115,7 +118,7 @@ impl Drop for Executor {
     }
 }
 
-/// Starts tasks. It fails with `ESHUTDOWN` once its executor is gone.
+/// A handle that starts tasks on an [`Executor`]. It fails with `ESHUTDOWN` once that is gone.
 #[derive(Clone)]
 pub struct Spawner(Arc<Shared>);
 
@@ -155,6 +158,8 @@ const RUNNING: u32 = 2;
 const WOKEN_WHILE_RUNNING: u32 = 3;
 const DONE: u32 = 4;
 
+/// A future with the work item that polls it.
+///
 /// # Invariants
 ///
 /// - Until `state` is `DONE`, the task owns one reference to itself and is a user of `shared`.

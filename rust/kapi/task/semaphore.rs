@@ -9,7 +9,8 @@ use kernel::{
     types::ScopeGuard,
 };
 
-/// Waiters are served in order, but a newcomer takes what is free without queueing.
+/// A counting semaphore. Waiters are served in order, but a newcomer takes what is free without
+/// queueing.
 #[pin_data]
 pub struct Semaphore {
     capacity: usize,

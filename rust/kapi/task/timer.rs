@@ -15,6 +15,8 @@ use kernel::{
     types::Opaque,
 };
 
+/// The future of [`sleep`]. Its first poll arms a high-resolution timer.
+///
 /// # Invariants
 ///
 /// `timer` is initialised and may fire exactly when `armed` is `Some`; the future is then pinned,

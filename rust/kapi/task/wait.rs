@@ -73,11 +73,14 @@ impl WaitQueue {
     }
 }
 
+/// An entry of a wait queue that wakes a task.
 struct Waiter {
     entry: Opaque<bindings::wait_queue_entry>,
     waker: Option<Waker>,
 }
 
+/// A future that tests a condition after each wake-up of a wait queue.
+///
 /// # Invariants
 ///
 /// `head` is a valid wait queue for `'a`. `waiter.entry` is on it exactly when `waiter.waker` is

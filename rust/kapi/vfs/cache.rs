@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Steering what the page cache holds of a file. These are hints, and they consume no error.
+//! Hints on what the page cache should hold of a file. They consume no write-back error.
 
 use super::{bindings, File};
 use core::ops::Range;

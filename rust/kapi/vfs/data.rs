@@ -9,9 +9,9 @@ use crate::{
 };
 use kernel::{error::to_result, page::PAGE_SHIFT, prelude::*, sync::Arc};
 
-/// What becomes of written data.
+/// The options of a write through the page cache.
 #[derive(Clone, Copy, Default)]
-pub struct Writing {
+pub struct WriteOptions {
     /// It is on the disk when the write returns.
     pub through: bool,
     /// It leaves the cache once it is on the disk, if the file system can see to that.
@@ -88,7 +88,7 @@ impl File {
     }
 
     /// Writes all of `data` at `offset`.
-    pub fn write(&self, offset: u64, mut data: &[u8], how: Writing) -> Result {
+    pub fn write(&self, offset: u64, mut data: &[u8], how: WriteOptions) -> Result {
         let mut position = to_offset(offset)?;
         let flag = |wanted, flag| if wanted { flag } else { 0 };
         let mut flags =

@@ -18,9 +18,10 @@ use kernel::{
 /// Offsets, lengths and addresses are multiples of this, which suits every block device.
 pub const DIRECT_ALIGNMENT: usize = PAGE_SIZE;
 
-/// What the file system's completion touches. It frees only memory, so it may go in any context.
+/// The `kiocb` of a [`Transfer`] and its result. Dropping it does not sleep, so the completion may
+/// do so in any context.
 #[pin_data]
-struct Control {
+struct Iocb {
     #[pin]
     kiocb: Opaque<bindings::kiocb>,
     is_write: bool,
@@ -35,11 +36,11 @@ struct Control {
 
 // SAFETY: Only the submitter and then the file system touch `kiocb` and `module`. The rest is
 // thread-safe.
-unsafe impl Send for Control {}
+unsafe impl Send for Iocb {}
 // SAFETY: As above.
-unsafe impl Sync for Control {}
+unsafe impl Sync for Iocb {}
 
-impl Control {
+impl Iocb {
     fn finish(&self, result: isize) {
         self.result.store(result, Release);
         self.released.complete_all();
@@ -50,7 +51,7 @@ impl Control {
     ///
     /// `kiocb` was queued by [`File::submit`], and this is its one completion.
     unsafe extern "C" fn complete(kiocb: *mut bindings::kiocb, result: c_long) {
-        // SAFETY: A queued `kiocb` is the field of a `Control`, to which it owns a reference.
+        // SAFETY: A queued `kiocb` is the field of a `Iocb`, to which it owns a reference.
         let this = unsafe { Arc::<Self>::from_raw(kiocb.byte_sub(offset_of!(Self, kiocb)).cast()) };
         if this.is_write {
             // SAFETY: A queued write holds freeze protection, and the `Transfer` still its file.
@@ -63,14 +64,14 @@ impl Control {
     }
 }
 
-/// A read or write under way. Dropping it waits for the device.
+/// A direct read or write that is under way. Dropping it waits for the device.
 ///
 /// # Invariants
 ///
-/// The file system uses `file` and `buffer` until `control` is finished, and nothing else touches
+/// The file system uses `file` and `buffer` until `iocb` is finished, and nothing else touches
 /// the buffer. A read fills at most `len` bytes at the buffer's end, for which there is room.
 pub struct Transfer {
-    control: Arc<Control>,
+    iocb: Arc<Iocb>,
     file: File,
     buffer: Buffer,
     len: usize,
@@ -82,16 +83,16 @@ impl Transfer {
     ///
     /// Watchers learn of a write as one of `writer`.
     pub async fn finish(mut self, writer: &Cred) -> (Buffer, Result<usize>) {
-        self.control.done.wait().await;
-        let count = to_count(self.control.result.load(Acquire)).map(|count| count.min(self.len));
+        self.iocb.done.wait().await;
+        let count = to_count(self.iocb.result.load(Acquire)).map(|count| count.min(self.len));
         match count {
             // The VFS has reported a write that ended at once.
-            Ok(1..) if self.control.is_write && self.was_queued => {
+            Ok(1..) if self.iocb.is_write && self.was_queued => {
                 // SAFETY: The file is referenced.
                 writer.apply(|| unsafe { bindings::fsnotify_modify(self.file.as_ptr()) })
             }
             // SAFETY: The read is over, and has filled `count` bytes for which there was room.
-            Ok(count) if !self.control.is_write => unsafe { self.buffer.advance(count) },
+            Ok(count) if !self.iocb.is_write => unsafe { self.buffer.advance(count) },
             _ => {}
         }
         (core::mem::take(&mut self.buffer), count)
@@ -100,7 +101,7 @@ impl Transfer {
 
 impl Drop for Transfer {
     fn drop(&mut self) {
-        self.control.released.wait_for_completion();
+        self.iocb.released.wait_for_completion();
     }
 }
 
@@ -152,7 +153,7 @@ impl File {
             .filter(|_| self.has_direct_io())
             .ok_or(EINVAL)?;
         let module = Cell::new(Some(CallbackUse::new()?));
-        let control = pin_init!(Control {
+        let iocb = pin_init!(Iocb {
             // SAFETY: `slot` is valid for writes, and the file is referenced.
             kiocb <- Opaque::ffi_init(|slot| unsafe { bindings::init_sync_kiocb(slot, self.as_ptr()) }),
             is_write,
@@ -161,19 +162,20 @@ impl File {
             released <- Completion::new(),
             module,
         });
-        let control = Arc::pin_init(control, GFP_KERNEL)?;
-        let (kiocb, queued) = (control.kiocb.get(), Arc::into_raw(control.clone()));
+        let iocb = Arc::pin_init(iocb, GFP_KERNEL)?;
+        let (kiocb, queued) = (iocb.kiocb.get(), Arc::into_raw(iocb.clone()));
         let mut iter = bindings::iov_iter::default();
-        let (direction, start): (_, unsafe extern "C" fn(_, _, _) -> _) = match is_write {
-            true => (bindings::ITER_SOURCE, bindings::vfs_iocb_iter_write),
-            false => (bindings::ITER_DEST, bindings::vfs_iocb_iter_read),
+        let (direction, start): (_, unsafe extern "C" fn(_, _, _) -> _) = if is_write {
+            (bindings::ITER_SOURCE, bindings::vfs_iocb_iter_write)
+        } else {
+            (bindings::ITER_DEST, bindings::vfs_iocb_iter_read)
         };
         // SAFETY: Nothing else has seen `kiocb`. The pieces cover `range` and do not move with the
         // buffer; they and the file are held by the `Transfer`, which nothing keeps from being made.
         let result = unsafe {
             (*kiocb).ki_pos = position;
             (*kiocb).ki_flags |= flags | bindings::IOCB_DIRECT;
-            (*kiocb).ki_complete = Some(Control::complete);
+            (*kiocb).ki_complete = Some(Iocb::complete);
             bindings::iov_iter_bvec(
                 &mut iter,
                 direction,
@@ -190,7 +192,7 @@ impl File {
             unsafe { Arc::from_raw(queued) }.finish(result);
         }
         Ok(Transfer {
-            control,
+            iocb,
             file: self.share(),
             buffer,
             len: range.len(),

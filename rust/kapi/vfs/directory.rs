@@ -6,23 +6,26 @@ use super::{bindings, from_err_ptr, qstr, Path};
 use core::{mem::ManuallyDrop, ptr};
 use kernel::{error::to_result, prelude::*, types::ScopeGuard};
 
-/// A directory and a state of its entries. Two are equal only if nothing changed between them.
+/// The identity and change time of a directory. Two are equal only if no entry changed between
+/// them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp {
+pub struct DirectoryVersion {
     device: u32,
     inode: u64,
     generation: u32,
     changed: (i64, c_long),
 }
 
-/// The stamps of a directory around one operation and no other.
+/// The versions of a directory just before and after one operation.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub struct Change {
-    pub before: Option<Stamp>,
-    pub after: Option<Stamp>,
+    pub before: Option<DirectoryVersion>,
+    pub after: Option<DirectoryVersion>,
 }
 
+/// A directory entry whose parent is locked.
+///
 /// # Invariants
 ///
 /// It owns a reference to a dentry, and the lock of that dentry's parent.
@@ -36,8 +39,8 @@ impl Drop for Locked {
 }
 
 impl Path {
-    /// `None` on file systems whose timestamps can miss a change.
-    pub fn stamp(&self) -> Option<Stamp> {
+    /// This directory's version, or `None` on file systems whose timestamps can miss a change.
+    pub fn version(&self) -> Option<DirectoryVersion> {
         let inode = self.inode();
         let mut stat = bindings::kstat::default();
         // SAFETY: The inode is referenced. Once a multigrain change time was queried, the next
@@ -45,7 +48,7 @@ impl Path {
         unsafe {
             bindings::is_mgtime(inode).then(|| {
                 bindings::fill_mg_cmtime(&mut stat, bindings::STATX_CTIME, inode);
-                Stamp {
+                DirectoryVersion {
                     device: (*(*inode).i_sb).s_dev,
                     inode: (*inode).i_ino,
                     generation: (*inode).i_generation,
@@ -55,8 +58,8 @@ impl Path {
         }
     }
 
-    fn change_since(&self, before: Option<Stamp>) -> Change {
-        let after = self.stamp();
+    fn change_since(&self, before: Option<DirectoryVersion>) -> Change {
+        let after = self.version();
         Change { before, after }
     }
 
@@ -68,10 +71,8 @@ impl Path {
         let dentry = unsafe { bindings::start_creating(self.idmap(), self.dentry(), &mut name) };
         let child = Locked(from_err_ptr(dentry)?);
         // SAFETY: The dentry is referenced.
-        match unsafe { bindings::d_is_negative(child.0) } {
-            true => Ok(child),
-            false => Err(EEXIST),
-        }
+        let is_free = unsafe { bindings::d_is_negative(child.0) };
+        is_free.then_some(child).ok_or(EEXIST)
     }
 
     fn finish_creating(&self, child: Locked, name: &[u8]) -> Result<Self> {
@@ -90,7 +91,7 @@ impl Path {
     pub fn create_file(&self, name: &[u8], mode: u16) -> Result<(Self, Change)> {
         let _writable = self.want_write()?;
         let child = self.start_creating(name)?;
-        let (before, mode) = (self.stamp(), mode & 0o7777 | bindings::S_IFREG as u16);
+        let (before, mode) = (self.version(), mode & 0o7777 | bindings::S_IFREG as u16);
         // SAFETY: `child` is a negative entry of `self`, which is locked and writable.
         unsafe {
             to_result(bindings::security_path_mknod(&self.0, child.0, mode))?;
@@ -109,7 +110,7 @@ impl Path {
     pub fn create_directory(&self, name: &[u8], mode: u16) -> Result<(Self, Change)> {
         let _writable = self.want_write()?;
         let child = self.start_creating(name)?;
-        let (before, mode) = (self.stamp(), mode & 0o7777);
+        let (before, mode) = (self.version(), mode & 0o7777);
         // SAFETY: `child` is a negative entry of `self`, which is locked and writable. `vfs_mkdir`
         // takes over the reference and the lock, and hands both back only if it succeeds.
         let child = Locked(from_err_ptr(unsafe {
@@ -128,7 +129,7 @@ impl Path {
         }
         let _writable = self.want_write()?;
         let child = directory.start_creating(name)?;
-        let (before, parent) = (directory.stamp(), directory.inode());
+        let (before, parent) = (directory.version(), directory.inode());
         // SAFETY: `child` is a negative entry of `parent`, which is locked and writable.
         to_result(unsafe {
             bindings::vfs_link(
@@ -154,7 +155,7 @@ impl Path {
             Err(_) if self.is_unlinked() => return Err(ENOENT),
             Err(_) => return Err(EAGAIN),
         };
-        let (before, none) = (parent.stamp(), ptr::null_mut());
+        let (before, none) = (parent.version(), ptr::null_mut());
         // SAFETY: `child` is an entry of `parent`, which is locked and writable. It has a second
         // reference in `self`, and so stays positive.
         to_result(unsafe {
@@ -195,7 +196,7 @@ impl Path {
         to_result(unsafe { bindings::start_renaming_dentry(data, 0, self.dentry(), &mut name) })?;
         // SAFETY: It pairs with the call above.
         let _unlock = ScopeGuard::new(|| unsafe { bindings::end_renaming(data) });
-        let before = [from.stamp(), to.stamp()];
+        let before = [from.version(), to.version()];
         // SAFETY: `data` holds both entries and the locks of both directories.
         unsafe {
             let target = (*data).new_dentry;

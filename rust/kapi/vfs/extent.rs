@@ -109,10 +109,7 @@ impl File {
         let cloned = to_length(unsafe {
             bindings::vfs_clone_file_range(source.as_ptr(), from, self.as_ptr(), to, count, 0)
         })?;
-        match cloned == len {
-            true => Ok(()),
-            false => Err(EINVAL),
-        }
+        (cloned == len).then_some(()).ok_or(EINVAL)
     }
 }
 

@@ -26,7 +26,8 @@ pub struct Entry<'a> {
     pub kind: Option<Kind>,
 }
 
-/// It is closed by the time that its destructor returns, unlike `kernel::fs::File`.
+/// An open file or directory. Unlike `kernel::fs::File`, it is closed by the time that its
+/// destructor returns.
 ///
 /// # Invariants
 ///
@@ -181,6 +182,7 @@ impl Drop for File {
     }
 }
 
+/// The `dir_context` of [`File::read_directory`].
 #[repr(C)]
 struct Reader<'a> {
     context: bindings::dir_context,

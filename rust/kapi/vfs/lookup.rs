@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From names to entries, and back.
+//! Looking up entries by name, and the names of entries.
 
 use super::{bindings, from_err_ptr, Path, PATH_MAX};
 use crate::errno::ENAMETOOLONG;
@@ -48,10 +48,8 @@ impl Path {
 
     pub(super) fn require_directory(&self) -> Result {
         // SAFETY: The dentry is referenced.
-        match unsafe { bindings::d_can_lookup(self.0.dentry) } {
-            true => Ok(()),
-            false => Err(ENOTDIR),
-        }
+        let can_look_up = unsafe { bindings::d_can_lookup(self.0.dentry) };
+        can_look_up.then_some(()).ok_or(ENOTDIR)
     }
 
     /// Fails with `EBUSY` for the root of a mount.

@@ -18,7 +18,7 @@ pub enum Kind {
     Special,
 }
 
-/// Tells inodes apart for as long as a [`Path`] holds them.
+/// The identity of an inode, which is unique for as long as a [`Path`] holds it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct InodeKey(usize);
 
@@ -49,7 +49,8 @@ pub enum Permission {
     Modify = bindings::MAY_WRITE | bindings::MAY_EXEC,
 }
 
-/// It follows its entry through renames, and keeps its inode after an unlink.
+/// A directory entry on a mount. It follows the entry through renames, and keeps its inode after an
+/// unlink.
 ///
 /// # Invariants
 ///

@@ -46,7 +46,7 @@ mod cases {
     fn what_was_written_is_read_back() -> Result {
         let Tmpfs(root) = &Tmpfs::new()?;
         let file = File::open(&root.create_file(b"file", 0o600)?.0, Mode::ReadWrite)?;
-        file.write(2, b"data", Writing::default())?;
+        file.write(2, b"data", WriteOptions::default())?;
         let mut buffer = Buffer::new();
         assert_eq!(file.read_into(&mut buffer, 0, 100), Ok(6));
         assert_eq!(*buffer, *b"\0\0data");

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Learning that cached data did not reach its storage.
+//! Write-back errors, which say that cached data did not reach its storage.
 
 use super::{bindings, File, Path};
 use kernel::{error::to_result, prelude::*};

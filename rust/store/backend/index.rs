@@ -2,8 +2,8 @@
 
 //! Case-insensitive lookup on file systems that have none.
 //!
-//! An index holds the names of a directory at one stamp. The server's own changes carry it on to
-//! the next stamp, and anyone else's make it stale. It may hold names that are gone, so each hit is
+//! An index holds the names of a directory at one version. The server's own changes carry it on
+//! to the next, and anyone else's make it stale. It may hold names that are gone, so each hit is
 //! looked up; it lacks none, so a miss is final.
 
 use super::{
@@ -14,7 +14,7 @@ use crate::{
     error::{if_permitted, Result},
     services::Event,
 };
-use kapi::vfs::{Change, File, Mode, Path, Stamp};
+use kapi::vfs::{Change, DirectoryVersion, File, Mode, Path};
 use kernel::{prelude::*, sync::MutexGuard};
 
 const INDEXES_PER_SHARD: usize = 4;
@@ -47,14 +47,14 @@ impl<'a> Directory<'a> {
         }
     }
 
-    /// The directory's index if it is at `stamp`. Any other is dropped.
-    fn take(&mut self, stamp: Option<Stamp>) -> Option<Index> {
+    /// The directory's index if it is at `version`. Any other is dropped.
+    fn take(&mut self, version: Option<DirectoryVersion>) -> Option<Index> {
         let (key, indexes) = (self.path.inode_key(), &mut self.shard.indexes);
         let position = indexes.iter().position(|index| index.directory == key)?;
         indexes
             .remove(position)
             .ok()
-            .filter(|index| Some(index.stamp) == stamp)
+            .filter(|index| Some(index.version) == version)
     }
 
     fn keep(&mut self, index: Index) {
@@ -84,13 +84,13 @@ impl<'a> Directory<'a> {
     }
 
     /// `None` if the names do not fit in memory, or cannot be read. A plain scan then tells which.
-    fn build(&self, stamp: Stamp) -> Option<Index> {
+    fn build(&self, version: DirectoryVersion) -> Option<Index> {
         let (mut names, budget) = (Names::new(), self.backend.indexes.budget);
         let scanned = self.scan(|name| names.insert(name).map(|_| names.memory() <= budget));
         let directory = self.path.inode_key();
         (scanned.is_ok() && names.memory() <= budget).then_some(Index {
             directory,
-            stamp,
+            version,
             names,
             garbage: 0,
         })
@@ -98,8 +98,8 @@ impl<'a> Directory<'a> {
 
     /// The entry that clients take for `name`, looked up with the applied credentials.
     pub(crate) fn find(&mut self, name: &[u8]) -> Result<Option<Path>> {
-        let stamp = self.path.stamp();
-        let Some(index) = self.take(stamp).or_else(|| self.build(stamp?)) else {
+        let version = self.path.version();
+        let Some(index) = self.take(version).or_else(|| self.build(version?)) else {
             return self.find_by_scan(name);
         };
         let mut entries = index
@@ -129,13 +129,13 @@ impl<'a> Directory<'a> {
 
     /// Follows a change that `added` a name, `removed` one, or both.
     pub(crate) fn record(&mut self, change: Change, added: Option<&[u8]>, removed: bool) {
-        let (Some(mut index), Some(stamp)) = (self.take(change.before), change.after) else {
+        let (Some(mut index), Some(version)) = (self.take(change.before), change.after) else {
             return;
         };
         let Ok(is_new) = added.map_or(Ok(true), |name| index.names.insert(name)) else {
             return;
         };
-        index.stamp = stamp;
+        index.version = version;
         index.garbage = index
             .garbage
             .saturating_add(removed.into())

@@ -5,7 +5,7 @@
 pub(super) mod names;
 
 use crate::sharded::{new_sharded, Sharded};
-use kapi::vfs::{InodeKey, Stamp};
+use kapi::vfs::{DirectoryVersion, InodeKey};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
@@ -15,10 +15,10 @@ use names::Names;
 /// All indexes together get this fraction of the machine's memory.
 const MEMORY_SHARE: usize = 32;
 
-/// The names of one directory at one stamp.
+/// The names of one directory at one version.
 pub(super) struct Index {
     pub(super) directory: InodeKey,
-    pub(super) stamp: Stamp,
+    pub(super) version: DirectoryVersion,
     pub(super) names: Names,
     pub(super) garbage: usize,
 }

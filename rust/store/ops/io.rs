@@ -15,7 +15,7 @@ use crate::{
 use core::ops::Range;
 use kapi::{
     buffer::{Buffer, Payload, Pool},
-    vfs::Writing,
+    vfs::WriteOptions,
 };
 use kernel::sync::Arc;
 use proto::{access::Access, fscc::Attributes, wire::to_u64, Status};
@@ -125,7 +125,7 @@ impl Open {
             }
             None => {
                 let (file, change) = (self.file()?, Modification::begin(self).ready()?);
-                let how = Writing {
+                let how = WriteOptions {
                     through,
                     transient: self.drops_behind(),
                 };

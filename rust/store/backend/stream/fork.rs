@@ -6,7 +6,7 @@ use super::Host;
 use crate::{backend::dos::report_damage, error::Result};
 use kapi::{
     buffer::Buffer,
-    vfs::{File, Mode, Path, Stat, Writing},
+    vfs::{File, Mode, Path, Stat, WriteOptions},
 };
 use proto::{
     apple::double::{Sidecar, HEADER_LEN},
@@ -58,7 +58,7 @@ impl Fork {
         self.layout.fork_len = len;
         let mut header = [0; HEADER_LEN];
         self.layout.put(&mut SliceSink::new(&mut header))?;
-        self.file.write(0, &header, Writing::default())?;
+        self.file.write(0, &header, WriteOptions::default())?;
         self.trim()
     }
 }
@@ -120,7 +120,7 @@ impl Host<'_> {
         let end = checked_len(offset.saturating_add(to_u64(bytes.len())))?;
         self.changing_fork(|fork| {
             fork.file
-                .write(fork.position(offset), bytes, Writing::default())?;
+                .write(fork.position(offset), bytes, WriteOptions::default())?;
             fork.set_len(end.max(fork.layout.fork_len))
         })
     }

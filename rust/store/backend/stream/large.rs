@@ -18,7 +18,7 @@ use kapi::{
     acl,
     buffer::Buffer,
     cred::Cred,
-    vfs::{File, Kind, Mode, Path, Writing},
+    vfs::{File, Kind, Mode, Path, WriteOptions},
 };
 use kernel::prelude::*;
 use proto::{
@@ -68,7 +68,7 @@ fn copy_range(from: &File, to: &File, offset: u64, len: usize) -> Result<usize> 
         Err(EACCES | EPERM) => {
             let mut data = Buffer::new();
             from.read_into(&mut data, offset, len.min(BUFFER_SIZE))?;
-            to.write(offset, &data, Writing::default())?;
+            to.write(offset, &data, WriteOptions::default())?;
             Ok(data.len())
         }
         count => Ok(count?),

@@ -10,7 +10,7 @@ use super::{
 use crate::error::Result;
 use kapi::{
     buffer::Buffer,
-    vfs::{File, Mode, Writing},
+    vfs::{File, Mode, WriteOptions},
 };
 use proto::Status;
 
@@ -37,7 +37,7 @@ impl Host<'_> {
         let file = File::open(self.path, Mode::ReadWrite)?;
         let fill = || -> Result {
             match self.load(from)? {
-                Value::Small(data) => file.write(0, &data, Writing::default())?,
+                Value::Small(data) => file.write(0, &data, WriteOptions::default())?,
                 Value::Large(key) => {
                     let backing = self.backing(key)?;
                     self.copy_data(&backing.open(Mode::Read)?, &file, backing.size)?;

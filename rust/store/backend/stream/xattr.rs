@@ -12,7 +12,7 @@ use kapi::{
     buffer::Buffer,
     vfs::{
         xattr::{Names, SIZE_MAX},
-        Mode, Writing,
+        Mode, WriteOptions,
     },
 };
 use kernel::prelude::*;
@@ -158,7 +158,9 @@ impl Host<'_> {
                 return Err(Status::DISK_FULL.into());
             }
         }
-        self.store_large(name, |file| Ok(file.write(0, data, Writing::default())?))
+        self.store_large(name, |file| {
+            Ok(file.write(0, data, WriteOptions::default())?)
+        })
     }
 
     /// Makes a stream a copy of `from` of `source`.
@@ -185,7 +187,7 @@ impl Host<'_> {
     }
 
     pub(super) fn write_xattr(self, name: &Name, offset: u64, bytes: &[u8]) -> Result {
-        let how = Writing::default();
+        let how = WriteOptions::default();
         let mut data = match self.load(name)? {
             Value::Small(data) => data,
             Value::Large(key) => {
@@ -215,7 +217,7 @@ impl Host<'_> {
                 self.store(name, &data)
             }
             (Value::Small(data), None) => self.store_large(name, |file| {
-                file.write(0, &data, Writing::default())?;
+                file.write(0, &data, WriteOptions::default())?;
                 Ok(file.truncate(size)?)
             }),
         }

@@ -11,7 +11,7 @@ use crate::{
 use core::ops::Range;
 use kapi::{
     buffer::{Buffer, Pool},
-    vfs::{File, Writing, DIRECT_ALIGNMENT},
+    vfs::{File, WriteOptions, DIRECT_ALIGNMENT},
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
@@ -139,7 +139,7 @@ impl Open {
                 writing.switch_to_cache().await;
                 let (offset, how) = (
                     at(rest.start),
-                    Writing {
+                    WriteOptions {
                         through,
                         transient: true,
                     },
