@@ -3,8 +3,8 @@
 //! Where in the tree an event happened. No mount is known, so walks end at the file system's root.
 
 use super::bindings;
-use crate::vfs::{InodeKey, Path};
-use core::{marker::PhantomData, mem::MaybeUninit, slice};
+use crate::vfs::{InodeKey, Path, PATH_MAX};
+use core::{iter, marker::PhantomData, mem::MaybeUninit, slice};
 use kernel::types::ScopeGuard;
 
 /// A name in a directory.
@@ -74,11 +74,19 @@ impl<'a> Link<'a> {
         InodeKey::of(self.directory)
     }
 
-    /// The directory, if it is in the dentry cache.
-    pub fn directory(&self) -> Option<Directory<'a>> {
+    /// Visits the link's directory and those above it, until `visit` returns a value. It visits
+    /// none if the directory is not in the dentry cache, and at most as many as a path can have.
+    ///
+    /// They are only lent: a leaked one would outlive its file system, which it does not hold.
+    pub fn find_ancestor<T>(
+        &self,
+        mut visit: impl FnMut(&Directory<'_>) -> Option<T>,
+    ) -> Option<T> {
         // SAFETY: The inode is held.
         let dentry = unsafe { bindings::d_find_any_alias(self.directory) };
-        (!dentry.is_null()).then(|| Directory(dentry, PhantomData))
+        let first = (!dentry.is_null()).then(|| Directory(dentry, PhantomData));
+        let mut ancestors = iter::successors(first, Directory::parent).take(PATH_MAX / 2);
+        ancestors.find_map(|directory| visit(&directory))
     }
 }
 
@@ -101,7 +109,7 @@ impl Directory<'_> {
     }
 
     /// The directory that it is in.
-    pub fn parent(&self) -> Option<Self> {
+    fn parent(&self) -> Option<Self> {
         // SAFETY: The dentry is referenced, and `dget_parent` returns a reference.
         let parent = Self(unsafe { bindings::dget_parent(self.0) }, PhantomData);
         (parent.0 != self.0).then_some(parent)

@@ -7,10 +7,9 @@
 
 use super::{batch::Change, queue::Watch};
 use crate::{bytes::release_room, error::Result};
-use core::iter;
 use kapi::{
     cred::Cred,
-    fsnotify::{self, Directory, Event, Link, Listener},
+    fsnotify::{self, Event, Link, Listener},
     vfs::{InodeKey, PATH_MAX},
 };
 use kernel::{
@@ -123,7 +122,10 @@ impl Table {
                 watch.report(Some(&[]), changes);
             }
         });
-        for ancestor in ancestors(link).skip(1) {
+        link.find_ancestor(|ancestor| {
+            if ancestor.key() == link.directory_key() {
+                return None::<()>;
+            }
             let mut path = None;
             self.for_each(ancestor.key(), |watch| {
                 if watch.settings.is_recursive && matches(watch) {
@@ -131,35 +133,32 @@ impl Table {
                     watch.report(path.as_deref(), changes);
                 }
             });
-        }
+            None
+        });
     }
-}
-
-/// The directory of `link`, and all above it.
-fn ancestors(link: Link<'_>) -> impl Iterator<Item = Directory<'_>> {
-    iter::successors(link.directory(), Directory::parent).take(PATH_MAX / 2)
 }
 
 /// The names between `top` and `link`, joined by slashes.
 fn path_from(top: InodeKey, link: Link<'_>) -> Option<KVec<u8>> {
     let mut reversed = KVec::new();
-    for directory in ancestors(link) {
+    let is_whole = link.find_ancestor(|directory| {
         if directory.key() == top {
-            reversed.pop();
-            reversed.reverse();
-            return Some(reversed);
+            return Some(true);
         }
-        let start = reversed.len();
-        directory
-            .with_name(|name| reversed.extend_from_slice(name, GFP_NOWAIT))
-            .ok()?;
-        reversed
-            .get_mut(start..)
-            .filter(|_| start < PATH_MAX)?
-            .reverse();
-        reversed.push(b'/', GFP_NOWAIT).ok()?;
-    }
-    None
+        let pushed = directory.with_name(|name| push_reversed(&mut reversed, name));
+        pushed.is_none().then_some(false)
+    })?;
+    reversed.pop();
+    reversed.reverse();
+    is_whole.then_some(reversed)
+}
+
+/// Appends `name` backwards, and a slash.
+fn push_reversed(path: &mut KVec<u8>, name: &[u8]) -> Option<()> {
+    let start = Some(path.len()).filter(|&start| start < PATH_MAX)?;
+    path.extend_from_slice(name, GFP_NOWAIT).ok()?;
+    path.get_mut(start..)?.reverse();
+    path.push(b'/', GFP_NOWAIT).ok()
 }
 
 impl Listener for Table {
