@@ -47,5 +47,13 @@ mend_cifs() {
 	! grep -qF "rc = $wait" "$file" || sed -i "/rc = $wait/,/error = -EAGAIN;/c $wait" "$file"
 }
 
+# iw_cm registers with the port mapper before it has noted what the answer is compared with. A mapper
+# that answers first crashes the kernel.
+mend_iw_cm() {
+	local file=$KSRC/drivers/infiniband/core/iwpm_msg.c
+	local early='nlmsg_request->req_buffer = pm_msg; /* before the answer */'
+	grep -qF "$early" "$file" || sed -i "/ret = rdma_nl_multicast(/i $early" "$file"
+}
+
 # Part of the key of each step that builds the mended source.
-describe_mends() { declare -f mend_siw mend_cifs; }
+describe_mends() { declare -f mend_siw mend_cifs mend_iw_cm; }

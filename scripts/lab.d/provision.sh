@@ -67,10 +67,12 @@ build_peers() {
 	local work=$STATE/linux/$RELEASE/peers
 	mend_siw
 	mend_cifs
+	mend_iw_cm
 	mkdir -p "$work/nls"
 	cp -au "$KSRC/fs/smb" "$KSRC/drivers/infiniband/sw/siw" "$work"
 	cp -au "$KSRC"/fs/nls/*.h "$work/nls"
-	echo 'obj-m := smb/ siw/' >"$work/Kbuild"
+	cp -au "$KSRC"/drivers/infiniband/core/{iwcm.[ch],iwpm_*.[ch]} "$work"
+	printf '%s\n' 'obj-m := smb/ siw/ iw_cm.o' 'iw_cm-y := iwcm.o iwpm_util.o iwpm_msg.o' >"$work/Kbuild"
 	make -C "$KDIR" KERNELRELEASE="$RELEASE" M="$work" -j"$(nproc)" modules \
 		CONFIG_DEBUG_INFO_BTF_MODULES= CONFIG_SMBDIRECT=m CONFIG_RDMA_SIW=m \
 		CONFIG_CIFS_SMB_DIRECT=y CONFIG_SMB_SERVER_SMBDIRECT=y CONFIG_CIFS_COMPRESSION=y \
