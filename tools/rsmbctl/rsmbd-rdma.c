@@ -61,7 +61,7 @@ static struct ibv_device_attr device;
 static struct ibv_comp_channel *completions;
 static struct ibv_cq *cq;
 static struct ring sends, receives;
-static uint32_t sends_posted, sends_completed, window_token;
+static uint32_t sends_posted, sends_completed;
 static struct ibv_wc first_flushed;
 static bool connected;
 static int memory_file;
@@ -240,10 +240,8 @@ static void register_memory(size_t length)
 
 	if (!window && device.device_cap_flags & TYPE_2_WINDOWS)
 		window = ibv_alloc_mw(id->qp->pd, IBV_MW_TYPE_2);
-	if (window) {
-		window_token = window->rkey;
+	if (window)
 		access |= IBV_ACCESS_MW_BIND;
-	}
 	try(ftruncate, memory_file, length);
 	start = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, memory_file, 0);
 	check("mmap", start == MAP_FAILED ? -1 : 0);
@@ -265,10 +263,12 @@ static void bind_window(size_t length)
 	struct ibv_send_wr *failed, work = { .wr_id = WORK_BIND, .opcode = IBV_WR_BIND_MW };
 
 	work.bind_mw.mw = window;
-	work.bind_mw.rkey = window_token = ibv_inc_rkey(window_token);
+	work.bind_mw.rkey = ibv_inc_rkey(window->rkey);
 	work.bind_mw.bind_info =
 		(struct ibv_mw_bind_info){ memory, (uintptr_t)memory->addr, length, REMOTE_ACCESS };
 	try(ibv_post_send, id->qp, &work, &failed);
+	/* The next bind names the window by this, and the library does not keep it. */
+	window->rkey = work.bind_mw.rkey;
 }
 
 static void send_message(uint32_t length)
@@ -331,7 +331,7 @@ static void complete(const struct ibv_wc *done)
 	} else if (done->wr_id == WORK_SEND) {
 		sends_completed++;
 	} else if (done->wr_id == WORK_BIND) {
-		emit_text(DONE, "", window_token);
+		emit_text(DONE, "", window->rkey);
 	} else {
 		emit(RECEIVED, (int64_t[4]){ 0 }, ring_buffer(&receives, done->wr_id),
 		     MIN(done->byte_len, receives.size));
