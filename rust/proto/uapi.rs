@@ -325,6 +325,7 @@ pub mod open {
     pub const LEASE_STATE: u16 = 8;
     pub const DURABLE: u16 = 9;
     pub const LOCKS: u16 = 10;
+    pub const STALLED: u16 = 11;
 }
 
 pub mod close {

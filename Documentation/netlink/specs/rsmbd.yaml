@@ -323,6 +323,9 @@ attribute-sets:
       - {name: lease-state, type: u32}
       - {name: durable, type: flag}
       - {name: locks, type: u32}
+      - name: stalled
+        type: flag
+        doc: Its storage holds up its file, so only id, share, path and access are given.
   - name: close
     attributes:
       - {name: session, type: uint}

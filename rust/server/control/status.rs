@@ -141,7 +141,6 @@ pub(super) fn open(store: &Store, first_id: u64, sink: &mut Bytes) -> Described 
     let Some(open) = store.open_from(first_id) else {
         return Ok(None);
     };
-    let held = holdings(&open);
     sink.uint(ID, open.id)?;
     sink.text(SHARE, &open.tree.share.name)?;
     // A file that was moved out of its share has no name there.
@@ -152,6 +151,10 @@ pub(super) fn open(store: &Store, first_id: u64, sink: &mut Bytes) -> Described 
     }
     sink.text(PATH, &path)?;
     sink.u32(ACCESS, open.access.0)?;
+    let Some(held) = holdings(&open) else {
+        sink.flag(STALLED, true)?;
+        return Ok(Some(open.id));
+    };
     let level = held.lease.map_or(OplockLevel::NONE, |lease| lease.level());
     sink.u32(OPLOCK_LEVEL, level.0.into())?;
     if let Some(lease) = held.lease.filter(|_| level == OplockLevel::LEASE) {

@@ -3,6 +3,10 @@
 //! Describing an open to the administrator.
 
 use crate::state::{lease::Lease, open::Open};
+use kernel::{
+    sync::atomic::Relaxed,
+    time::{delay::fsleep, Delta, Instant, Monotonic},
+};
 use proto::file::ShareAccess;
 
 /// What an open holds at one moment.
@@ -19,19 +23,36 @@ pub struct Holdings {
     pub owner: Option<u64>,
 }
 
-/// What `open` holds now.
-pub fn holdings(open: &Open) -> Holdings {
-    let mut state = open.node.state.lock();
+/// What `open` holds now, or `None` if an operation is stuck in the storage with its file locked.
+pub fn holdings(open: &Open) -> Option<Holdings> {
+    let (node, start) = (&open.node, Instant::<Monotonic>::now());
+    let patience = if open.tree.allowance.is_slow() {
+        10
+    } else {
+        1000
+    };
+    let mut state = loop {
+        if let Some(state) = node.state.try_lock() {
+            break state;
+        }
+        // Its other opens are then described without a wait.
+        if node.seems_stuck.load(Relaxed) || start.elapsed().as_millis() >= patience {
+            node.seems_stuck.store(true, Relaxed);
+            return None;
+        }
+        fsleep(Delta::from_micros(100));
+    };
+    node.seems_stuck.store(false, Relaxed);
     let (lease, locks) = (
         state.lease(open.lease_id).copied(),
         state.locks.count(open.id),
     );
     let handle = state.handle(open).ok().map(|handle| &*handle);
-    Holdings {
+    Some(Holdings {
         lease,
         locks,
         share_access: handle.map(|it| it.sharing.allows),
         is_durable: handle.is_some_and(|it| it.durability.is_some()),
         owner: handle.and_then(|it| Some(it.attachment.as_ref()?.table.owner)),
-    }
+    })
 }

@@ -106,6 +106,8 @@ pub(crate) struct Node {
     pub(crate) has_readers: Atomic<bool>,
     /// Lets a recall see that its clients are still sending what they cached.
     pub(crate) was_written: Atomic<bool>,
+    /// The administrator's last look at it gave up waiting for `state`.
+    pub(crate) seems_stuck: Atomic<bool>,
     /// The breaks that no transport has taken yet.
     pub(crate) unsent_breaks: Atomic<usize>,
     progress: Arc<Progress>,
@@ -125,6 +127,7 @@ impl Node {
             has_locks: Atomic::new(false),
             has_readers: Atomic::new(false),
             was_written: Atomic::new(false),
+            seems_stuck: Atomic::new(false),
             unsent_breaks: Atomic::new(0),
             progress,
             state <- new_mutex!(State::default()),

@@ -20,7 +20,7 @@ use std::{
     path::{Path, PathBuf},
     sync::mpsc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// Where the helper leaves the needs of its shares, so that `status` need not wait for it.
@@ -83,20 +83,28 @@ impl Needs {
 
     /// None if the share can be served. It returns in time even if the storage hangs.
     pub fn check(&self) -> Option<Unavailable> {
+        self.start_check()()
+    }
+
+    /// Returns a function that waits for the result.
+    fn start_check(&self) -> impl FnOnce() -> Option<Unavailable> + '_ {
+        let deadline = Instant::now() + ANSWER_TIME;
         let (needs, (sender, receiver)) = (self.clone(), mpsc::channel());
         thread::spawn(move || {
             // A thread that hangs must not take the signals that the helper waits for.
             let _ = SigSet::all().thread_block();
             sender.send(needs.missing())
         });
-        let silent = || Some(("path", "its storage or NSS does not answer".into()));
-        let missing = receiver.recv_timeout(ANSWER_TIME);
-        let (option, reason) = missing.unwrap_or_else(|_| silent())?;
-        Some(Unavailable {
-            share: self.share.clone(),
-            option,
-            reason,
-        })
+        move || {
+            let silent = || Some(("path", "its storage or NSS does not answer".into()));
+            let missing = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            let (option, reason) = missing.unwrap_or_else(|_| silent())?;
+            Some(Unavailable {
+                share: self.share.clone(),
+                option,
+                reason,
+            })
+        }
     }
 }
 
@@ -115,7 +123,9 @@ pub fn unavailable_shares() -> Result<Vec<Unavailable>> {
         json => json.with_context(|| format!("cannot read {PUBLISHED}"))?,
     };
     let all: Vec<Needs> = serde_json::from_slice(&json)?;
-    Ok(all.iter().filter_map(Needs::check).collect())
+    // The waits for storage that hangs overlap.
+    let started: Vec<_> = all.iter().map(Needs::start_check).collect();
+    Ok(started.into_iter().filter_map(|finish| finish()).collect())
 }
 
 /// Fails, with the reason and the remedy, unless files can be kept in `path`.

@@ -3,6 +3,7 @@
 //! `rsmbctl serve`: configures the module, and answers its upcalls until the server stops.
 
 pub mod control;
+mod directories;
 mod link;
 mod port;
 mod revoke;

@@ -14,6 +14,7 @@ from labkit.network import Guest
 from winclient import Access, Disposition, File, Protection, Request, Tree, requests
 
 from .compare import cpu_ms
+from .stall import lost_rate
 from .workloads import MIB
 
 # A name, what was measured, and the most that it should be.
@@ -140,8 +141,13 @@ def cache(server: Server) -> Iterator[Figure]:
         yield f"Share of memory cached after a {mode} write of twice as much", cached / memory, 0.1
 
 
+def stalled(server: Server) -> Iterator[Figure]:
+    yield "Share of its rate that a share loses while two others stall", lost_rate(server), 0.2
+
+
 def measure() -> Iterator[Figure]:
-    for cpus, memory_mib, parts in [(2, 384, [parallelism, cache]), (1, 2048, [clients, files])]:
+    guests = [(2, 384, [parallelism, cache]), (1, 2048, [clients, files]), (2, 2048, [stalled])]
+    for cpus, memory_mib, parts in guests:
         with closing(Guest(cpus, memory_mib)) as guest:
             server = Server(guest)
             for part in parts:

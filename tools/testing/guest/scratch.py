@@ -4,7 +4,7 @@
 from contextlib import contextmanager
 
 from administration import afterwards
-from storage import nfs
+from mounts import nfs
 from winclient import Access, Disposition, Option
 from winclient.requests import InfoType
 

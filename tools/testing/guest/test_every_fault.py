@@ -19,6 +19,7 @@ from typing import NamedTuple
 import pytest
 
 import file_information as fi
+import mounts
 import storage
 from fault_commands import CHANGES, READS, Command, Trial, archive, describe
 from harness import USER
@@ -238,7 +239,7 @@ def test_faults_of_a_disk(server, kind, record_property):
         changes = [name for name in reversed(experiment.names) if name in CHANGES]
         for names, fault in (experiment.names, "EIO"), (changes, "EIO, in reverse order"):
             run_on_failing_disk(experiment, disk, names, fault)
-            storage.unmount(server.guest, SHARE)
+            mounts.unmount(server.guest, SHARE)
             server.guest.run(f"mount -o {options} /dev/dm-0 {SHARE}")
         must_strike = {
             "EIO": {*CHANGES, "read", "read directly", "read a large stream"},
@@ -256,20 +257,20 @@ def test_faults_of_an_nfs_servers_disk(server, record_property):
         guest.run(f"umount {SHARE}; mkdir -p {EXPORT}; mount -o {options} /dev/dm-0 {EXPORT}")
         try:
             experiment = Experiment(server, "nfs on ext4", EXPORT)
-            with storage.nfs(guest, EXPORT):
+            with mounts.nfs(guest, EXPORT):
                 experiment.take_references()
                 for error, scripts in ("ENOSPC", ballast), ("EDQUOT", quota):
                     on_server = (script.replace(SHARE, EXPORT) for script in scripts)
                     run_without_room(experiment, error, *on_server)
                 run_on_failing_disk(experiment, disk, experiment.names, "EIO")
-            storage.unmount(guest, EXPORT)
+            mounts.unmount(guest, EXPORT)
             guest.run(f"mount -o {options} /dev/dm-0 {EXPORT}")
-            with storage.nfs(guest, EXPORT):
+            with mounts.nfs(guest, EXPORT):
                 writes = TAKE_SPACE - {"allocate"}
                 must_strike = {"EIO": writes | {"set EAs"}, "ENOSPC": writes, "EDQUOT": writes}
                 experiment.conclude(must_strike, record_property)
         finally:
-            storage.unmount(guest, EXPORT)
+            mounts.unmount(guest, EXPORT)
 
 
 def faults_for(calls, is_thorough):
@@ -297,7 +298,7 @@ def mounted(guest, kind):
     else:
         with (
             storage.faultfs(guest, BACKING, EXPORT, cached=False) as faults,
-            storage.nfs(guest, EXPORT),
+            mounts.nfs(guest, EXPORT),
         ):
             yield faults
 

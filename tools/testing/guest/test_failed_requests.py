@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 import file_information as fi
+import mounts
 import storage
 from fault_commands import FILE_LEVEL_TRIM, ea_list
 from file_information import ARCHIVE, HIDDEN, connect, create, existing
@@ -43,10 +44,10 @@ def test_a_put_that_does_not_fit_on_nfs_fails(either, tmp_path):
     # Samba cannot keep its ACLs on NFS.
     either.configure("vfs objects =")
     try:
-        with storage.nfs(guest, "/srv/tiny", squash="no_root_squash"):
+        with mounts.nfs(guest, "/srv/tiny", squash="no_root_squash"):
             assert "NT_STATUS_DISK_FULL" in either.smbclient(f"put {tmp_path}/file file").stdout
     finally:
-        storage.unmount(guest, "/srv/tiny")
+        mounts.unmount(guest, "/srv/tiny")
 
 
 def test_a_close_in_a_compound_tells_of_its_write(server, faults):

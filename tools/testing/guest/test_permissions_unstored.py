@@ -18,7 +18,7 @@ from descriptors import (
     refusal,
 )
 from harness import OTHER_USER, USER
-from storage import nfs
+from mounts import nfs
 from users import listing, open_directory, read, share_with, try_open, write
 from winclient import Access, Disposition, Offer, Status
 from winclient.negotiation import POSIX_TAG

@@ -12,7 +12,8 @@ NO_FILE = b"\xff" * 16  # In a related compound: the file of the previous reques
 SHARE_ALL = 7
 IMPERSONATION = 2
 IS_FSCTL = 1
-READ_UNBUFFERED, WRITE_UNBUFFERED = 1, 2
+READ_UNBUFFERED = 1
+WRITE_THROUGH, WRITE_UNBUFFERED = 1, 2
 
 
 class InfoType(IntEnum):

@@ -104,14 +104,15 @@ fn print_opens(opens: &[Open]) -> io::Result<()> {
     let rows = opens.iter().map(|one| {
         let access = letters(one.access, [(0x21, 'R'), (0x6, 'W'), (0x1_0000, 'D')]);
         let sharing = letters(one.share_access, [(1, 'R'), (2, 'W'), (4, 'D')]);
+        let known = |cell: String| if one.stalled { "stalled".into() } else { cell };
         row![
             "ID": one.id,
-            "SESSION": or_dash(one.session),
+            "SESSION": known(or_dash(one.session)),
             "ACCESS": or_dash(Some(access)),
-            "SHARING": or_dash(Some(sharing)),
-            "CACHING": or_dash(one.lease.as_ref().or(one.oplock.as_ref())),
-            "DURABLE": yes_no(one.durable),
-            "LOCKS": one.locks,
+            "SHARING": known(or_dash(Some(sharing))),
+            "CACHING": known(or_dash(one.lease.as_ref().or(one.oplock.as_ref()))),
+            "DURABLE": known(yes_no(one.durable).into()),
+            "LOCKS": known(one.locks.to_string()),
             "SHARE": one.share,
             "PATH": one.path,
         ]

@@ -2,9 +2,9 @@
 
 //! Answers the module's questions.
 
+use super::directories::Directories;
 use crate::{
     auth::{self, throttle::Throttle, Conversation, Logon, Step},
-    availability,
     config::Share,
     dfs,
     expiring::Expiring,
@@ -62,6 +62,7 @@ impl From<Builder> for Answer {
 pub struct Upcalls {
     conversations: Expiring<u64, Conversation>,
     throttle: Throttle,
+    directories: Directories,
     pipes: Expiring<u64, Pipe>,
 }
 
@@ -80,6 +81,7 @@ impl Upcalls {
         Self {
             conversations: Expiring::new(LOGON_TIME),
             throttle: Throttle::new(),
+            directories: Directories::default(),
             pipes: Expiring::new(PIPE_IDLE_TIME),
         }
     }
@@ -96,9 +98,9 @@ impl Upcalls {
     pub fn answer(&self, policy: &Policy, command: u8, upcall: Attributes) -> Answer {
         let result = match command {
             command::AUTHENTICATE => self.authenticate(policy, upcall),
-            command::TREE_CONNECT => tree_connect(policy, upcall),
-            command::SNAPSHOT => snapshot(policy, upcall),
-            command::REFERRAL => referral(policy, upcall),
+            command::TREE_CONNECT => tree_connect(&self.directories, policy, upcall),
+            command::SNAPSHOT => snapshot(&self.directories, policy, upcall),
+            command::REFERRAL => referral(&self.directories, policy, upcall),
             command::MAP_SID => map_sid(policy, upcall),
             command::PIPE => self.pipe(policy, upcall),
             _ => Err(Status::NOT_SUPPORTED),
@@ -185,7 +187,7 @@ fn exchange(policy: &Policy, pipe: &mut Pipe, action: u32, upcall: Attributes) -
     Ok(Answer::new(status, Builder::default().bytes(DATA, &data)))
 }
 
-fn tree_connect(policy: &Policy, upcall: Attributes) -> Result<Answer> {
+fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) -> Result<Answer> {
     let (user, peer) = (Identity::read(upcall.nest(IDENTITY)), peer(upcall)?);
     // A guest cannot find out which shares exist by trying names.
     let unknown = if user.is_authenticated() {
@@ -203,7 +205,8 @@ fn tree_connect(policy: &Policy, upcall: Attributes) -> Result<Answer> {
             .ok_or(Status::ACCESS_DENIED)
     });
     let grant = grant.inspect_err(|_| log!("[{}] refused {} from {peer}", view.name, user.name))?;
-    if let Some(Err(reason)) = grant.path.as_deref().map(availability::check_directory) {
+    let check = |path| directories.check(&view.name, path);
+    if let Some(Err(reason)) = grant.path.as_deref().map(check) {
         log!("[{}] is not available: {reason}", view.name);
         return Err(Status::BAD_NETWORK_NAME);
     }
@@ -215,7 +218,7 @@ fn with_share<T>(
     policy: &Policy,
     upcall: Attributes,
     name: &str,
-    visit: impl FnOnce(&Share, &Path) -> Result<T>,
+    visit: impl FnOnce(&Share, &str) -> Result<T>,
 ) -> Result<T> {
     let user = Identity::read(upcall.nest(IDENTITY));
     let grant = policy
@@ -223,18 +226,20 @@ fn with_share<T>(
         .filter(ShareView::is_disclosed)
         .ok_or(Status::NOT_FOUND)?
         .grant()?;
-    visit(
-        grant.share,
-        Path::new(&grant.path.ok_or(Status::NOT_FOUND)?),
-    )
+    visit(grant.share, &grant.path.ok_or(Status::NOT_FOUND)?)
 }
 
-fn snapshot(policy: &Policy, upcall: Attributes) -> Result<Answer> {
-    let all = with_share(policy, upcall, &upcall.text(NAME), |share, path| {
-        snapshots::list(share, path).map_err(|error| {
-            log!("cannot list the snapshots of {}: {error}", path.display());
-            Status::UNEXPECTED_IO_ERROR
-        })
+fn snapshot(directories: &Directories, policy: &Policy, upcall: Attributes) -> Result<Answer> {
+    let name = upcall.text(NAME);
+    let all = with_share(policy, upcall, &name, |share, path| {
+        let list = |()| snapshots::list(share, Path::new(path)).map_err(|it| it.to_string());
+        directories
+            .check(&name, path)
+            .and_then(list)
+            .map_err(|error| {
+                log!("cannot list the snapshots of {path}: {error}");
+                Status::UNEXPECTED_IO_ERROR
+            })
     })?;
     let Some(time) = upcall.number::<i64>(TIME) else {
         let tokens: String = all.iter().map(snapshots::Snapshot::token).collect();
@@ -250,13 +255,15 @@ fn snapshot(policy: &Policy, upcall: Attributes) -> Result<Answer> {
         .into())
 }
 
-fn referral(policy: &Policy, upcall: Attributes) -> Result<Answer> {
+fn referral(directories: &Directories, policy: &Policy, upcall: Attributes) -> Result<Answer> {
     let request = dfs::Request::parse(upcall.bytes(DATA).unwrap_or_default())?;
     let response = with_share(policy, upcall, request.share(), |share, root| {
         if !policy.config.is_dfs_root(share) {
             return Err(Status::NOT_FOUND);
         }
-        request.answer(root, upcall.count(MAX_DATA))
+        let checked = directories.check(request.share(), root);
+        checked.map_err(|_| Status::NOT_FOUND)?;
+        request.answer(Path::new(root), upcall.count(MAX_DATA))
     })?;
     Ok(Builder::default().bytes(DATA, &response).into())
 }

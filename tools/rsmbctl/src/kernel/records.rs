@@ -250,6 +250,8 @@ pub struct Open {
     pub lease: Option<String>,
     pub durable: bool,
     pub locks: u32,
+    /// Its storage holds up its file, so only `id`, `share`, `path` and `access` are known.
+    pub stalled: bool,
 }
 
 const OPLOCK_LEASE: u32 = 0xff;
@@ -285,6 +287,7 @@ impl Record for Open {
             lease: (level == OPLOCK_LEASE).then_some(lease),
             durable: attributes.flag(DURABLE),
             locks: attributes.count(LOCKS),
+            stalled: attributes.flag(STALLED),
         }
     }
 }
