@@ -81,7 +81,7 @@ impl Intake {
                 Err(_) => connection.close(),
             }
         }
-        let closing = context.table.lose_all(&self.services.sessions);
+        let closing = self.services.sessions.lose_connection(&context.table);
         closing.wait().await;
         self.connections.remove(connection);
     }

@@ -63,6 +63,17 @@ impl Sessions {
         Ok(channel)
     }
 
+    /// Tells the sessions of `table` that its connection has closed (MS-SMB2 3.3.7.1). Requests that
+    /// still run find their session and their files gone.
+    pub(crate) fn lose_connection(&self, table: &SessionTable) -> Closing {
+        let mut closing = Closing::default();
+        for channel in table.take_channels().values() {
+            let session = &channel.session;
+            session.lose_connection(&table.connection, self, &mut closing);
+        }
+        closing
+    }
+
     /// Refuses one more logon if there are too many. Unfinished ones do not count, since anybody
     /// can start them, and for the same reason guests take no room from `authenticated` users.
     pub(crate) fn check_room(&self, connection: &Connection, authenticated: bool) -> Result {

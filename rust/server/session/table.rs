@@ -2,7 +2,7 @@
 
 //! The sessions of one connection (Connection.SessionTable, MS-SMB2 3.3.1.7).
 
-use super::{Channel, Sessions};
+use super::Channel;
 use crate::{
     bytes::try_collect,
     connection::{Connection, MAX_UNAUTHENTICATED},
@@ -15,7 +15,6 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 use proto::Status;
-use store::Closing;
 
 const MAX_CHANNELS: usize = 4096;
 const MAX_UNFINISHED_LOGONS: usize = 64;
@@ -51,7 +50,7 @@ impl SessionTable {
     /// Adds a channel whose logon or binding starts.
     pub(crate) fn add_channel(&self, channel: &Arc<Channel>) -> Result {
         let (mut channels, id) = (self.channels.lock(), channel.session.id);
-        // `lose_all` runs after the latch is set, and takes the lock, so it misses no channel.
+        // `take_channels` runs after the latch is set, and takes the lock, so it misses no channel.
         if self.connection.closed.is_set() || channels.all.get(&id).is_some() {
             return Err(Status::REQUEST_NOT_ACCEPTED.into());
         }
@@ -95,15 +94,8 @@ impl SessionTable {
         })
     }
 
-    /// Tells each session that the connection has closed (MS-SMB2 3.3.7.1). Requests that still
-    /// run find their session and their files gone.
-    pub(crate) fn lose_all(&self, sessions: &Sessions) -> Closing {
-        let channels = core::mem::take(&mut self.channels.lock().all);
-        let mut closing = Closing::default();
-        for channel in channels.values() {
-            let session = &channel.session;
-            session.lose_connection(&self.connection, sessions, &mut closing);
-        }
-        closing
+    /// Takes all channels of a connection that has closed.
+    pub(super) fn take_channels(&self) -> RBTree<u64, Arc<Channel>> {
+        core::mem::take(&mut self.channels.lock().all)
     }
 }
