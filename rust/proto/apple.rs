@@ -1,25 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Apple's extensions: the AAPL create context, and what it adds to listings.
+//! Apple's extensions: the AAPL create context, and the formats of a Mac's metadata.
 
 pub mod double;
 pub mod finder;
+pub mod netatalk;
 
 use crate::{
-    access::Access,
-    filetime::FileTime,
-    fscc::{file::put_counted, Attributes, Metadata},
-    wire::{view, Sink, U32, U64},
+    wire::{put_counted, view, Sink, U32, U64},
     Result,
 };
-use finder::FinderInfo;
 
 pub const INFO_STREAM: &str = "AFP_AfpInfo";
 pub const FORK_STREAM: &str = "AFP_Resource";
 const SERVER_QUERY: u32 = 1;
 const FULL_SYNC: u64 = 4;
-/// 2000-01-01, from which Apple's dates count.
-const EPOCH: i64 = 946_684_800;
 
 flags! {
     pub struct Capabilities: u64 {
@@ -75,34 +70,6 @@ impl Query {
             put_counted(sink, |sink| sink.put_utf16(server.model))?;
         }
         Ok(())
-    }
-}
-
-/// What a Mac would otherwise open each listed file for.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Listed {
-    pub access: Access,
-    pub fork_size: u64,
-    pub finder_info: FinderInfo,
-}
-
-impl Listed {
-    pub(crate) fn put_as_short_name(&self, metadata: &Metadata, sink: &mut impl Sink) -> Result {
-        let (info, is_directory) = (
-            &self.finder_info.0,
-            metadata.attributes.contains(Attributes::DIRECTORY),
-        );
-        let added = FileTime(metadata.times.creation.get())
-            .to_unix()
-            .0
-            .saturating_sub(EPOCH);
-        sink.put(&[24, 0])?;
-        sink.put_value(&U64::new(self.fork_size))?;
-        // The type and the creator, the flags, and the extended flags.
-        sink.put(if is_directory { &[0; 8] } else { &info[..8] })?;
-        sink.put(&info[8..10])?;
-        sink.put(&info[24..26])?;
-        sink.put(&u32::try_from(added).unwrap_or(0).to_be_bytes())
     }
 }
 

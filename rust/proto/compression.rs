@@ -189,7 +189,7 @@ fn put_payload<S: Sink>(
     put: impl FnOnce(&mut S) -> Result,
 ) -> Result {
     sink.put_value(&[algorithm, flags].map(U16::new))?;
-    crate::fscc::file::put_counted(sink, put)
+    wire::put_counted(sink, put)
 }
 
 fn put_pattern(sink: &mut impl Sink, run: &[u8]) -> Result {

@@ -2,9 +2,11 @@
 
 //! Information classes and file system controls (MS-FSCC), and the commands that carry them.
 
+mod apple;
 mod attributes;
 mod chain;
 mod metadata;
+mod posix;
 
 pub mod change;
 pub mod command;
@@ -16,6 +18,7 @@ pub mod reparse;
 pub mod short_name;
 pub mod volume;
 
+pub use apple::AppleFields;
 pub use attributes::Attributes;
 pub use chain::Chain;
 pub use metadata::{FileNumber, Metadata, Summary, Times};

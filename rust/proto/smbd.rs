@@ -9,9 +9,9 @@ mod interface;
 mod negotiate;
 mod transfer;
 
-pub use credits::{Credits, Stamp, TICK_SECONDS};
+pub use credits::{Credits, TICK_SECONDS};
 pub use depths::ReadDepths;
 pub use device::{Device, Protocol, Queues};
 pub use interface::{put_interfaces, Address, Interface, Reason};
 pub use negotiate::{NegotiateResponse, Offer, Parameters, NEGOTIATE_SECONDS, NEGOTIATE_SIZE};
-pub use transfer::{DataHeader, Fragment, Reassembly};
+pub use transfer::{DataHeader, FlowControl, Fragment, Reassembly};

@@ -133,6 +133,19 @@ pub trait Sink {
     }
 }
 
+/// Appends the 32-bit length of what `put` appends, and then that (MS-FSCC 2.1.7).
+pub fn put_counted<S: Sink, E: From<Status>>(
+    sink: &mut S,
+    put: impl FnOnce(&mut S) -> core::result::Result<(), E>,
+) -> core::result::Result<(), E> {
+    let field = sink.position();
+    sink.put_zeros(4)?;
+    let start = sink.position();
+    put(sink)?;
+    let len = narrow(sink.position().saturating_sub(start))?;
+    Ok(sink.patch(field, &U32::new(len))?)
+}
+
 /// A sink of fixed size. It refuses what does not fit with `BUFFER_TOO_SMALL`.
 pub struct SliceSink<'a> {
     bytes: &'a mut [u8],

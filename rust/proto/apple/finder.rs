@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finder info, and its two containers: the AFP_AfpInfo stream and Netatalk's xattr.
+//! Finder info, and the AFP_AfpInfo stream in which clients read and write it.
 
-use super::double::{self, FINDER_INFO};
-use crate::{wire::Sink, Result, Status};
-use core::{ffi::CStr, ops::Range};
+use crate::{Result, Status};
+use core::ops::Range;
 
 pub const STREAM_LEN: usize = 60;
-pub const NETATALK_XATTR: &CStr = c"user.org.netatalk.Metadata";
 pub(super) const LEN: usize = 32;
 const SIGNATURE: &[u8] = b"AFP";
 /// The signature, version 1, a reserved field, and "never backed up".
@@ -56,33 +54,6 @@ impl FinderInfo {
             data.get(IN_STREAM.start..).unwrap_or_default(),
         ))
     }
-
-    /// Where Netatalk's xattr has it.
-    pub fn in_netatalk(value: &[u8]) -> Option<Range<usize>> {
-        let start = crate::wire::to_usize(double::find(value, FINDER_INFO)?.offset);
-        Some(start..start.checked_add(LEN)?).filter(|range| range.end <= value.len())
-    }
-
-    /// Appends a new value for Netatalk's xattr, whose other entries are empty.
-    pub fn put_netatalk(&self, sink: &mut impl Sink) -> Result {
-        const UNKNOWN_DATE: [u8; 4] = [0x80, 0, 0, 0];
-        // After the Finder info: a comment, dates, AFP attributes and four ids of Netatalk's own.
-        let entries = [
-            [FINDER_INFO, 122, 32],
-            [4, 154, 0],
-            [8, 354, 16],
-            [14, 370, 4],
-            [0x8044_4556, 374, 0],
-            [0x8049_4e4f, 382, 0],
-            [0x8053_594e, 390, 0],
-            [0x8053_567e, 398, 0],
-        ];
-        double::put_header(false, &entries, sink)?;
-        sink.put(&self.0)?;
-        sink.put_zeros(200)?;
-        sink.put_value(&[UNKNOWN_DATE; 4])?;
-        sink.put_zeros(32)
-    }
 }
 
 #[cfg(test)]
@@ -90,13 +61,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_containers_give_back_what_they_got() {
-        let (info, mut value) = (FinderInfo::from_prefix(b"TEXTttxt"), Vec::new());
+    fn the_stream_gives_back_what_it_got() {
+        let info = FinderInfo::from_prefix(b"TEXTttxt");
         assert_eq!(FinderInfo::from_stream(&info.to_stream()), Some(info));
-        info.put_netatalk(&mut value).unwrap();
-        assert_eq!(value.len(), 402);
-        assert_eq!(value[FinderInfo::in_netatalk(&value).unwrap()], info.0);
-        assert_eq!(FinderInfo::in_netatalk(&value[..150]), None);
     }
 
     #[test]

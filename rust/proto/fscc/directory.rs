@@ -2,9 +2,11 @@
 
 //! The information classes of directory listings (MS-FSCC 2.4).
 
-use super::{short_name::ShortName, Attributes, Chain, Metadata, Times};
+use super::{
+    posix::TAIL_LEN, short_name::ShortName, AppleFields, Attributes, Chain, Metadata, Times,
+};
 use crate::{
-    apple, posix,
+    posix,
     wire::{narrow, Sink, Utf16, U32, U64},
     Result, Status,
 };
@@ -99,7 +101,7 @@ impl Class {
         self.is_posix
     }
 
-    /// Whether it is the class in which Macs get [`apple::Listed`].
+    /// Whether it is the class in which Macs get [`AppleFields`].
     #[inline]
     pub fn has_apple_fields(self) -> bool {
         self.fields.contains(&Field::Mode)
@@ -113,7 +115,7 @@ impl Class {
             false => NAMES_LENGTH,
         };
         let lengths = self.fields.iter().map(|field| field.len());
-        let tail = if self.is_posix { posix::TAIL_LEN } else { 0 };
+        let tail = if self.is_posix { TAIL_LEN } else { 0 };
         lengths.fold(base.saturating_add(tail), usize::saturating_add)
     }
 }
@@ -124,7 +126,7 @@ pub struct Entry<'a> {
     pub short_name: Option<ShortName>,
     pub metadata: Metadata,
     pub ea_size: u32,
-    pub apple: Option<apple::Listed>,
+    pub apple: Option<AppleFields>,
 }
 
 impl Entry<'_> {

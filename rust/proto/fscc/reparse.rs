@@ -4,6 +4,7 @@
 
 use super::command::put_error_header;
 use crate::{
+    posix::FileType,
     smb2::Dialect,
     wire::{field, narrow, split, Sink, U16, U32},
     Result, Status,
@@ -13,6 +14,7 @@ pub const TAG_MOUNT_POINT: u32 = 0xa000_0003;
 pub const TAG_SYMLINK: u32 = 0xa000_000c;
 
 pub const TAG_DFS: u32 = 0x8000_000a;
+const TAG_NFS: u32 = 0x8000_0014;
 const MAX_SIZE: usize = 16384;
 const MICROSOFT: u32 = 1 << 31;
 const GUID_SIZE: usize = 16;
@@ -111,6 +113,18 @@ impl<'a> ReparsePoint<'a> {
         }
         Ok(())
     }
+}
+
+/// The type of special file that a reparse point stands for, if any (MS-FSCC 2.1.2.6).
+pub fn file_type(tag: u32, data: &[u8]) -> Option<FileType> {
+    Some(match (tag, data.get(..4)) {
+        (TAG_SYMLINK, _) | (TAG_NFS, Some(b"LNK\x01")) => FileType::Symlink,
+        (TAG_NFS, Some(b"CHR\0")) => FileType::CharacterDevice,
+        (TAG_NFS, Some(b"BLK\0")) => FileType::BlockDevice,
+        (TAG_NFS, Some(b"FIFO")) => FileType::Fifo,
+        (TAG_NFS, Some(b"SOCK")) => FileType::Socket,
+        _ => return None,
+    })
 }
 
 /// A symbolic link as a reparse point (MS-FSCC 2.1.2.4). Both of its names are `target`, in UTF-16.

@@ -2,10 +2,9 @@
 
 //! The file system information classes (MS-FSCC 2.5).
 
-use super::file::put_counted;
 use crate::{
     filetime::FileTime,
-    wire::{narrow, Sink, I64, U32, U64},
+    wire::{narrow, put_counted, Sink, I64, U32, U64},
     Result, Status,
 };
 
@@ -162,6 +161,19 @@ impl Volume<'_> {
         let sectors_per_cluster = self.cluster_size.checked_div(sector).unwrap_or(1);
         sink.put_value(&counts.map(U64::new))?;
         put_u32s(sink, [sectors_per_cluster, sector])
+    }
+
+    fn put_posix(&self, sink: &mut impl Sink) -> Result {
+        sink.put_value(&[U32::new(self.cluster_size); 2])?;
+        let counts = [
+            self.total,
+            self.free,
+            self.available,
+            self.files,
+            self.free_files,
+            self.serial,
+        ];
+        sink.put_value(&counts.map(U64::new))
     }
 
     fn put_sector_size(&self, sink: &mut impl Sink) -> Result {

@@ -5,7 +5,7 @@
 use super::{
     check::Verdict, covers_all_users, AceFlags, Effect, CREATOR_GROUP, CREATOR_OWNER, OWNER_RIGHTS,
 };
-use crate::{access::Access, posix::NfsSid, sid::Sid, Result};
+use crate::{access::Access, sid::Sid, Result};
 
 const S_IFMT: u32 = 0o170_000;
 pub const S_IFDIR: u32 = 0o040_000;
@@ -37,6 +37,31 @@ impl Id {
         let user = sid.rid_in(&UNIX_USERS).or(NfsSid::User.number_in(sid));
         let group = sid.rid_in(&UNIX_GROUPS).or(NfsSid::Group.number_in(sid));
         user.map(Self::User).or(group.map(Self::Group))
+    }
+}
+
+/// The SIDs `S-1-5-88-KIND-NUMBER`, by which Linux and macOS put ids and the mode into an ACL.
+#[derive(Clone, Copy)]
+pub enum NfsSid {
+    User = 1,
+    Group = 2,
+    Mode = 3,
+}
+
+impl NfsSid {
+    pub const ALL: [Self; 3] = [Self::Mode, Self::User, Self::Group];
+
+    fn domain(self) -> Sid {
+        let base = Sid::new(5, 88);
+        base.with_rid(self as u32).unwrap_or(base)
+    }
+
+    pub fn with(self, number: u32) -> Sid {
+        self.domain().with_rid(number).unwrap_or(self.domain())
+    }
+
+    pub fn number_in(self, sid: &Sid) -> Option<u32> {
+        sid.rid_in(&self.domain())
     }
 }
 

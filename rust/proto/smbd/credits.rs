@@ -7,26 +7,15 @@
 //! they are granted only where the protocol would stall without, so that a peer whose requests
 //! wait can still grant credits for the replies.
 
-use super::Fragment;
+use super::{transfer::MAX_CREDITS, FlowControl, Fragment};
 use crate::{Result, Status};
 
 /// The period of [`Credits::tick`], and the time that a peer has to answer a keepalive.
 pub const TICK_SECONDS: i64 = 5;
 const IDLE_TICKS: u8 = 24;
 
-/// What the server asks for, and the most that it grants in the normal way.
-pub(super) const MAX_CREDITS: u16 = 255;
 /// The receive buffers that allow [`MAX_CREDITS`] beside the spare ones.
 pub(super) const MAX_BUFFERS: u16 = 288;
-
-/// The flow control that a message carries.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
-    /// This many receives are posted before the message is sent.
-    pub granted: u16,
-    /// The message asks for a response.
-    pub probe: bool,
-}
 
 #[derive(Clone, Debug)]
 pub struct Credits {
@@ -78,9 +67,9 @@ impl Credits {
     pub fn receive(&mut self, fragment: &Fragment<'_>) -> Result {
         self.peer = self.peer.checked_sub(1).ok_or(Status::INVALID_PARAMETER)?;
         self.held = self.held.saturating_add((!fragment.data.is_empty()).into());
-        self.own = self.own.saturating_add(fragment.stamp.granted);
+        self.own = self.own.saturating_add(fragment.flow.granted);
         self.requested = fragment.credits_requested;
-        self.answer_due |= fragment.stamp.probe;
+        self.answer_due |= fragment.flow.probe;
         (self.probe_due, self.idle_ticks) = (false, 0);
         Ok(())
     }
@@ -93,7 +82,7 @@ impl Credits {
 
     /// Spends a credit on the next message, unless that has to wait.
     #[inline]
-    pub fn spend(&mut self) -> Option<Stamp> {
+    pub fn spend(&mut self) -> Option<FlowControl> {
         let left = self.own.checked_sub(1)?;
         let mut granted = self.grantable();
         if granted == 0 && (left == 0 || self.probe_due && self.peer < 2) {
@@ -107,7 +96,7 @@ impl Credits {
         self.streaming &= granted == 0;
         self.answer_due = false;
         let probe = core::mem::take(&mut self.probe_due);
-        Some(Stamp { granted, probe })
+        Some(FlowControl { granted, probe })
     }
 
     /// Whether a message should go out now even if there is no data for it.

@@ -5,7 +5,7 @@
 use super::{Device, Protocol};
 
 /// The server never has more reads than this posted.
-pub(super) const MAX_READS: u8 = 32;
+const MAX_READS: u8 = 32;
 
 /// From the server's side, as the connection manager reports a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +83,15 @@ impl ReadDepths {
             (ird, ord) => ours.limit(ird, ord.min(responder).max(1)),
         };
         Some((depths, Some(header.answer(depths))))
+    }
+
+    /// How many chunks of a transfer may be read at once. On iWARP each is one RDMA Read, and
+    /// irdma does not hold them to the depth that a connection is accepted with.
+    pub fn read_chunks(self, device: &Device) -> u32 {
+        match device.protocol {
+            Some(Protocol::Iwarp) => self.initiator.into(),
+            _ => MAX_READS.into(),
+        }
     }
 
     fn limit(self, initiator: u32, responder: u32) -> Self {
@@ -210,5 +219,11 @@ mod tests {
             let accepted = depths(0, 0).accept(request, &IWARP);
             assert_eq!(accepted, Some((expected, Some(reply))));
         }
+    }
+
+    #[test]
+    fn iwarp_reads_stay_within_the_agreed_depth() {
+        assert_eq!(depths(4, 1).read_chunks(&IWARP), 4);
+        assert_eq!(depths(4, 1).read_chunks(&ADAPTER), 32);
     }
 }

@@ -2,7 +2,7 @@
 
 //! Whether a port of an RDMA device can carry SMB Direct, and with what queues.
 
-use super::{credits::MAX_BUFFERS, depths::MAX_READS, ReadDepths, Reason};
+use super::{credits::MAX_BUFFERS, Reason};
 use crate::uapi::rdma_protocol_value;
 
 const MIN_DEPTH: u32 = 64;
@@ -96,15 +96,6 @@ impl Device {
         suffices.then_some(queues).ok_or(Reason::DeviceLimits)
     }
 
-    /// How many chunks of a transfer may be read at once. On iWARP each is one RDMA Read, and
-    /// irdma does not hold them to the depth that a connection is accepted with.
-    pub fn read_chunks(&self, agreed: ReadDepths) -> u32 {
-        match self.protocol {
-            Some(Protocol::Iwarp) => agreed.initiator.into(),
-            _ => MAX_READS.into(),
-        }
-    }
-
     pub fn reason(&self) -> Reason {
         match self.queues() {
             Err(reason) => reason,
@@ -179,17 +170,6 @@ pub(super) mod tests {
         assert_eq!(sizes(changed(|d| d.bounces = true)), (400, 72, 6));
         assert_eq!(sizes(changed(|d| d.max_qp_wr = 100)), (100, 100, 6));
         assert_eq!(sizes(changed(|d| d.max_cqe = 601)), (300, 288, 6));
-    }
-
-    #[test]
-    fn iwarp_reads_stay_within_the_agreed_depth() {
-        let agreed = ReadDepths {
-            initiator: 4,
-            responder: 1,
-        };
-        let iwarp = changed(|d| d.protocol = Some(Protocol::Iwarp));
-        assert_eq!(iwarp.read_chunks(agreed), 4);
-        assert_eq!(ADAPTER.read_chunks(agreed), 32);
     }
 
     #[test]

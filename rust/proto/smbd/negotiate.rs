@@ -2,7 +2,7 @@
 
 //! The first message in each direction (MS-SMBD 2.2.1, 2.2.2 and 3.1.5.6).
 
-use super::{credits::MAX_CREDITS, DataHeader};
+use super::{transfer::MAX_CREDITS, DataHeader};
 use crate::{
     wire::{to_usize, view, U16, U32},
     Result, Status,

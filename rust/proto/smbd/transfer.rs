@@ -2,13 +2,23 @@
 
 //! Data Transfer messages and their reassembly (MS-SMBD 2.2.3 and 3.1.5.8).
 
-use super::{credits::MAX_CREDITS, Stamp};
 use crate::{
     wire::{field, narrow, to_usize, view, U16, U32},
     Result, Status,
 };
 
+/// The credits that the server asks for, and the most that it grants without its spare buffers.
+pub(super) const MAX_CREDITS: u16 = 255;
 const RESPONSE_REQUESTED: u16 = 0x0001;
+
+/// The flow control that a message carries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FlowControl {
+    /// This many receives are posted before the message is sent.
+    pub granted: u16,
+    /// The message asks for a response.
+    pub probe: bool,
+}
 
 wire_struct! {
     pub struct DataHeader {
@@ -28,12 +38,12 @@ impl DataHeader {
 
     /// The header for `len` bytes of a message, after which `remaining` are still to come.
     #[inline]
-    pub fn new(stamp: Stamp, len: usize, remaining: usize) -> Result<Self> {
+    pub fn new(flow: FlowControl, len: usize, remaining: usize) -> Result<Self> {
         let offset = if len == 0 { 0 } else { Self::PADDED_LEN };
         Ok(Self {
             credits_requested: MAX_CREDITS.into(),
-            credits_granted: stamp.granted.into(),
-            flags: if stamp.probe { RESPONSE_REQUESTED } else { 0 }.into(),
+            credits_granted: flow.granted.into(),
+            flags: if flow.probe { RESPONSE_REQUESTED } else { 0 }.into(),
             reserved: 0.into(),
             remaining_data_length: U32::new(narrow(remaining)?),
             data_offset: U32::new(narrow(offset)?),
@@ -55,7 +65,7 @@ impl DataHeader {
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment<'a> {
     pub(super) credits_requested: u16,
-    pub(super) stamp: Stamp,
+    pub(super) flow: FlowControl,
     remaining: usize,
     pub data: &'a [u8],
 }
@@ -69,7 +79,7 @@ impl<'a> Fragment<'a> {
         }
         Ok(Self {
             credits_requested: header.credits_requested.get(),
-            stamp: Stamp {
+            flow: FlowControl {
                 granted: header.credits_granted.get(),
                 probe: header.flags.get() & RESPONSE_REQUESTED != 0,
             },
@@ -115,31 +125,31 @@ pub(super) mod tests {
     use super::*;
     use zerocopy::IntoBytes;
 
-    pub(in crate::smbd) fn encode(stamp: Stamp, data: &[u8], remaining: usize) -> Vec<u8> {
-        let header = DataHeader::new(stamp, data.len(), remaining).unwrap();
+    pub(in crate::smbd) fn encode(flow: FlowControl, data: &[u8], remaining: usize) -> Vec<u8> {
+        let header = DataHeader::new(flow, data.len(), remaining).unwrap();
         [header.as_bytes(), header.padding(), data].concat()
     }
 
     fn add(reassembly: &mut Reassembly, len: usize, remaining: usize) -> Result<Option<usize>> {
-        let message = encode(Stamp::default(), &vec![1; len], remaining);
+        let message = encode(FlowControl::default(), &vec![1; len], remaining);
         reassembly.add(&Fragment::parse(&message).unwrap(), 1000)
     }
 
     #[test]
     fn data_is_padded_and_an_empty_message_is_not() {
-        let stamp = Stamp {
+        let flow = FlowControl {
             granted: 3,
             probe: true,
         };
         let empty = [255, 0, 3, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-        assert_eq!(encode(stamp, &[], 0), empty);
+        assert_eq!(encode(flow, &[], 0), empty);
         let tail = [5, 0, 0, 0, 24, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 7, 8];
-        assert_eq!(encode(stamp, &[7, 8], 5)[8..], tail);
+        assert_eq!(encode(flow, &[7, 8], 5)[8..], tail);
     }
 
     #[test]
     fn malformed_headers_are_refused() {
-        let good = encode(Stamp::default(), &[1; 16], 0);
+        let good = encode(FlowControl::default(), &[1; 16], 0);
         for (position, value) in [(0, 0), (12, 20), (12, 32), (16, 17), (19, 0xff)] {
             let mut message = good.clone();
             message[position] = value;

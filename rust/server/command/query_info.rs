@@ -12,12 +12,12 @@ use proto::{
     fscc::{
         self,
         command::{put_needed_size, EaFlags, InfoType, QueryInfo, Response},
-        file::{put_counted, All, Class, Id, StreamList},
+        file::{All, Class, Id, StreamList},
         short_name::ShortName,
     },
     names,
     smb2::{Dialect, HEADER_LEN},
-    wire::{field, to_usize, Sink, U32, U64},
+    wire::{field, put_counted, to_usize, Sink, U32, U64},
     Status,
 };
 use store::{

@@ -55,7 +55,7 @@ pub(crate) fn identify(tree: &Tree, path: &Path) -> Result<(u32, Option<FileType
         .as_ref()
         .and_then(|value| parse_stored(path, value).ok());
     Ok(point.map_or((0, None), |point| {
-        (point.tag, FileType::of_reparse_point(point.tag, point.data))
+        (point.tag, reparse::file_type(point.tag, point.data))
     }))
 }
 

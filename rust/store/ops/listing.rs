@@ -22,7 +22,7 @@ use proto::{
         directory::{Class, Entry, Listing},
         reparse::TAG_SYMLINK,
         short_name::ShortName,
-        Attributes, Metadata,
+        AppleFields, Attributes, Metadata,
     },
     names::{self, wildcard},
     wire::{Sink, SliceSink, Utf16, U16},
@@ -242,7 +242,7 @@ impl Lister<'_> {
         Ok(metadata)
     }
 
-    fn for_apple(&self, path: &Path, stat: &Stat) -> Result<apple::Listed> {
+    fn for_apple(&self, path: &Path, stat: &Stat) -> Result<AppleFields> {
         let (store, tree) = (&*self.open.store, &*self.open.tree);
         let object = security::Object {
             path,
@@ -256,7 +256,7 @@ impl Lister<'_> {
         }
         .for_finder()?;
         let access = if_permitted(security::maximal_access(&store.backend, tree, &object))?;
-        Ok(apple::Listed {
+        Ok(AppleFields {
             access: access.unwrap_or_default(),
             fork_size,
             finder_info,

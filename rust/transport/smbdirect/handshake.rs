@@ -113,7 +113,7 @@ fn connect(request: Request) -> Result<(KBox<QueuePair>, u16), Failure> {
         send_depth: sizes.send_depth,
         receive_depth: sizes.receive_depth,
         segments: sizes.segments,
-        reads: device.read_chunks(depths),
+        reads: depths.read_chunks(&device),
     };
     let mut queues = QueuePair::new(request, &sizes).map_err(step(c"creating the queues"))?;
     // The request may arrive before the connection is reported as established.

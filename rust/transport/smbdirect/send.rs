@@ -142,12 +142,12 @@ impl State {
     /// Spends a credit on it, and posts the receives that it grants. `EAGAIN` if it has to wait.
     fn stage_fragment(&mut self, fragment: Fragment<'_>) -> Result {
         let mut credits = self.credits.clone();
-        let stamp = credits.spend().ok_or(EAGAIN)?;
+        let flow = credits.spend().ok_or(EAGAIN)?;
         let len = fragment
             .copied
             .len()
             .saturating_add(fragment.gathered.len());
-        let header = DataHeader::new(stamp, len, fragment.remaining).map_err(|_| EMSGSIZE)?;
+        let header = DataHeader::new(flow, len, fragment.remaining).map_err(|_| EMSGSIZE)?;
         let parts = [header.as_bytes(), header.padding(), fragment.copied];
         self.queues.stage_send(
             &parts,
@@ -157,7 +157,7 @@ impl State {
         )?;
         self.credits = credits;
         // The grant is staged, so a driver's `EAGAIN` or `ENOMEM` must not lead to another try.
-        let posted = self.queues.post_receives(stamp.granted.into());
+        let posted = self.queues.post_receives(flow.granted.into());
         posted.map_err(|error| self.fail(Failure::local(c"posting receives", error)))
     }
 }

@@ -4,14 +4,14 @@ use super::*;
 use crate::smbd::transfer::tests::encode;
 use std::collections::VecDeque;
 
-fn deliver(credits: &mut Credits, requested: u16, stamp: Stamp, data: bool) -> Result {
-    let mut message = encode(stamp, &[0][..usize::from(data)], 0);
+fn deliver(credits: &mut Credits, requested: u16, flow: FlowControl, data: bool) -> Result {
+    let mut message = encode(flow, &[0][..usize::from(data)], 0);
     message[..2].copy_from_slice(&requested.to_le_bytes());
     credits.receive(&Fragment::parse(&message).unwrap())
 }
 
-fn grant(granted: u16) -> Stamp {
-    Stamp {
+fn grant(granted: u16) -> FlowControl {
+    FlowControl {
         granted,
         probe: false,
     }
@@ -54,7 +54,7 @@ fn a_keepalive_is_answered_while_all_buffers_are_held() {
         deliver(&mut credits, 255, grant(0), true).unwrap();
     }
     assert!(!credits.wants_message());
-    let probe = Stamp {
+    let probe = FlowControl {
         granted: 0,
         probe: true,
     };
@@ -91,7 +91,7 @@ struct Peer {
 }
 
 impl Peer {
-    fn send(&mut self) -> Option<(Stamp, bool)> {
+    fn send(&mut self) -> Option<(FlowControl, bool)> {
         let data = self.unsent != 0;
         let granted = self.window.saturating_sub(self.server);
         let granted = granted.max(u16::from(data && self.own == 1));
@@ -104,9 +104,9 @@ impl Peer {
         Some((grant(granted), data))
     }
 
-    fn receive(&mut self, (stamp, data): (Stamp, bool)) {
+    fn receive(&mut self, (flow, data): (FlowControl, bool)) {
         self.server = self.server.checked_sub(1).expect("sent with no credit");
-        self.own += stamp.granted;
+        self.own += flow.granted;
         self.received += u32::from(data);
     }
 }
@@ -130,16 +130,16 @@ fn converse(random: &mut fastrand::Rng) {
         let acted = match random.u8(..5) {
             0 => peer.send().map(|message| inbound.push_back(message)),
             1 => outbound.pop_front().map(|message| peer.receive(message)),
-            2 => inbound.pop_front().map(|(stamp, data)| {
-                deliver(&mut credits, requested, stamp, data).unwrap();
+            2 => inbound.pop_front().map(|(flow, data)| {
+                deliver(&mut credits, requested, flow, data).unwrap();
             }),
             3 => (credits.held != 0).then(|| {
                 credits.release();
                 unsent += reply_len;
             }),
-            _ if unsent != 0 || credits.wants_message() => credits.spend().map(|stamp| {
-                assert!(credits.own != 0 || stamp.granted != 0);
-                outbound.push_back((stamp, unsent != 0));
+            _ if unsent != 0 || credits.wants_message() => credits.spend().map(|flow| {
+                assert!(credits.own != 0 || flow.granted != 0);
+                outbound.push_back((flow, unsent != 0));
                 unsent = unsent.saturating_sub(1);
             }),
             _ => None,

@@ -6,8 +6,8 @@ use super::{name::Name, Host};
 use crate::{bytes::Bytes, error::Result, share::FruitOptions};
 use proto::{
     apple::{
-        finder::{FinderInfo, NETATALK_XATTR, STREAM_LEN},
-        INFO_STREAM,
+        finder::{FinderInfo, STREAM_LEN},
+        netatalk, INFO_STREAM,
     },
     Status,
 };
@@ -28,9 +28,9 @@ impl Host<'_> {
                 Err(error) if error.status() == Status::FILE_CORRUPT_ERROR => None,
                 data => FinderInfo::from_stream(&data?),
             },
-            None => self.xattr(NETATALK_XATTR)?.and_then(|value| {
+            None => self.xattr(netatalk::XATTR)?.and_then(|value| {
                 value
-                    .get(FinderInfo::in_netatalk(&value)?)
+                    .get(netatalk::finder_info_range(&value)?)
                     .map(FinderInfo::from_prefix)
             }),
         };
@@ -47,9 +47,10 @@ impl Host<'_> {
 
     /// Keeps what else Netatalk has stored there.
     fn set_in_netatalk(self, info: FinderInfo) -> Result {
-        let set = |value: &[u8]| Ok(self.set_xattr(NETATALK_XATTR, value)?);
-        let mut old = self.xattr(NETATALK_XATTR)?.unwrap_or_default();
-        if let Some(field) = FinderInfo::in_netatalk(&old).and_then(|range| old.get_mut(range)) {
+        let set = |value: &[u8]| Ok(self.set_xattr(netatalk::XATTR, value)?);
+        let mut old = self.xattr(netatalk::XATTR)?.unwrap_or_default();
+        if let Some(field) = netatalk::finder_info_range(&old).and_then(|range| old.get_mut(range))
+        {
             field.copy_from_slice(&info.0);
             return set(&old);
         }
@@ -57,7 +58,7 @@ impl Host<'_> {
             return Ok(());
         }
         let mut new = Bytes::new();
-        info.put_netatalk(&mut new)?;
+        netatalk::put(&info, &mut new)?;
         set(&new)
     }
 }

@@ -12,8 +12,8 @@ use proto::{
     access::Access,
     apple::Capabilities,
     notify::Filter,
-    posix::{harmless, NfsSid},
-    security::{Ace, AceFlags, Acl, Descriptor, Effect},
+    posix::harmless,
+    security::{posix::NfsSid, Ace, AceFlags, Acl, Descriptor, Effect},
     wire::Sink,
 };
 

@@ -14,7 +14,7 @@ use crate::{
 };
 use kernel::prelude::*;
 use proto::{
-    apple::finder::{FinderInfo, NETATALK_XATTR},
+    apple::{finder::FinderInfo, netatalk},
     xattr::stream_name,
 };
 
@@ -53,7 +53,7 @@ pub(crate) fn overwriting(open: &Open, truncate: impl FnOnce() -> Result) -> Res
     let is_done = remove_xattrs(open, MAX_SAVED, |xattr| undo.save(xattr))?;
     if tree.share.fruit.is_some() && host.info_stream()?.is_none() {
         let _locked = open.node.meta.xattrs.lock();
-        undo.save(NETATALK_XATTR)?;
+        undo.save(netatalk::XATTR)?;
         host.set_finder_info(FinderInfo::default())?;
     }
     if let Some(sidecar) = host.find_sidecar()? {

@@ -4,7 +4,7 @@
 
 use super::{fault::require, Fault, ReadDepths, Result, Transport, Verbs};
 use proto::{
-    smbd::{Credits, DataHeader, Fragment, NegotiateResponse, Reassembly, Stamp},
+    smbd::{Credits, DataHeader, FlowControl, Fragment, NegotiateResponse, Reassembly},
     wire::{self, U16, U32},
     Status,
 };
@@ -96,8 +96,8 @@ impl Direct {
         })
     }
 
-    fn send_fragment(&mut self, stamp: Stamp, data: &[u8], remaining: usize) -> Result {
-        let header = DataHeader::new(stamp, data.len(), remaining)?;
+    fn send_fragment(&mut self, flow: FlowControl, data: &[u8], remaining: usize) -> Result {
+        let header = DataHeader::new(flow, data.len(), remaining)?;
         self.verbs
             .send(&[header.as_bytes(), header.padding(), data].concat())
     }
@@ -129,14 +129,14 @@ impl Transport for Direct {
     fn send(&mut self, message: &[u8]) -> Result {
         let mut remaining = message.len();
         for data in message.chunks(self.parameters.fragment_lens()[0]) {
-            let stamp = loop {
+            let flow = loop {
                 match self.credits.spend() {
-                    Some(stamp) => break stamp,
+                    Some(flow) => break flow,
                     None => self.receive_fragment()?,
                 }
             };
             remaining -= data.len();
-            self.send_fragment(stamp, data, remaining)?;
+            self.send_fragment(flow, data, remaining)?;
         }
         Ok(())
     }
@@ -147,8 +147,8 @@ impl Transport for Direct {
                 return Ok(message);
             }
             if self.credits.wants_message() {
-                if let Some(stamp) = self.credits.spend() {
-                    self.send_fragment(stamp, &[], 0)?;
+                if let Some(flow) = self.credits.spend() {
+                    self.send_fragment(flow, &[], 0)?;
                 }
             }
             self.receive_fragment()?;

@@ -4,10 +4,14 @@
 
 use crate::encoded;
 use proto::{
-    apple::{self, double, finder::FinderInfo},
-    fscc::{change::Change, control, ea, reparse::ReparsePoint, short_name::ShortName},
+    apple::{self, double, finder::FinderInfo, netatalk},
+    fscc::{
+        change::Change,
+        control, ea,
+        reparse::{self, ReparsePoint},
+        short_name::ShortName,
+    },
     names::{self, path, wildcard},
-    posix,
     security::{
         self, ntacl,
         posix::{mirror_access, mirror_default, Entry, Inode, Rule, Trustee},
@@ -133,12 +137,12 @@ fn stored(input: &[u8]) {
     black_box((StreamFormat::Samba.data(input), apple::band_size(input)));
     black_box((FinderInfo::from_stream(input), double::finder_info(input)));
     black_box(double::Sidecar::parse(input).map(|it| it.is_placeholder(input)));
-    assert!(FinderInfo::in_netatalk(input).is_none_or(|range| range.end <= input.len()));
+    assert!(netatalk::finder_info_range(input).is_none_or(|range| range.end <= input.len()));
     let _ = black_box(double::attributes(input, |_, _| Ok::<_, Status>(())));
     if let Ok(point) = ReparsePoint::parse(input) {
         black_box(point.header_length());
     }
-    black_box(posix::FileType::of_reparse_point(0x8000_0014, input));
+    black_box(reparse::file_type(0x8000_0014, input));
 }
 
 fn from_client(input: &[u8]) {
@@ -182,7 +186,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         encoded(256, |sink| sink.put_utf16(r"a\..\b\é:stream:$DATA")),
         encoded(256, |sink| double::Sidecar::EMPTY.put(sink)),
         encoded(512, |sink| {
-            FinderInfo::from_prefix(b"TEXT").put_netatalk(sink)
+            netatalk::put(&FinderInfo::from_prefix(b"TEXT"), sink)
         }),
         Some(b"<key>band-size</key><integer>8388608</integer>".into()),
         Some(b"\0\0\0\0\0\x01\x01\0A\0v".into()),
