@@ -20,7 +20,7 @@ const MALFORMED: Status = Status::INVALID_PARAMETER;
 
 /// What a connection has agreed on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Terms {
+pub struct Algorithms {
     pub lz77: bool,
     pub pattern: bool,
     pub chained: bool,
@@ -78,7 +78,7 @@ impl<'a> Output<'a> {
     }
 }
 
-impl Terms {
+impl Algorithms {
     pub fn is_any(self) -> bool {
         self.lz77 || self.pattern
     }
@@ -131,22 +131,23 @@ impl Terms {
     ) -> Option<usize> {
         let (head, data) = message.split_at_checked(plain).filter(|_| self.lz77)?;
         let sink = &mut SliceSink::new(output);
-        let header = |len: usize| {
-            narrow(len).map(|len| Header {
-                protocol_id: PROTOCOL_ID,
-                original_size: U32::new(len),
-            })
+        let original_size = if self.chained {
+            message.len()
+        } else {
+            data.len()
         };
-        let written = match self.chained {
-            true => header(message.len())
-                .and_then(|header| sink.put_value(&header))
-                .and_then(|()| self.put_chain(head, data, table, sink)),
-            false => header(data.len())
-                .and_then(|header| sink.put_value(&header))
-                .and_then(|()| put_payload(sink, LZ77, 0, |sink| sink.put(head)))
-                .and_then(|()| lz77::compress(data, table, sink)),
+        let header = Header {
+            protocol_id: PROTOCOL_ID,
+            original_size: U32::new(narrow(original_size).ok()?),
         };
-        written.ok().map(|()| sink.position())
+        sink.put_value(&header).ok()?;
+        if self.chained {
+            self.put_chain(head, data, table, sink).ok()?;
+        } else {
+            put_payload(sink, LZ77, 0, |sink| sink.put(head)).ok()?;
+            lz77::compress(data, table, sink).ok()?;
+        }
+        Some(sink.position())
     }
 
     fn put_chain(
@@ -208,26 +209,26 @@ fn put_pattern(sink: &mut impl Sink, run: &[u8]) -> Result {
 mod tests {
     use super::*;
 
-    const ALL: Terms = Terms {
+    const ALL: Algorithms = Algorithms {
         lz77: true,
         pattern: true,
         chained: true,
     };
-    const UNCHAINED: Terms = Terms {
+    const UNCHAINED: Algorithms = Algorithms {
         lz77: true,
         pattern: false,
         chained: false,
     };
 
-    fn compress(terms: Terms, message: &[u8]) -> Option<Vec<u8>> {
+    fn compress(algorithms: Algorithms, message: &[u8]) -> Option<Vec<u8>> {
         let mut output = vec![0; message.len()];
-        let len = terms.compress(message, 80, &mut [0; lz77::TABLE_LEN], &mut output)?;
+        let len = algorithms.compress(message, 80, &mut [0; lz77::TABLE_LEN], &mut output)?;
         Some(output[..len].to_vec())
     }
 
-    fn expand(terms: Terms, message: &[u8]) -> Result<Vec<u8>> {
+    fn expand(algorithms: Algorithms, message: &[u8]) -> Result<Vec<u8>> {
         let mut output = vec![0xee; expanded_len(message)?.min(1 << 20)];
-        terms.expand(message, &mut output).map(|()| output)
+        algorithms.expand(message, &mut output).map(|()| output)
     }
 
     fn sample() -> Vec<u8> {
@@ -242,10 +243,10 @@ mod tests {
 
     #[test]
     fn round_trips_in_both_forms() {
-        for terms in [ALL, UNCHAINED] {
-            let compressed = compress(terms, &sample()).unwrap();
+        for algorithms in [ALL, UNCHAINED] {
+            let compressed = compress(algorithms, &sample()).unwrap();
             assert!(is_compressed(&compressed) && compressed.len() < 200);
-            assert_eq!(expand(terms, &compressed), Ok(sample()));
+            assert_eq!(expand(algorithms, &compressed), Ok(sample()));
         }
     }
 
@@ -273,18 +274,18 @@ mod tests {
         let chained = compress(ALL, &sample()).unwrap();
         assert!(expand(UNCHAINED, &chained).is_err());
         assert!(expand(
-            Terms {
+            Algorithms {
                 pattern: false,
                 ..ALL
             },
             &chained
         )
         .is_err());
-        for terms in [ALL, UNCHAINED] {
+        for algorithms in [ALL, UNCHAINED] {
             for change in [1, 255] {
-                let mut message = compress(terms, &sample()).unwrap();
+                let mut message = compress(algorithms, &sample()).unwrap();
                 message[4] = message[4].wrapping_add(change);
-                assert!(expand(terms, &message).is_err());
+                assert!(expand(algorithms, &message).is_err());
             }
         }
     }

@@ -49,7 +49,7 @@ mod tests {
                 control::parse_copy(&input).is_ok(),
                 control::parse_trim(&input).is_ok(),
                 control::parse_zero_data(&input).is_ok(),
-                control::Transfer::parse_duplicate(0, &input).is_ok(),
+                control::CopyRange::parse_duplicate(0, &input).is_ok(),
                 reparse::ReparsePoint::parse(&input).is_ok(),
                 short_name::ShortName::of(&input).is_some(),
                 xattr::DosInfo::parse(&input).is_some(),

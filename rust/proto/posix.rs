@@ -70,7 +70,7 @@ impl Create {
 }
 
 /// A client does not get to make a program run as someone else.
-pub fn harmless(mode: u16, is_directory: bool) -> u16 {
+pub fn without_set_id(mode: u16, is_directory: bool) -> u16 {
     mode & if is_directory { 0o3777 } else { 0o1777 }
 }
 

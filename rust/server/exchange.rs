@@ -35,7 +35,7 @@ use proto::{
     Status,
 };
 use store::{Open, Transfer};
-use transport::Backoff;
+use transport::MemoryBackoff;
 
 /// Carries out the requests that an exchange has admitted.
 pub(crate) trait Handler: Send + Sync {
@@ -200,7 +200,7 @@ impl Exchange {
                 continue;
             }
             self.count(Counter::Requests, 1);
-            let mut backoff = Backoff::default();
+            let mut backoff = MemoryBackoff::default();
             let mut reply = loop {
                 if let Ok(reply) = Reply::new(self) {
                     break reply;

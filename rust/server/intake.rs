@@ -12,7 +12,7 @@ use crate::{
 };
 use kapi::task::{yield_now, Spawner};
 use kernel::{prelude::*, sync::Arc};
-use transport::{Backoff, Event, Host, Inbox, Link};
+use transport::{Event, Host, Inbox, Link, MemoryBackoff};
 
 /// Where tasks run.
 #[derive(Clone)]
@@ -97,7 +97,7 @@ impl Intake {
         } else {
             &self.spawners.requests
         };
-        let mut backoff = Backoff::default();
+        let mut backoff = MemoryBackoff::default();
         loop {
             if let Ok(memory) = Spawner::allocate() {
                 let task = exchange::run(self.services.clone(), context.clone(), incoming, charge);

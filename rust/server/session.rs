@@ -46,7 +46,7 @@ use proto::{
 use store::{Closing, OpenTable};
 
 /// As many as Windows allows.
-const MAX_CHANNELS: usize = 32;
+const MAX_CHANNELS_PER_SESSION: usize = 32;
 const MAX_TREES: usize = 4096;
 /// For an unauthenticated connection, which reaches only IPC$.
 const MAX_UNAUTHENTICATED_TREES: usize = 4;
@@ -192,7 +192,7 @@ impl Session {
         if self.ended.is_set() || connection.closed.is_set() {
             return Err(Status::USER_SESSION_DELETED.into());
         }
-        if state.connections.len() >= MAX_CHANNELS {
+        if state.connections.len() >= MAX_CHANNELS_PER_SESSION {
             return Err(connection.over_limit(Status::INSUFFICIENT_RESOURCES));
         }
         Ok(state.connections.push(table.clone(), GFP_KERNEL)?)

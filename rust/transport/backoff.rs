@@ -10,11 +10,11 @@ const WAITS: [i64; 5] = [1, 4, 16, 64, 256];
 
 /// The waits between the attempts at one step that lacks memory or a DMA mapping.
 #[derive(Default)]
-pub struct Backoff {
+pub struct MemoryBackoff {
     waited: u8,
 }
 
-impl Backoff {
+impl MemoryBackoff {
     /// Returns whether to try again.
     pub async fn wait(&mut self) -> bool {
         let Some(&wait) = WAITS.get(usize::from(self.waited)) else {

@@ -19,7 +19,7 @@ pub(crate) use completion_task::CompletionTask;
 pub(crate) use failure::{Failure, FailureKind};
 pub(crate) use handshake::{accept, describe};
 
-use crate::backoff::Backoff;
+use crate::backoff::MemoryBackoff;
 use core::{future::Future, net::SocketAddr};
 use kapi::{
     buffer::Pool,
@@ -107,13 +107,13 @@ impl Shared {
         queue.until(move || Some(self.with(&mut attempt)).filter(|it| !matches!(it, Err(EAGAIN))))
     }
 
-    /// Like [`Self::retry`], and also after a [`Backoff`] if it fails with `ENOMEM`.
+    /// Like [`Self::retry`], and also after a [`MemoryBackoff`] if it fails with `ENOMEM`.
     async fn retry_for_memory<T>(
         &self,
         queue: &WaitQueue,
         mut attempt: impl FnMut(&mut State) -> Result<T> + Send,
     ) -> Result<T> {
-        let mut backoff = Backoff::default();
+        let mut backoff = MemoryBackoff::default();
         loop {
             let error = match self.retry(queue, &mut attempt).await {
                 Ok(value) => return Ok(value),

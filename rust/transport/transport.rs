@@ -36,7 +36,7 @@ mod network;
 mod smbdirect;
 mod tcp;
 
-pub use backoff::Backoff;
+pub use backoff::MemoryBackoff;
 pub use endpoint::{put_endpoint, Peer};
 pub use host::{Event, Host, InterfaceSettings, Services, Settings};
 pub use link::Link;

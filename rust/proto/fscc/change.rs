@@ -61,9 +61,10 @@ pub struct BasicChange {
 impl BasicChange {
     /// The attributes of a file that had `old`, after this change (MS-FSA 2.1.5.15.2).
     pub fn apply(&self, old: Attributes) -> Result<Attributes> {
-        let forbidden = match old.contains(Attributes::DIRECTORY) {
-            true => Attributes::TEMPORARY,
-            false => Attributes::DIRECTORY,
+        let forbidden = if old.contains(Attributes::DIRECTORY) {
+            Attributes::TEMPORARY
+        } else {
+            Attributes::DIRECTORY
         };
         if self.attributes.intersects(forbidden) {
             return Err(Status::INVALID_PARAMETER);

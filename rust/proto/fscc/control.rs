@@ -165,9 +165,10 @@ impl Extent {
 /// FILE_ZERO_DATA_INFORMATION.
 pub fn parse_zero_data(input: &[u8]) -> Result<Range<u64>> {
     let [start, end] = *view::<[I64; 2]>(input)?;
-    match start <= end {
-        true => Ok(unsigned(start)?..unsigned(end)?),
-        false => Err(Status::INVALID_PARAMETER),
+    if start <= end {
+        Ok(unsigned(start)?..unsigned(end)?)
+    } else {
+        Err(Status::INVALID_PARAMETER)
     }
 }
 
@@ -191,13 +192,13 @@ pub fn set_compression(input: &[u8]) -> Result {
 
 /// A range of one file, and where it goes in another.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Transfer {
+pub struct CopyRange {
     pub source: u64,
     pub target: u64,
     pub length: u64,
 }
 
-impl Transfer {
+impl CopyRange {
     fn new(source: I64, target: I64, length: I64) -> Result<Self> {
         Ok(Self {
             source: range(source, length)?.start,
@@ -216,8 +217,8 @@ impl Transfer {
             input = split::<U64>(whole)?.1;
         }
         let data = view::<DuplicateExtents>(input)?;
-        let transfer = Self::new(data.source_offset, data.target_offset, data.byte_count)?;
-        Ok((data.source, transfer))
+        let copy = Self::new(data.source_offset, data.target_offset, data.byte_count)?;
+        Ok((data.source, copy))
     }
 
     #[inline]
@@ -244,12 +245,12 @@ impl Transfer {
 
 impl Chunk {
     /// A target offset of -1 stands for `end_of_target`.
-    pub fn transfer(&self, end_of_target: u64) -> Result<Transfer> {
+    pub fn copy_range(&self, end_of_target: u64) -> Result<CopyRange> {
         let target = match self.target_offset.get() {
             -1 => I64::new(narrow(end_of_target)?),
             _ => self.target_offset,
         };
-        Transfer::new(
+        CopyRange::new(
             self.source_offset,
             target,
             I64::new(self.length.get().into()),
@@ -289,7 +290,7 @@ impl CopyResponse {
 pub fn parse_copy(input: &[u8]) -> Result<(ResumeKey, Option<&[Chunk]>)> {
     let (header, rest) = split::<CopyHeader>(input)?;
     let is_valid = |chunk: &Chunk| {
-        (1..=MAX_CHUNK_SIZE).contains(&chunk.length.get()) && chunk.transfer(0).is_ok()
+        (1..=MAX_CHUNK_SIZE).contains(&chunk.length.get()) && chunk.copy_range(0).is_ok()
     };
     let chunks = array::<Chunk>(rest, to_usize(header.chunk_count)).ok();
     let chunks = chunks.map(|(chunks, _)| chunks).filter(|chunks| {
@@ -342,11 +343,11 @@ mod tests {
 
     #[test]
     fn both_forms_of_duplicate_extents_agree() {
-        let plain = Transfer::parse_duplicate(DUPLICATE_EXTENTS_TO_FILE, &words(&[1, 2, 3, 4, 5]));
+        let plain = CopyRange::parse_duplicate(DUPLICATE_EXTENTS_TO_FILE, &words(&[1, 2, 3, 4, 5]));
         let extended = words(&[56, 1, 2, 3, 4, 5, 0]);
         assert_eq!(
             plain,
-            Transfer::parse_duplicate(DUPLICATE_EXTENTS_TO_FILE_EX, &extended)
+            CopyRange::parse_duplicate(DUPLICATE_EXTENTS_TO_FILE_EX, &extended)
         );
         assert_eq!(plain.unwrap().1.source_range(), 3..8);
     }

@@ -110,9 +110,10 @@ impl Class {
     /// The length of an entry without its name.
     fn fixed_length(self) -> usize {
         const NAMES_LENGTH: usize = 12;
-        let base = match self.has_details {
-            true => NAMES_LENGTH.saturating_add(size_of::<Details>()),
-            false => NAMES_LENGTH,
+        let base = if self.has_details {
+            NAMES_LENGTH.saturating_add(size_of::<Details>())
+        } else {
+            NAMES_LENGTH
         };
         let lengths = self.fields.iter().map(|field| field.len());
         let tail = if self.is_posix { TAIL_LEN } else { 0 };

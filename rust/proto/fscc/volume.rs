@@ -181,9 +181,10 @@ impl Volume<'_> {
         const TRIM_ENABLED: u32 = 0x8;
         // Hyper-V and SQL Server refuse sectors above 4 KiB.
         let physical = self.cluster_size.clamp(SECTOR_SIZE, 4096);
-        let flags = match self.capabilities.contains(Capabilities::SPARSE_FILES) {
-            true => ALIGNED | TRIM_ENABLED,
-            false => ALIGNED,
+        let flags = if self.capabilities.contains(Capabilities::SPARSE_FILES) {
+            ALIGNED | TRIM_ENABLED
+        } else {
+            ALIGNED
         };
         put_u32s(
             sink,

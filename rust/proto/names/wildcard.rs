@@ -18,9 +18,10 @@ const DOS_DOT: u32 = 0x22;
 pub fn validate(pattern: Utf16<'_>) -> Result {
     let is_forbidden =
         |unit| matches!(u8::try_from(unit), Ok(0..0x20 | b'\\' | b'/' | b':' | b'|'));
-    match pattern.0.len() > MAX_PATTERN || pattern.units().any(is_forbidden) {
-        true => Err(Status::OBJECT_NAME_INVALID),
-        false => Ok(()),
+    if pattern.0.len() > MAX_PATTERN || pattern.units().any(is_forbidden) {
+        Err(Status::OBJECT_NAME_INVALID)
+    } else {
+        Ok(())
     }
 }
 

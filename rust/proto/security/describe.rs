@@ -43,7 +43,7 @@ fn is_group(trustee: Trustee) -> bool {
 
 /// One of an inode's two POSIX ACLs, with the stored entries that it mirrored.
 #[derive(Clone, Copy)]
-struct Half<'a> {
+struct PosixAcl<'a> {
     acl: &'a [Entry],
     rules: &'a [Rule],
     owners: [Trustee; 2],
@@ -53,7 +53,7 @@ struct Half<'a> {
     takes_additions: bool,
 }
 
-impl Half<'_> {
+impl PosixAcl<'_> {
     fn flags(&self) -> AceFlags {
         (AceFlags::INHERIT | AceFlags::INHERIT_ONLY).when(self.is_default)
     }
@@ -231,7 +231,7 @@ impl Inode<'_> {
         sink: &mut impl Sink,
     ) -> Result {
         let (plain, is_directory) = (mode_entries(self.mode), self.is_directory());
-        let access = Half {
+        let access = PosixAcl {
             acl: if self.access.is_empty() {
                 &plain
             } else {
@@ -244,7 +244,7 @@ impl Inode<'_> {
             is_directory,
             kept_by_owner: Permissions::kept_by_owner(is_directory).when(outdated.keeps_owner),
         };
-        let default = Half {
+        let default = PosixAcl {
             acl: self.default,
             owners: Trustee::CREATORS,
             is_default: true,
@@ -252,7 +252,7 @@ impl Inode<'_> {
             ..access
         };
         let [excludes_here, excludes_below] =
-            [access, default].map(|half| half.exclusions().next().is_some());
+            [access, default].map(|acl| acl.exclusions().next().is_some());
         let entries = outdated.dacl.entries().filter(|ace| ace.effect().is_some());
         let stored = entries.zip(outdated.rules);
         outdated.dacl.build(sink, |add| {
@@ -265,9 +265,9 @@ impl Inode<'_> {
                     add(ace)?;
                     continue;
                 }
-                let left = |half: &Half<'_>, excludes: bool| {
+                let left = |acl: &PosixAcl<'_>, excludes: bool| {
                     let comes_later = excludes && rule.trustee == Trustee::Everyone;
-                    half.cut(rule).when(half.covers(rule) && !comes_later)
+                    acl.cut(rule).when(acl.covers(rule) && !comes_later)
                 };
                 let here = left(&access, excludes_here);
                 let below = if outdated.keeps_default {

@@ -105,9 +105,10 @@ impl Credits {
     /// low, or two idle peers would grant each other credits for ever.
     #[inline]
     pub fn wants_message(&self) -> bool {
-        let low = match self.streaming {
-            true => self.window() / 2,
-            false => self.window() / 4,
+        let low = if self.streaming {
+            self.window() / 2
+        } else {
+            self.window() / 4
         };
         self.answer_due || self.probe_due || self.peer <= low && self.grantable() != 0
     }

@@ -14,7 +14,7 @@ use proto::{
     access::Access,
     apple,
     fscc::{
-        control::{self, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse, Transfer},
+        control::{self, CopyRange, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse},
         volume::{object_id, Capabilities},
     },
     smb2::Dialect,
@@ -205,8 +205,8 @@ async fn copy_chunks(
     let mut response = CopyResponse::default();
     let copy_all = async {
         for chunk in chunks {
-            let transfer = chunk.transfer(target.size()?)?;
-            copy::chunk(request.connection.link.pool(), &source, target, &transfer).await?;
+            let range = chunk.copy_range(target.size()?)?;
+            copy::chunk(request.connection.link.pool(), &source, target, &range).await?;
             response.count(chunk);
         }
         Result::Ok(())
@@ -225,7 +225,7 @@ async fn duplicate_extents(
     code: u32,
     input: &[u8],
 ) -> Result {
-    let (source, transfer) = Transfer::parse_duplicate(code, input)?;
+    let (source, range) = CopyRange::parse_duplicate(code, input)?;
     let source = request
         .session
         .opens
@@ -234,5 +234,5 @@ async fn duplicate_extents(
     if !volume::capabilities(target, added).contains(Capabilities::BLOCK_REFCOUNTING) {
         return Err(Status::INVALID_DEVICE_REQUEST.into());
     }
-    copy::duplicate(&source, target, transfer).await
+    copy::duplicate(&source, target, range).await
 }

@@ -153,10 +153,12 @@ fn inline(request: &mut TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) 
         let (data, shared) = source.lend(request)?;
         (reply.data.insert(data).len(), shared)
     };
-    let counter = match shared {
-        _ if request.connection.link.is_rdma() => Counter::ReadRdmaInline,
-        true => Counter::ReadTcpZeroCopy,
-        false => Counter::ReadTcpCopied,
+    let counter = if request.connection.link.is_rdma() {
+        Counter::ReadRdmaInline
+    } else if shared {
+        Counter::ReadTcpZeroCopy
+    } else {
+        Counter::ReadTcpCopied
     };
     Ok((count, counter, ReadResponse::inline(count)?))
 }

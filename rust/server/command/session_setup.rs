@@ -26,8 +26,8 @@ use store::Closing;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
-    First,
-    Again,
+    Logon,
+    Reauthentication,
     Binding,
 }
 
@@ -65,7 +65,7 @@ pub(super) async fn handle(
     });
     let mut closing = Closing::default();
     match &finished {
-        Ok((user, _)) if kind == Kind::First => {
+        Ok((user, _)) if kind == Kind::Logon => {
             let previous = body.previous_session_id.get();
             end_previous(sessions, &channel.session, user, previous, &mut closing);
         }
@@ -74,7 +74,7 @@ pub(super) async fn handle(
             connection.counters.count(Counter::FailedLogons);
             if kind == Kind::Binding {
                 table.remove_channel(channel.session.id);
-            } else if kind == Kind::First || error.status() != NO_HELPER {
+            } else if kind == Kind::Logon || error.status() != NO_HELPER {
                 channel.session.end(sessions, End::Closed, &mut closing);
             }
         }
@@ -116,20 +116,20 @@ fn begin(
             .decide(connection.negotiated()?.cipher.is_some())?;
         return Ok((
             services.sessions.start(request.table)?,
-            Kind::First,
+            Kind::Logon,
             fresh(),
         ));
     }
     let channel = channel.ok_or(Status::USER_SESSION_DELETED)?.clone();
     let kind = match (channel.is_established(), channel.session.security.as_ref()) {
         _ if body.is_binding() => Kind::Binding,
-        (true, _) => Kind::Again,
-        (false, None) => Kind::First,
+        (true, _) => Kind::Reauthentication,
+        (false, None) => Kind::Logon,
         (false, Some(_)) => return Err(Status::USER_SESSION_DELETED.into()),
     };
     match kind {
         Kind::Binding => check_binding(request, &channel)?,
-        Kind::Again
+        Kind::Reauthentication
             if channel.session.is_encrypted()
                 && request.ciphers().is_none()
                 && request.signer().is_none() =>
@@ -141,9 +141,9 @@ fn begin(
     let under_way = channel.logon.lock().take();
     let logon = match (under_way, kind) {
         (Some(logon), _) => logon,
-        (None, Kind::Again) => fresh(),
+        (None, Kind::Reauthentication) => fresh(),
         (None, Kind::Binding) => request.table.add_channel(&channel).map(|()| fresh())?,
-        (None, Kind::First) => return Err(Status::REQUEST_NOT_ACCEPTED.into()),
+        (None, Kind::Logon) => return Err(Status::REQUEST_NOT_ACCEPTED.into()),
     };
     Ok((channel, kind, logon))
 }
@@ -190,11 +190,11 @@ fn finish(
     let (session, negotiated) = (&channel.session, connection.negotiated()?);
     let user = answer.identity.clone().ok_or(Status::LOGON_FAILURE)?;
     // A session's keys, tree connects and opens are its first user's, so nobody else gets them.
-    if kind != Kind::First && !session.identity()?.is_same_user(&user) {
+    if kind != Kind::Logon && !session.identity()?.is_same_user(&user) {
         return Err(Status::ACCESS_DENIED.into());
     }
     sessions.note_identity(&user);
-    if kind == Kind::Again {
+    if kind == Kind::Reauthentication {
         session.set_identity(user.clone(), answer.lifetime);
         return Ok(user);
     }

@@ -20,7 +20,7 @@ pub(crate) struct Negotiated {
     pub(crate) signing: SigningAlgorithm,
     pub(crate) cipher: Option<Cipher>,
     pub(crate) rdma_transforms: RdmaTransforms,
-    pub(crate) compression: proto::compression::Terms,
+    pub(crate) compression: proto::compression::Algorithms,
     pub(crate) posix: bool,
     pub(crate) max_read: usize,
     pub(crate) max_write: usize,

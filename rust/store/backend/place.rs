@@ -150,7 +150,7 @@ pub(crate) fn mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16
         (0o666 & share.create_mask, share.force_create_mode)
     };
     let mode = asked.map_or(default, |mode| {
-        proto::posix::harmless(mode, is_directory).into()
+        proto::posix::without_set_id(mode, is_directory).into()
     });
     u16::try_from((mode | forced) & 0o7777).unwrap_or(0)
 }

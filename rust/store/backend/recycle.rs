@@ -11,6 +11,7 @@ use super::{
     moves::{move_entry, Moves},
     resolve,
     stream::Host,
+    symlink::names_in,
 };
 use crate::{
     bytes::to_vec,
@@ -19,7 +20,7 @@ use crate::{
     share::RecycleOptions,
     tree::Tree,
 };
-use bin::{components, Bin};
+use bin::Bin;
 use kapi::vfs::{Changes, Kind, Path};
 use kernel::prelude::*;
 
@@ -42,7 +43,7 @@ fn bin_for<'a>(
     let directory = source.relative_to(&tree.share.root)?;
     if !settings.sizes.contains(&entry.stat()?.size)
         || entry.with_name(|name| settings.exclude.matches(name))
-        || components(&directory).any(|name| settings.exclude_directories.matches(name))
+        || names_in(&directory).any(|name| settings.exclude_directories.matches(name))
     {
         return Ok(None);
     }
@@ -63,7 +64,7 @@ pub(crate) fn prepare(
     entry: &Path,
     changed: &dyn Fn(&Path),
 ) -> Result {
-    bin_for(backend, tree, entry, changed)?.map_or(Ok(()), |bin| bin.shelf().map(drop))
+    bin_for(backend, tree, entry, changed)?.map_or(Ok(()), |bin| bin.destination().map(drop))
 }
 
 /// Moves `entry` into the bin. Returns false if it is to be deleted for good.
@@ -86,27 +87,27 @@ pub(crate) fn keep(
 }
 
 impl Bin<'_> {
-    /// A name for `name` on `shelf`, and the file that it replaces there.
-    fn slot(&self, shelf: &Path, name: &[u8]) -> Result<(KVec<u8>, Option<Path>)> {
+    /// A name for `name` on `destination`, and the file that it replaces there.
+    fn slot(&self, destination: &Path, name: &[u8]) -> Result<(KVec<u8>, Option<Path>)> {
         let keeps_versions =
             self.has(RecycleOptions::VERSIONS) && !self.settings.no_versions.matches(name);
-        match self.occupant(shelf, name)? {
+        match self.occupant(destination, name)? {
             None => Ok((to_vec(name)?, None)),
             Some(old) if !keeps_versions && !old.is_directory() => {
                 Ok((resolve::name_of(&old)?, Some(old)))
             }
-            Some(_) => Ok((self.free_name(shelf, name, |_| true)?, None)),
+            Some(_) => Ok((self.free_name(destination, name, |_| true)?, None)),
         }
     }
 
     fn take(&self, entry: &Path) -> Attempt<bool> {
-        let (backend, tree, shelf) = (self.backend, self.tree, self.shelf()?);
+        let (backend, tree, destination) = (self.backend, self.tree, self.destination()?);
         let host = |path| Host {
             backend,
             tree,
             path,
         };
-        let (name, replaced) = self.slot(&shelf, &resolve::name_of(entry)?)?;
+        let (name, replaced) = self.slot(&destination, &resolve::name_of(entry)?)?;
         let replaced = replaced.as_ref();
         // The bin has this very file, and the VFS would leave both of its links in place.
         if replaced.is_some_and(|old| old.inode_key() == entry.inode_key()) {
@@ -114,14 +115,20 @@ impl Bin<'_> {
         }
         let keys = replaced.map(|old| host(old).keys_of_last_link());
         let mut moves = Moves::new(backend, tree);
-        host(entry).carry_large_streams(&shelf)?;
-        host(entry).send_sidecar(&mut moves, (&shelf, &name), replaced)?;
-        let index = Directory::lock(backend, &shelf);
-        move_entry((backend, tree), entry, (&shelf, index), &name, replaced)?;
+        host(entry).carry_large_streams(&destination)?;
+        host(entry).send_sidecar(&mut moves, (&destination, &name), replaced)?;
+        let index = Directory::lock(backend, &destination);
+        move_entry(
+            (backend, tree),
+            entry,
+            (&destination, index),
+            &name,
+            replaced,
+        )?;
         moves.finish();
         host(entry).release(&keys.unwrap_or_default());
         self.touch(entry);
-        (self.changed)(&shelf);
+        (self.changed)(&destination);
         Ok(true)
     }
 

@@ -132,7 +132,8 @@ pub(crate) fn put_target(share: &Share, link: &Path, sink: &mut impl Sink) -> Re
     Ok(put_relative(Iterator::chain(up, to.skip(common)), sink)?)
 }
 
-pub(super) fn names_in(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+/// The names in `path`, which slashes separate.
+pub(crate) fn names_in(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     path.split(|&byte| byte == b'/')
         .filter(|name| !name.is_empty())
 }

@@ -21,7 +21,7 @@ use crate::{
     state::{notify, open::Open, store::Store},
 };
 use kapi::{task::boxed, vfs::Kind};
-use mode::Wish;
+use mode::Requested;
 use proto::{
     access::Access,
     notify::Filter,
@@ -68,16 +68,16 @@ pub async fn set(
     })
     .await?;
     let store = &open.store;
-    let wish = parts
+    let requested = parts
         .contains(Information::DACL)
         .then(|| mode::interpret(open, descriptor));
-    let wish = wish.transpose()?.flatten();
-    let descriptor = match &wish {
-        Some(Wish::Mode(mode)) => {
+    let requested = requested.transpose()?.flatten();
+    let descriptor = match &requested {
+        Some(Requested::Mode(mode)) => {
             mode::change(open, *mode)?;
             return streams::follow_permissions(open);
         }
-        Some(Wish::Descriptor(rest)) => rest,
+        Some(Requested::Descriptor(rest)) => rest,
         None => descriptor,
     };
     for _ in 0..ATTEMPTS {

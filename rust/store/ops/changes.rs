@@ -11,7 +11,7 @@ pub use crate::state::{
 };
 
 use crate::{
-    backend::security,
+    backend::{security, symlink::names_in},
     error::Result,
     share::ShareOptions,
     state::{open::Open, watch::batch::Change},
@@ -66,10 +66,7 @@ impl Viewer<'_> {
     /// The directory that `names` lead to, if the user may list it and all on the way.
     fn descend(&self, names: &[u8]) -> Result<Option<Path>> {
         let mut directory = self.open.path.clone();
-        for name in names
-            .split(|&byte| byte == b'/')
-            .filter(|name| !name.is_empty())
-        {
+        for name in names_in(names) {
             if !self.sees(&directory, name)? {
                 return Ok(None);
             }

@@ -19,26 +19,26 @@ use kapi::{
     task::yield_now,
 };
 use kernel::{prelude::*, sync::Arc};
-use proto::{access::Access, fscc::control::Transfer, wire::narrow, Status};
+use proto::{access::Access, fscc::control::CopyRange, wire::narrow, Status};
 
 /// How much of a clone that has to be copied is done between two looks at whether to stop.
 const STEP: u64 = 8 << 20;
 
-fn overlaps_itself(source: &Open, target: &Open, transfer: &Transfer) -> bool {
-    source.path.inode_key() == target.path.inode_key() && transfer.overlaps()
+fn overlaps_itself(source: &Open, target: &Open, range: &CopyRange) -> bool {
+    source.path.inode_key() == target.path.inode_key() && range.overlaps()
 }
 
 /// Copies inside the kernel, which shares blocks where the file system can.
 async fn copy_range(
     source: &Open,
     target: &Open,
-    transfer: &Transfer,
+    range: &CopyRange,
     locked: Option<Range<u64>>,
 ) -> Result {
     let (input, output) = (source.file()?, target.file()?);
     let _writing = DataChange::begin(target, locked, Route::Cached).await?;
     let change = Modification::begin(target).ready()?;
-    let mut rest = transfer.clone();
+    let mut rest = range.clone();
     while rest.length != 0 {
         let len = narrow(rest.length)?;
         let copy = || output.copy_from(rest.target, input, rest.source, len);
@@ -51,54 +51,52 @@ async fn copy_range(
 }
 
 /// Copies one chunk (MS-SMB2 3.3.5.15.6).
-pub async fn chunk(pool: &Arc<Pool>, source: &Open, target: &Open, transfer: &Transfer) -> Result {
+pub async fn chunk(pool: &Arc<Pool>, source: &Open, target: &Open, range: &CopyRange) -> Result {
     require_data_stream(source)?;
     require_data_stream(target)?;
-    source.check_range(transfer.source, transfer.length, false)?;
-    target.check_range(transfer.target, transfer.length, true)?;
-    if transfer.source_range().end > source.size()? {
+    source.check_range(range.source, range.length, false)?;
+    target.check_range(range.target, range.length, true)?;
+    if range.source_range().end > source.size()? {
         return Err(Status::INVALID_VIEW_SIZE.into());
     }
     let are_files = source.stream().is_none() && target.stream().is_none();
-    if are_files && !overlaps_itself(source, target, transfer) {
-        let locked = transfer.target..transfer.target.saturating_add(transfer.length);
-        copy_range(source, target, transfer, Some(locked)).await?;
+    if are_files && !overlaps_itself(source, target, range) {
+        let locked = range.target..range.target.saturating_add(range.length);
+        copy_range(source, target, range, Some(locked)).await?;
         return target.sync_if_write_through();
     }
-    let len = narrow(transfer.length)?;
+    let len = narrow(range.length)?;
     let mut data = Buffer::with_capacity(pool, len)?;
-    if source.read_into(transfer.source, len, &mut data)? != len {
+    if source.read_into(range.source, len, &mut data)? != len {
         return Err(Status::INVALID_VIEW_SIZE.into());
     }
-    target.write(transfer.target, &data, false).await
+    target.write(range.target, &data, false).await
 }
 
 /// Makes a range of `target` share the blocks of `source` (MS-FSA 2.1.5.10.4), or copies them if
 /// the volume claims to clone and cannot. As on ReFS, byte-range locks do not apply and the target
 /// does not grow.
-pub async fn duplicate(source: &Open, target: &Open, mut transfer: Transfer) -> Result {
+pub async fn duplicate(source: &Open, target: &Open, mut range: CopyRange) -> Result {
     source.require(Access::READ_DATA)?;
     let (input, output) = (source.file()?, target.file()?);
-    if transfer.length == 0 {
+    if range.length == 0 {
         return Ok(());
     }
-    if transfer.source_range().end > input.size()
-        || overlaps_itself(source, target, &transfer)
+    if range.source_range().end > input.size()
+        || overlaps_itself(source, target, &range)
         || (sparse::is_sparse(source)? && !sparse::is_sparse(target)?)
     {
         return Err(Status::NOT_SUPPORTED.into());
     }
-    transfer.length = transfer
-        .length
-        .min(output.size().saturating_sub(transfer.target));
+    range.length = range.length.min(output.size().saturating_sub(range.target));
     let writing = DataChange::begin(target, None, Route::Cached).await?;
     let change = Modification::begin(target).ready()?;
-    let share = || output.share_from(transfer.target, input, transfer.source, transfer.length);
+    let share = || output.share_from(range.target, input, range.source, range.length);
     let shared = target.tree.cred.apply(share);
     change.finish()?;
     drop(writing);
     match shared {
-        Err(EOPNOTSUPP) => copy_in_steps(source, target, transfer).await?,
+        Err(EOPNOTSUPP) => copy_in_steps(source, target, range).await?,
         Err(EXDEV) => return Err(Status::INVALID_PARAMETER.into()),
         result => result?,
     }
@@ -116,7 +114,7 @@ pub async fn whole(source: &Open, target: &Open) -> Result<u64> {
 
     // What needs new space comes first, since cutting it off again leaves the target as it was.
     let old_length = output.size();
-    let mut tail = Transfer {
+    let mut tail = CopyRange {
         source: 0,
         target: 0,
         length,
@@ -134,7 +132,7 @@ pub async fn whole(source: &Open, target: &Open) -> Result<u64> {
     target.sync_if_write_through().map(|()| length)
 }
 
-async fn copy_in_steps(source: &Open, target: &Open, mut rest: Transfer) -> Result {
+async fn copy_in_steps(source: &Open, target: &Open, mut rest: CopyRange) -> Result {
     while rest.length != 0 {
         if target.closed.is_set() {
             return Err(Status::FILE_CLOSED.into());

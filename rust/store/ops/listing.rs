@@ -30,7 +30,7 @@ use proto::{
 };
 
 /// How many names are tried before the first reply, for a client that ignores later errors.
-const MAX_REHEARSED: usize = 65_536;
+const MAX_DRY_RUN: usize = 65_536;
 
 /// What a QUERY_DIRECTORY asks for.
 pub struct Search<'a> {
@@ -70,7 +70,7 @@ pub fn list(
         };
         let mut filled = lister.fill(cursor, search.single, listing, sink);
         if must_tell_now && is_first && filled == Ok(false) && !search.single {
-            filled = lister.rehearse(cursor.pattern()).and(filled);
+            filled = lister.dry_run(cursor.pattern()).and(filled);
         }
         match filled {
             Err(error) if must_tell_now => {
@@ -178,9 +178,9 @@ impl Lister<'_> {
     }
 
     /// Reads what the search is going to list, only to meet its errors now.
-    fn rehearse(&self, pattern: Utf16<'_>) -> Result {
+    fn dry_run(&self, pattern: Utf16<'_>) -> Result {
         let mut cursor = start(self.open, pattern, None)?;
-        for _ in 0..MAX_REHEARSED {
+        for _ in 0..MAX_DRY_RUN {
             if !cursor.fetch()? {
                 break;
             }

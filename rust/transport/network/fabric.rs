@@ -31,7 +31,7 @@ const WILDCARDS: [IpAddr; 2] = [
 
 /// What a listener on one address is bound to. It takes no requests from elsewhere.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Tie {
+struct Binding {
     port: PortName,
     interface: u32,
 }
@@ -40,7 +40,7 @@ struct Listener {
     acceptor: Acceptor,
     address: SocketAddr,
     /// A wildcard listener has none.
-    tie: Option<Tie>,
+    binding: Option<Binding>,
     /// An address of this survey needs it.
     wanted: bool,
 }
@@ -61,7 +61,7 @@ pub(super) struct Fabric {
     /// The ports with which the wildcards were last tried.
     tried_with: Option<KVec<Port>>,
     /// In this survey the connection manager named a device that the watcher does not have.
-    met_stray: bool,
+    met_unknown_device: bool,
     unresolved: Unresolved,
     admission: Arc<Admission>,
     watcher: Watcher,
@@ -73,7 +73,7 @@ impl Fabric {
         Ok(Self {
             listeners: KVec::new(),
             tried_with: None,
-            met_stray: false,
+            met_unknown_device: false,
             unresolved: Unresolved::default(),
             admission: Admission::new(changes)?,
             watcher: Watcher::new(c"rsmbd", changes.clone())?,
@@ -90,13 +90,13 @@ impl Fabric {
     /// Fills in the ports, the listeners and the verdict on each address. Returns whether that
     /// holds until the next event.
     pub(super) fn survey(&mut self, config: &Settings, table: &mut Table) -> Result<bool> {
-        self.met_stray = false;
+        self.met_unknown_device = false;
         let ports = self.watcher.ports(&self.context.services.namespace)?;
         for port in &ports {
             table.ports.push(summarize(port), GFP_KERNEL)?;
         }
         self.listeners.retain(|listener| {
-            listener.wanted = listener.tie.is_none();
+            listener.wanted = listener.binding.is_none();
             config.smb_direct && !listener.acceptor.has_ended()
         });
         if config.smb_direct {
@@ -118,7 +118,7 @@ impl Fabric {
             address.set_port(listener.acceptor.port());
             table.listeners.push(address, GFP_KERNEL)?;
         }
-        Ok(explained && !self.met_stray)
+        Ok(explained && !self.met_unknown_device)
     }
 
     /// A wildcard that failed is tried again only with other devices: that takes the listeners on
@@ -147,12 +147,12 @@ impl Fabric {
         &mut self,
         address: SocketAddr,
         node_type: NodeType,
-        tie: Option<Tie>,
+        binding: Option<Binding>,
     ) -> Result<u16> {
         // An address that is on two interfaces has one listener.
         let serves = |it: &&mut Listener| {
             let is_twin = it.wanted && it.address == address;
-            is_twin || it.overlaps(address) && (it.tie.is_none() || it.tie == tie)
+            is_twin || it.overlaps(address) && (it.binding.is_none() || it.binding == binding)
         };
         if let Some(listener) = self.listeners.iter_mut().find(serves) {
             listener.wanted = true;
@@ -163,7 +163,7 @@ impl Fabric {
         let listener = Listener {
             acceptor: Acceptor::open(&self.context, &self.admission, address, node_type)?,
             address,
-            tie,
+            binding,
             wanted: true,
         };
         let number = listener.acceptor.port();
@@ -206,7 +206,7 @@ impl Fabric {
         let found = rdma::resolve(&self.context.services.namespace, address, node_type).ok()?;
         // The connection manager hears of a removal after the watcher, and no event marks that.
         let Some(port) = ports.iter().find(|known| known.port.id == found.id) else {
-            self.met_stray = true;
+            self.met_unknown_device = true;
             return None;
         };
         let port = summarize(port);
@@ -214,13 +214,13 @@ impl Fabric {
         let protocol = port
             .protocol
             .filter(|_| usable && entry.address.wants_listener());
-        let tie = Tie {
+        let binding = Binding {
             port: port.name,
             interface: entry.index,
         };
         let listener = protocol.map(|protocol| {
             address.set_port(protocol.listen_port());
-            self.listen(address, node_type, Some(tie))
+            self.listen(address, node_type, Some(binding))
         });
         Some(Verdict {
             reason: match listener {

@@ -57,7 +57,7 @@ impl Reconciler {
             verdict.reason = address.reason(verdict.reason, any_routable);
         }
         let mut published = self.context.addresses.table.lock();
-        table.succeed(&published);
+        table.take_over_from(&published);
         *published = table;
         Ok(settled)
     }

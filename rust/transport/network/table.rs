@@ -180,7 +180,7 @@ impl Table {
     }
 
     /// Takes over what outlasts a survey from `old`, and logs each change of state.
-    pub(super) fn succeed(&mut self, old: &Self) {
+    pub(super) fn take_over_from(&mut self, old: &Self) {
         for port in self.ports.iter().filter(|port| !old.ports.contains(port)) {
             pr_info!("{}: {}\n", port.name, port.reason.text());
         }

@@ -46,6 +46,10 @@ impl Failure {
         Self::new(FailureKind::Peer, text, 0)
     }
 
+    pub(crate) fn refusal(text: &'static CStr) -> Self {
+        Self::new(FailureKind::Local, text, 0)
+    }
+
     pub(crate) fn local(step: &'static CStr, error: Error) -> Self {
         Self::new(FailureKind::Local, step, error.to_errno())
     }

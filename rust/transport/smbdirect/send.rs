@@ -80,7 +80,7 @@ impl Job {
         let gathered = first(&self.gathered, state.queues.reach(wanted));
         let len = copied.len().saturating_add(gathered.len());
         let remaining = self.remaining.saturating_sub(len);
-        state.stage_fragment(Fragment {
+        state.stage_fragment(OutgoingFragment {
             copied: self.head.get(copied.clone()).ok_or(EINVAL)?,
             gathered: gathered.clone(),
             carry,
@@ -99,7 +99,7 @@ fn first(range: &Range<usize>, len: usize) -> Range<usize> {
 }
 
 /// The data of one Send: `copied`, then `gathered` of the loaded source.
-struct Fragment<'a> {
+struct OutgoingFragment<'a> {
     copied: &'a [u8],
     gathered: Range<usize>,
     carry: Carry,
@@ -108,7 +108,7 @@ struct Fragment<'a> {
     invalidate: Option<u32>,
 }
 
-impl Fragment<'_> {
+impl OutgoingFragment<'_> {
     /// It only carries credits.
     const EMPTY: Self = Self {
         copied: &[],
@@ -134,13 +134,13 @@ impl State {
             job.stage(self).inspect_err(|_| self.outgoing = Some(job))?;
         }
         if self.credits.wants_message() {
-            self.stage_fragment(Fragment::EMPTY)?;
+            self.stage_fragment(OutgoingFragment::EMPTY)?;
         }
         Ok(())
     }
 
     /// Spends a credit on it, and posts the receives that it grants. `EAGAIN` if it has to wait.
-    fn stage_fragment(&mut self, fragment: Fragment<'_>) -> Result {
+    fn stage_fragment(&mut self, fragment: OutgoingFragment<'_>) -> Result {
         let mut credits = self.credits.clone();
         let flow = credits.spend().ok_or(EAGAIN)?;
         let len = fragment

@@ -115,7 +115,7 @@ pub struct Contexts {
     pub cipher: Option<Option<Cipher>>,
     pub signing: Option<SigningAlgorithm>,
     pub rdma_transforms: Option<RdmaTransforms>,
-    pub compression: Option<compression::Terms>,
+    pub compression: Option<compression::Algorithms>,
     pub posix: bool,
 }
 
@@ -174,7 +174,7 @@ impl Contexts {
             COMPRESSION if allowed.compression => {
                 let offers = |wanted| Ok::<_, Status>(ids(data, 8)?.any(|id| id == wanted));
                 let chained = wire::view::<[U32; 2]>(data)?[1].get() & 1 != 0;
-                self.compression = Some(compression::Terms {
+                self.compression = Some(compression::Algorithms {
                     lz77: offers(compression::LZ77)?,
                     pattern: offers(compression::PATTERN_V1)? && chained,
                     chained,
@@ -212,14 +212,21 @@ impl Contexts {
         if let Some(cipher) = self.cipher {
             put(ENCRYPTION, &[1, cipher.map_or(0, Cipher::id)], &[])?;
         }
-        if let Some(terms) = self.compression {
-            let ids: &[u16] = match (terms.lz77, terms.pattern) {
+        if let Some(algorithms) = self.compression {
+            let ids: &[u16] = match (algorithms.lz77, algorithms.pattern) {
                 (true, true) => &[compression::LZ77, compression::PATTERN_V1],
                 (true, false) => &[compression::LZ77],
                 (false, true) => &[compression::PATTERN_V1],
                 (false, false) => &[0],
             };
-            let mut words = [wire::narrow(ids.len())?, 0, terms.chained.into(), 0, 0, 0];
+            let mut words = [
+                wire::narrow(ids.len())?,
+                0,
+                algorithms.chained.into(),
+                0,
+                0,
+                0,
+            ];
             words
                 .iter_mut()
                 .skip(4)
@@ -290,7 +297,7 @@ mod tests {
             cipher: Some(Some(Cipher::Aes256Gcm)),
             signing: Some(SigningAlgorithm::AesGmac),
             rdma_transforms: Some(RdmaTransforms(3)),
-            compression: Some(compression::Terms {
+            compression: Some(compression::Algorithms {
                 lz77: true,
                 pattern: true,
                 chained: true,

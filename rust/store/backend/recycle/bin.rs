@@ -12,6 +12,7 @@ use crate::{
         directory::{create_shared, set_mode},
         index::Directory,
         resolve,
+        symlink::names_in,
     },
     bytes::{to_vec, Bytes},
     error::Result,
@@ -25,14 +26,9 @@ use proto::{names, wire::Sink, Status};
 
 const PRIVATE: u16 = 0o700;
 
-pub(super) fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
-    path.split(|&byte| byte == b'/')
-        .filter(|name| !name.is_empty())
-}
-
 fn starts_with(path: &[u8], start: &[u8]) -> bool {
-    let mut own = components(path);
-    components(start).all(|name| own.next().is_some_and(|own| names::equal(own, name)))
+    let mut own = names_in(path);
+    names_in(start).all(|name| own.next().is_some_and(|own| names::equal(own, name)))
 }
 
 /// `Copy #N of NAME`, cut to the longest name between two characters.
@@ -86,7 +82,7 @@ impl Bin<'_> {
     /// The bin beside the repository, for a user who cannot have one inside it. Its name has the
     /// uid, since two users can have one name.
     fn spare_name(&self) -> Result<Bytes> {
-        let (first, mut name) = (components(&self.settings.repository).next(), Bytes::new());
+        let (first, mut name) = (names_in(&self.settings.repository).next(), Bytes::new());
         name.put(first.unwrap_or_default())?;
         write!(name, "-{}", self.tree.identity.uid).map_err(|_| Status::INSUFFICIENT_RESOURCES)?;
         Ok(name)
@@ -197,8 +193,7 @@ impl Bin<'_> {
     /// The user's directory in the repository, or the repository if its path has the user's name.
     fn enter_repository(&self) -> Result<Path> {
         let (user, mut at) = (self.user()?, self.top()?.clone());
-        let (mut steps, mut is_personal) =
-            (components(&self.settings.repository).peekable(), false);
+        let (mut steps, mut is_personal) = (names_in(&self.settings.repository).peekable(), false);
         while let Some(name) = steps.next() {
             is_personal |= names::equal(name, &user);
             at = if !is_personal {
@@ -214,7 +209,7 @@ impl Bin<'_> {
     }
 
     /// The directory for the files, which is made if it is missing.
-    pub(super) fn shelf(&self) -> Result<Path> {
+    pub(super) fn destination(&self) -> Result<Path> {
         let mut at = match self.enter_repository() {
             Err(error) if error.status() == Status::ACCESS_DENIED => {
                 self.enter_private(self.top()?, &self.spare_name()?)?
@@ -222,7 +217,7 @@ impl Bin<'_> {
             bin => bin?,
         };
         if self.has(RecycleOptions::KEEP_TREE) {
-            for name in components(&self.origin()?) {
+            for name in names_in(&self.origin()?) {
                 // A deleted file may have the name that a directory has now.
                 let is_file = |entry: &Path| !entry.is_directory();
                 let name = match self.occupant(&at, name)?.filter(is_file) {

@@ -92,7 +92,7 @@ fn default_ids(tree: &Tree, parent: &Stat) -> (u32, u32) {
 }
 
 /// The descriptor from which the children of a directory inherit. It may be built in `scratch`.
-async fn bequest<'a>(
+async fn inheritable_descriptor<'a>(
     mapper: Mapper<'_>,
     parent: &'a Snapshot,
     scratch: &'a mut Bytes,
@@ -138,8 +138,8 @@ async fn compute(
         unix: tree.privileged(|| Unix::read(path, stat))?,
         record,
     };
-    let mut bequeathed = Bytes::default();
-    let parent = bequest(mapper, &above, &mut bequeathed).await?;
+    let mut inheritable = Bytes::default();
+    let parent = inheritable_descriptor(mapper, &above, &mut inheritable).await?;
     let mut creator = (creation.descriptor)
         .map(|bytes| parse_requested(backend, bytes))
         .transpose()?

@@ -36,25 +36,25 @@ const ORPHAN_AGE: i64 = 7 * DAY;
 const REST: i64 = 9;
 const REST_STEP_MS: i64 = 2000;
 /// Of one round of walks.
-const MAX_DOUBTFUL: usize = 1 << 17;
+const MAX_CANDIDATES: usize = 1 << 17;
 /// A file that is moved during a walk can be missed, so walks go on until two find the directories
 /// unchanged. A busy tree may never hold still, and then this many must all miss a pointer.
 const MAX_WALKS: usize = 4;
 const MAX_DEPTH: usize = PATH_MAX / 2;
 
-type Doubtful = RBTree<Digest, ()>;
+type Candidates = RBTree<Digest, ()>;
 
 /// Visits each open file that has no name, with the credentials of one who has it open.
-type Nameless<'a> = &'a (dyn Fn(&mut dyn FnMut(&Path, &Cred) -> Result) -> Result + Sync);
+type UnlinkedFiles<'a> = &'a (dyn Fn(&mut dyn FnMut(&Path, &Cred) -> Result) -> Result + Sync);
 
 /// Clears the files that `path` points to of doubt.
-fn clear(doubtful: &mut Doubtful, path: &Path, cred: &Cred) -> Result {
+fn keep_referenced(candidates: &mut Candidates, path: &Path, cred: &Cred) -> Result {
     let keys = match cred.apply(|| keys_of(path)) {
         Err(EACCES) => owner_of(&path.stat()?)?.apply(|| keys_of(path)),
         keys => keys,
     };
     for key in keys? {
-        doubtful.remove(&digest(key));
+        candidates.remove(&digest(key));
     }
     Ok(())
 }
@@ -96,17 +96,17 @@ impl Walk {
         }
     }
 
-    fn step(&mut self, doubtful: &mut Doubtful) -> Result {
+    fn step(&mut self, candidates: &mut Candidates) -> Result {
         let entries = self.open.last_mut().ok_or(EINVAL)?;
         let Some(entry) = entries.next()? else {
             let left = self.open.pop().ok_or(EINVAL)?;
             let (seconds, nanos) = left.directory().stat()?.changed;
             let time = (seconds.unsigned_abs() << 32) | u64::from(nanos);
             self.checksum = self.checksum.wrapping_add(time);
-            return clear(doubtful, left.directory(), &left.owner);
+            return keep_referenced(candidates, left.directory(), &left.owner);
         };
         let visited = match entry.kind() {
-            Kind::File => clear(doubtful, &entry, &entries.owner),
+            Kind::File => keep_referenced(candidates, &entry, &entries.owner),
             Kind::Directory if may_have_pointers(&entry, &self.store, &entries.owner)? => {
                 self.enter(&entry)
             }
@@ -128,7 +128,7 @@ async fn pause(backend: &Backend) -> Result {
 }
 
 /// Returns its checksum.
-async fn walk(backend: &Backend, request: &Request, doubtful: &mut Doubtful) -> Result<u64> {
+async fn walk(backend: &Backend, request: &Request, candidates: &mut Candidates) -> Result<u64> {
     let Request { store, root, .. } = request;
     let top = if store.is_beneath(root) {
         root.clone()
@@ -141,37 +141,39 @@ async fn walk(backend: &Backend, request: &Request, doubtful: &mut Doubtful) -> 
         checksum: 0,
     };
     walk.enter(&top)?;
-    while !walk.open.is_empty() && !doubtful.is_empty() {
-        walk.step(doubtful)?;
+    while !walk.open.is_empty() && !candidates.is_empty() {
+        walk.step(candidates)?;
         pause(backend).await?;
     }
     Ok(walk.checksum)
 }
 
 /// A file that has lost its name keeps its streams for as long as it is open.
-fn clear_nameless(nameless: Nameless<'_>, doubtful: &mut Doubtful) -> Result {
-    nameless(&mut |path, cred| match clear(doubtful, path, cred) {
-        Err(ENOENT | ESTALE) => Ok(()),
-        cleared => cleared,
-    })
+fn keep_unlinked(unlinked: UnlinkedFiles<'_>, candidates: &mut Candidates) -> Result {
+    unlinked(
+        &mut |path, cred| match keep_referenced(candidates, path, cred) {
+            Err(ENOENT | ESTALE) => Ok(()),
+            outcome => outcome,
+        },
+    )
 }
 
 async fn remove_unused(
     backend: &Backend,
-    nameless: Nameless<'_>,
+    unlinked: UnlinkedFiles<'_>,
     request: &Request,
     files: &Entries,
-    mut doubtful: Doubtful,
+    mut candidates: Candidates,
 ) -> Result {
     let (store, mut previous) = (files.directory(), None);
     for _ in 0..MAX_WALKS {
-        let checksum = Some(walk(backend, request, &mut doubtful).await?);
+        let checksum = Some(walk(backend, request, &mut candidates).await?);
         if core::mem::replace(&mut previous, checksum) == checksum {
             break;
         }
     }
-    clear_nameless(nameless, &mut doubtful)?;
-    for digest in doubtful.keys() {
+    keep_unlinked(unlinked, &mut candidates)?;
+    for digest in candidates.keys() {
         match files.owner.apply(|| store.child(&digest.file_name())) {
             Err(ENOENT) => {}
             file => backing_dir::unlink(&file?)?,
@@ -181,41 +183,41 @@ async fn remove_unused(
     Ok(())
 }
 
-async fn sweep(backend: &Backend, nameless: Nameless<'_>, request: &Request) -> Result {
+async fn sweep(backend: &Backend, unlinked: UnlinkedFiles<'_>, request: &Request) -> Result {
     let store = &request.store;
     let (now, searches) = (wall_clock().0, is_search_due(store));
     let mut files = Entries::new(store)?;
-    let (mut doubtful, mut count) = (Doubtful::new(), 0usize);
+    let (mut candidates, mut count) = (Candidates::new(), 0usize);
     while let Some(file) = files.next()? {
         let stat = file.stat()?;
-        let is_doubtful = stat.mode & RELEASED != 0
+        let is_candidate = stat.mode & RELEASED != 0
             || (searches && now.saturating_sub(stat.changed.0) > ORPHAN_AGE);
         let digest = file.with_name(Digest::from_file_name);
-        if let Some(digest) = digest.filter(|_| is_doubtful && stat.kind == Kind::File) {
-            doubtful.try_create_and_insert(digest, (), GFP_KERNEL)?;
+        if let Some(digest) = digest.filter(|_| is_candidate && stat.kind == Kind::File) {
+            candidates.try_create_and_insert(digest, (), GFP_KERNEL)?;
             count = count.saturating_add(1);
         }
         // NFS would only rename a file that is removed while it is held.
         drop(file);
-        if count == MAX_DOUBTFUL {
+        if count == MAX_CANDIDATES {
             count = 0;
             remove_unused(
                 backend,
-                nameless,
+                unlinked,
                 request,
                 &files,
-                core::mem::take(&mut doubtful),
+                core::mem::take(&mut candidates),
             )
             .await?;
         }
         pause(backend).await?;
     }
     if count != 0 {
-        remove_unused(backend, nameless, request, &files, doubtful).await?;
+        remove_unused(backend, unlinked, request, &files, candidates).await?;
     }
     if searches {
-        let stamp = || store.set_xattr(SWEPT_XATTR, &now.to_le_bytes());
-        files.owner.apply(stamp)?;
+        let note_time = || store.set_xattr(SWEPT_XATTR, &now.to_le_bytes());
+        files.owner.apply(note_time)?;
     }
     Ok(())
 }
@@ -234,14 +236,14 @@ async fn rest(backend: &Backend, mut millis: i64) {
 }
 
 /// Runs the sweeps, one at a time, until the server stops.
-pub(crate) async fn serve_sweeps(backend: &Backend, nameless: Nameless<'_>) {
+pub(crate) async fn serve_sweeps(backend: &Backend, unlinked: UnlinkedFiles<'_>) {
     let sweeps = &backend.sweeps;
     while !backend.stopping.is_set() {
         let is_due = || (!sweeps.requests.lock().is_empty()).then_some(());
         race(sweeps.arrivals.until(is_due), backend.stopping.wait()).await;
         let start = Instant::<Monotonic>::now();
         if let Some(request) = sweeps.take() {
-            match sweep(backend, nameless, &request).await {
+            match sweep(backend, unlinked, &request).await {
                 Err(error) if error != ECANCELED && kapi::system::may_log() => {
                     pr_warn!("the space of deleted streams is not freed yet: {error:?}\n");
                 }

@@ -12,7 +12,7 @@ use proto::{
     access::Access,
     apple::Capabilities,
     notify::Filter,
-    posix::harmless,
+    posix::without_set_id,
     security::{posix::NfsSid, Ace, AceFlags, Acl, Descriptor, Effect},
     wire::Sink,
 };
@@ -65,14 +65,14 @@ pub(super) fn show(open: &Open, descriptor: &Descriptor<'_>, sink: &mut impl Sin
 }
 
 /// What a client's descriptor asks for.
-pub(super) enum Wish {
+pub(super) enum Requested {
     /// A Mac sends the mode back with every ACL, so it counts only if it differs or comes alone.
     Mode(u16),
     Descriptor(Bytes),
 }
 
 /// `None` if `descriptor` stands as it is.
-pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Wish>> {
+pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Requested>> {
     let descriptor = Descriptor::parse(descriptor)?;
     let Some(dacl) = descriptor
         .dacl
@@ -89,11 +89,14 @@ pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Wish>> 
     );
     let is_all = open.tree.is_posix || dacl.entries().all(|ace| is_nfs(&ace));
     if let Some(mode) = mode.filter(|&mode| is_all || mode != old) {
-        return Ok(Some(Wish::Mode(harmless(mode, open.path.is_directory()))));
+        return Ok(Some(Requested::Mode(without_set_id(
+            mode,
+            open.path.is_directory(),
+        ))));
     }
     let mut rest = Bytes::new();
     encode_with(&descriptor, dacl, &[], &mut rest)?;
-    Ok(Some(Wish::Descriptor(rest)))
+    Ok(Some(Requested::Descriptor(rest)))
 }
 
 /// It bears on a stored NT ACL as a local chmod does.

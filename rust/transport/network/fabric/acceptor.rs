@@ -122,15 +122,6 @@ impl Origin {
     }
 }
 
-fn refusal(cause: &'static CStr) -> Failure {
-    Failure {
-        kind: FailureKind::Local,
-        text: cause,
-        status: 0,
-        vendor_code: None,
-    }
-}
-
 fn lack_of_memory(error: Error) -> Failure {
     Failure::local(c"allocating the connection", error)
 }
@@ -145,7 +136,7 @@ async fn accept(context: Arc<Context>, admission: Arc<Admission>, listener: Arc<
                         .services
                         .host
                         .record(Event::LimitRefusal, lost.count);
-                    refusal(TOO_MANY)
+                    Failure::refusal(TOO_MANY)
                 } else {
                     lack_of_memory(lost.error)
                 };
@@ -174,7 +165,7 @@ fn start(context: &Arc<Context>, admission: &Arc<Admission>, request: Request) {
 
 async fn serve(context: Arc<Context>, admission: Arc<Admission>, origin: Origin, request: Request) {
     let local = origin.local.ip();
-    let task = match shake_hands(&context, &admission, local, request).await {
+    let task = match handshake(&context, &admission, local, request).await {
         Ok(Some(task)) => task,
         Ok(None) => return,
         Err(failure) => return origin.report(&context, failure, false, 1),
@@ -188,7 +179,7 @@ async fn serve(context: Arc<Context>, admission: Arc<Admission>, origin: Origin,
 }
 
 /// `None` if the server stops meanwhile.
-async fn shake_hands(
+async fn handshake(
     context: &Arc<Context>,
     admission: &Admission,
     local: IpAddr,
@@ -196,11 +187,11 @@ async fn shake_hands(
 ) -> Result<Option<CompletionTask>, Failure> {
     let table = &context.addresses.table;
     if !table.lock().admits(local, |it| it.address.wants_listener()) {
-        return Err(refusal(c"address not served by RDMA"));
+        return Err(Failure::refusal(c"address not served by RDMA"));
     }
     let Some(_permit) = admission.handshakes.try_acquire(1) else {
         context.services.host.record(Event::LimitRefusal, 1);
-        return Err(refusal(TOO_MANY));
+        return Err(Failure::refusal(TOO_MANY));
     };
     let settings = context.settings();
     let offer = Offer {
@@ -219,7 +210,7 @@ async fn shake_hands(
     };
     let (link, task) = accepted?;
     if !context.services.host.serve(Link::Direct(link)) {
-        return Err(refusal(c"connection not admitted"));
+        return Err(Failure::refusal(c"connection not admitted"));
     }
     Ok(Some(task))
 }

@@ -160,12 +160,12 @@ fn from_client(input: &[u8]) {
         let _ = black_box(extent.range());
     }
     if let Ok((_, Some(chunks))) = control::parse_copy(input) {
-        for transfer in chunks.iter().flat_map(|chunk| chunk.transfer(1 << 62)) {
+        for transfer in chunks.iter().flat_map(|chunk| chunk.copy_range(1 << 62)) {
             black_box((transfer.source_range(), transfer.overlaps()));
         }
     }
     for code in [0x0009_8344, 0x0009_83e8] {
-        let _ = black_box(control::Transfer::parse_duplicate(code, input));
+        let _ = black_box(control::CopyRange::parse_duplicate(code, input));
     }
 }
 
