@@ -3,6 +3,7 @@
 //! Access masks (MS-SMB2 2.2.13.1).
 
 flags! {
+    /// The rights that an open asks for or has, or that an ACL entry names.
     pub struct Access: u32 {
         READ_DATA = 0x1,
         LIST_DIRECTORY = 0x1,

@@ -17,6 +17,7 @@ const SERVER_QUERY: u32 = 1;
 const FULL_SYNC: u64 = 4;
 
 flags! {
+    /// The extensions that a client or the server supports.
     pub struct Capabilities: u64 {
         READ_DIR_ATTR = 0x1,
         COPYFILE = 0x2,
@@ -26,6 +27,7 @@ flags! {
 }
 
 flags! {
+    /// The parts of the answer that a query asks for.
     struct Parts: u64 {
         SERVER = 0x1,
         VOLUME = 0x2,
@@ -33,13 +35,14 @@ flags! {
     }
 }
 
+/// A client's AAPL create context, which asks what the server supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Query {
     parts: Parts,
     pub client: Capabilities,
 }
 
-/// What a query is answered with.
+/// The facts about the server with which a query is answered.
 pub struct Server<'a> {
     pub capabilities: Capabilities,
     /// Time Machine uses no volume without it.

@@ -18,7 +18,7 @@ pub(crate) const PATTERN_V1: u16 = 4;
 const MIN_PATTERN: usize = 64;
 const MALFORMED: Status = Status::INVALID_PARAMETER;
 
-/// What a connection has agreed on.
+/// The compression algorithms that a connection has negotiated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Algorithms {
     pub lz77: bool,
@@ -27,18 +27,21 @@ pub struct Algorithms {
 }
 
 wire_struct! {
+    /// The start that both forms of the compression transform header have.
     struct Header {
         protocol_id: [u8; 4],
         original_size: U32,
     }
 
-    /// In a message that is not chained, `length` is that of the part that is not compressed.
+    /// The header of one payload. In a message that is not chained, `length` is that of the part
+    /// that is not compressed.
     struct PayloadHeader {
         algorithm: U16,
         flags: U16,
         length: U32,
     }
 
+    /// The payload of Pattern_V1: a run of one byte.
     struct Pattern {
         byte: u8,
         reserved: [u8; 3],
@@ -65,7 +68,7 @@ pub fn expanded_len(message: &[u8]) -> Result<usize> {
         .ok_or(MALFORMED)
 }
 
-/// What is left to fill.
+/// The part of the expanded message that is still to be filled.
 struct Output<'a>(&'a mut [u8]);
 
 impl<'a> Output<'a> {

@@ -6,12 +6,12 @@ const TICKS_PER_SECOND: i64 = 10_000_000;
 const NANOS_PER_TICK: u32 = 100;
 const SECONDS_TO_UNIX_EPOCH: i64 = 11_644_473_600;
 
-/// 100 ns intervals since 1601. In SET_INFO, zero and negative values are commands.
+/// A time in 100 ns intervals since 1601. In SET_INFO, zero and negative values are commands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileTime(pub i64);
 
 impl FileTime {
-    /// Times that a FILETIME cannot hold become its first or last.
+    /// Converts a Unix time, and clamps it to what a FILETIME can hold.
     pub fn from_unix(seconds: i64, nanos: u32) -> Self {
         let ticks = seconds
             .saturating_add(SECONDS_TO_UNIX_EPOCH)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Flag types. The kernel's own macro would tie this crate to the `kernel` crate.
+//! Macros for flag types and wire structures. The kernel's own macro for flags would tie this crate
+//! to the `kernel` crate.
 
 /// Defines a set of named bits. Unnamed bits are kept, since they come from the wire.
 #[macro_export]

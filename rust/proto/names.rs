@@ -193,7 +193,8 @@ pub fn has_substitutes(name: &[u8]) -> bool {
     points(name).any(|point| substituted_byte(point, true).is_some())
 }
 
-/// The same for names that are [`equal`]. A secret `seed` keeps clients from choosing collisions.
+/// A hash that is the same for names that are [`equal`]. A secret `seed` keeps clients from
+/// choosing collisions.
 pub fn hash(name: &[u8], seed: u64) -> u32 {
     let mixed = folded(name).fold(seed, |state, point| {
         let product = (state ^ u64::from(point)).wrapping_mul(0x9e37_79b9_7f4a_7c15);

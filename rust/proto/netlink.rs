@@ -101,7 +101,7 @@ pub fn text(value: &[u8]) -> Result<&str> {
     text.to_str().map_err(|_| MALFORMED)
 }
 
-/// Appends attributes.
+/// The methods that append netlink attributes to any [`Sink`].
 pub trait PutAttribute: Sink + Sized {
     /// An attribute whose value `fill` appends.
     fn attribute(&mut self, kind: u16, fill: impl FnOnce(&mut Self) -> Result) -> Result {

@@ -11,6 +11,7 @@ use crate::{
 pub const WATCH_TREE: u16 = 0x1;
 
 flags! {
+    /// The kinds of change that a watch asks for, or that a change is of.
     pub struct Filter: u32 {
         FILE_NAME = 0x1,
         DIR_NAME = 0x2,
@@ -38,6 +39,7 @@ impl Filter {
     }
 }
 
+/// What has happened to a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Action(pub u8);
 
@@ -53,6 +55,7 @@ impl Action {
 }
 
 wire_struct! {
+    /// A CHANGE_NOTIFY request.
     pub struct Request {
         pub structure_size: U16,
         pub flags: U16,
@@ -62,12 +65,14 @@ wire_struct! {
         pub reserved: U32,
     }
 
+    /// The fixed part of a CHANGE_NOTIFY response.
     pub struct Response {
         pub structure_size: U16,
         pub output_buffer_offset: U16,
         pub output_buffer_length: U32,
     }
 
+    /// FILE_NOTIFY_INFORMATION, up to the name.
     struct Information {
         next_entry_offset: U32,
         action: U32,
@@ -75,7 +80,7 @@ wire_struct! {
     }
 }
 
-/// Chains FILE_NOTIFY_INFORMATION entries.
+/// A writer of chained FILE_NOTIFY_INFORMATION entries.
 #[derive(Default)]
 pub struct List {
     last: Option<usize>,

@@ -7,11 +7,12 @@ use crate::{
     Result,
 };
 
-/// Names the negotiate context and the create context.
+/// The GUID that names the negotiate context and the create context.
 pub const TAG: &[u8] = &0x93ad_2550_9cb4_11e7_b423_83de_968b_cd7c_u128.to_be_bytes();
 /// The information class, of files, listings and volumes alike.
 pub const CLASS: u8 = 100;
 
+/// The type of a file, numbered as the extensions send it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FileType {
     #[default]
@@ -69,7 +70,7 @@ impl Create {
     }
 }
 
-/// A client does not get to make a program run as someone else.
+/// `mode` without the bits that make a program run as someone else. A directory keeps set-group-ID.
 pub fn without_set_id(mode: u16, is_directory: bool) -> u16 {
     mode & if is_directory { 0o3777 } else { 0o1777 }
 }

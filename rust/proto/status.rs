@@ -2,6 +2,7 @@
 
 //! NTSTATUS (MS-ERREF 2.3).
 
+/// The outcome of a request, as the client is told it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status(pub u32);
 

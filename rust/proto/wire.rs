@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 pub use zerocopy::byteorder::little_endian::{I32, I64, U16, U32, U64};
 
-/// What can be viewed in a message at any alignment.
+/// A type that can be viewed in a message at any alignment.
 pub trait Wire: FromBytes + Immutable + KnownLayout + Unaligned + Sized {}
 impl<T: FromBytes + Immutable + KnownLayout + Unaligned> Wire for T {}
 
@@ -84,7 +84,7 @@ impl<'a> Utf16<'a> {
     }
 }
 
-/// Where encoders append. It has no way to skip bytes, so padding is always zeroed.
+/// A buffer that encoders append to. It has no way to skip bytes, so padding is always zeroed.
 pub trait Sink {
     fn put(&mut self, bytes: &[u8]) -> Result;
 

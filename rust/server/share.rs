@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The helper's answer to a tree connect, and the tally of each share's use.
+//! The helper's answer to a tree connect, and the counts of each share's use.
 
 mod settings;
 
@@ -13,7 +13,7 @@ use kernel::{
 use proto::{access::Access, netlink::Attributes, uapi::share, wire::to_usize, Status};
 use store::share::Share;
 
-/// The helper's yes to a tree connect.
+/// A tree connect that the helper has allowed: the share's settings, and the user's access to it.
 pub(crate) struct ShareGrant {
     pub(crate) name: KVec<u8>,
     /// `None` for IPC$.
@@ -45,7 +45,7 @@ impl ShareGrant {
     }
 }
 
-/// What all tree connects to one share have in common.
+/// The id and the counters of one share, which all of its tree connects use.
 pub(crate) struct Usage {
     pub(crate) id: u64,
     pub(crate) name: KVec<u8>,
@@ -55,7 +55,7 @@ pub(crate) struct Usage {
 /// Beyond this many shares, the counters of those that nobody uses are forgotten.
 const MAX_REMEMBERED: usize = 4096;
 
-/// The machine has one tree connect for this many bytes of its memory.
+/// The server allows one tree connect for each this many bytes of the machine's memory.
 const MEMORY_PER_TREE: usize = 32 << 10;
 
 /// The shares that were used, by rising id, each with its number of tree connects.

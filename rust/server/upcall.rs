@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Questions to the helper. They fail promptly while there is none.
+//! Upcalls: the kernel's requests to the helper, over netlink. They fail promptly while no helper
+//! is attached.
 
 mod answer;
 
@@ -37,21 +38,23 @@ use proto::{
 };
 use store::IdMap;
 
-/// Further ones wait their turn, which spares the helper's socket.
+/// The most upcalls at once. Further ones wait their turn, which spares the helper's socket.
 const MAX_IN_FLIGHT: usize = 32;
-/// For room in the helper's socket, which fills up when a client with many pipes leaves.
+/// The wait for room in the helper's socket, which fills up when a client with many pipes leaves.
 const RETRY_DELAY: Delta = Delta::from_millis(20);
-/// A status that does not blame the password.
+/// The status while there is no helper. It does not blame the password.
 pub(crate) const NO_HELPER: Status = Status::NO_LOGON_SERVERS;
 
+/// The helper that is attached, and the upcalls that wait for it.
 struct State {
-    /// Its socket and its process id.
+    /// The helper's socket and process id.
     helper: Option<(Peer, u32)>,
     timeout: Delta,
     /// The questions that were sent, and their answers once they come.
     pending: RBTree<u64, Option<Result<KBox<Answer>>>>,
 }
 
+/// The server's channel to the helper.
 #[pin_data]
 pub(crate) struct Upcalls {
     #[pin]
@@ -124,7 +127,8 @@ impl Upcalls {
         self.state.lock().try_send(command, &question).map(drop)
     }
 
-    /// Fails only if there is no answer; the answer has a status of its own.
+    /// Sends a question and waits for the answer. It fails only if none comes; the answer has a
+    /// status of its own.
     pub(crate) async fn ask(&self, command: u8, mut question: Bytes) -> Result<KBox<Answer>> {
         let id = self.new_id();
         question.uint(upcall::ID, id)?;
@@ -213,7 +217,7 @@ impl Upcalls {
         Ok(question)
     }
 
-    /// `None` if the helper knows no such SID.
+    /// The Unix id of `sid`, if the helper knows it.
     async fn map_sid(&self, sid: &Sid) -> Result<Option<Id>> {
         let mut question = Bytes::new();
         question.attribute(upcall::SID, |sink| sid.encode(sink))?;
@@ -221,7 +225,7 @@ impl Upcalls {
         Ok(answer.success().ok().and_then(|answer| answer.unix_id))
     }
 
-    /// `None` if the helper has no SID for it.
+    /// The SID of `id`, if the helper has one.
     async fn map_id(&self, id: Id) -> Result<Option<Sid>> {
         let (kind, number) = match id {
             Id::User(uid) => (id_kind_value::USER, uid),

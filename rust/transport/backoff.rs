@@ -5,7 +5,8 @@
 use kapi::task::sleep;
 use kernel::time::Delta;
 
-/// In milliseconds. Reclaim needs a moment, and other users of bounce buffers soon give theirs back.
+/// The waits, in milliseconds. Reclaim needs a moment, and other users of bounce buffers soon give
+/// theirs back.
 const WAITS: [i64; 5] = [1, 4, 16, 64, 256];
 
 /// The waits between the attempts at one step that lacks memory or a DMA mapping.
@@ -15,7 +16,7 @@ pub struct MemoryBackoff {
 }
 
 impl MemoryBackoff {
-    /// Returns whether to try again.
+    /// Sleeps and returns true, or returns false if the waits are used up.
     pub async fn wait(&mut self) -> bool {
         let Some(&wait) = WAITS.get(usize::from(self.waited)) else {
             return false;

@@ -10,7 +10,7 @@ use proto::{
     wire::Sink,
 };
 
-/// Prints an address in a log line.
+/// An address that can be printed in a log line.
 pub struct Peer(pub SocketAddr);
 
 impl fmt::Display for Peer {

@@ -10,7 +10,7 @@ use kapi::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// Something that the administrator can see counted.
+/// An event that the server counts for the administrator.
 #[derive(Clone, Copy)]
 pub enum Event {
     /// A connection was refused for one of the stated limits.
@@ -42,7 +42,7 @@ pub struct Services {
     pub stopping: Arc<Latch>,
 }
 
-/// The administrator's word on one interface. `None` leaves a fact to detection.
+/// The configuration of one interface. `None` leaves a setting to detection.
 pub struct InterfaceSettings {
     /// The interface's name.
     pub name: KVec<u8>,

@@ -11,7 +11,7 @@ use kapi::buffer::{Buffer, Payload, Pool};
 use kernel::{prelude::*, sync::Arc};
 use proto::smb2::Descriptor;
 
-/// Carries whole messages between a client and the server.
+/// A connection that carries whole messages between a client and the server.
 pub enum Link {
     /// Direct TCP.
     Tcp(tcp::Link),
@@ -34,7 +34,7 @@ impl Link {
         }
     }
 
-    /// For the buffers of this connection.
+    /// The pool for the buffers of this connection.
     #[inline]
     pub fn pool(&self) -> &Arc<Pool> {
         match self {
@@ -68,7 +68,7 @@ impl Link {
         }
     }
 
-    /// Resolves when the message is on its way, not when it has arrived.
+    /// Sends a message. It resolves when that is on its way, not when it has arrived.
     pub async fn send(&self, message: Outgoing) -> Result {
         match self {
             Self::Tcp(link) => link.send(message).await,

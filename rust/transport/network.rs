@@ -32,10 +32,10 @@ use kernel::{
 use reconciler::Reconciler;
 use tcp_listeners::TcpListeners;
 
-/// Changes come in bursts.
+/// The wait before the reconciler runs, since changes come in bursts.
 const SETTLE_TIME: Delta = Delta::from_millis(50);
-/// For what ends without an event: duplicate address detection, another program's hold on a port,
-/// or the connection manager's on a removed device.
+/// The wait before another run, for what ends without an event: duplicate address detection,
+/// another program's hold on a port, or the connection manager's on a removed device.
 const RETRY_TIME: Delta = Delta::from_secs(2);
 
 /// The reconciler, until the network is dropped.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes the place of `smbdirect` without `CONFIG_RSMBD_SMBDIRECT`.
+//! The stand-in for `smbdirect` without `CONFIG_RSMBD_SMBDIRECT`.
 
 use crate::message::{Arrival, Outgoing};
 use core::net::SocketAddr;
@@ -8,7 +8,7 @@ use kapi::buffer::{Buffer, Payload, Pool};
 use kernel::{prelude::*, sync::Arc};
 use proto::smb2::Descriptor;
 
-/// Without SMB Direct there are no such links.
+/// An SMB Direct link, of which this build has none.
 pub enum Link {}
 
 impl Link {

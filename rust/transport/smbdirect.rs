@@ -33,6 +33,7 @@ use kernel::{
 };
 use proto::smbd::{Credits, Parameters};
 
+/// The mutable state of one connection, under the lock in [`Shared`].
 struct State {
     queues: KBox<QueuePair>,
     parameters: Parameters,
@@ -63,6 +64,7 @@ impl State {
     }
 }
 
+/// What a [`Link`] and its [`CompletionTask`] share.
 #[pin_data]
 struct Shared {
     addresses: (SocketAddr, SocketAddr),
@@ -75,7 +77,7 @@ struct Shared {
     /// Woken when there is data to take.
     #[pin]
     arrivals: WaitQueue,
-    /// Woken when there may be room for more work. The turns keep its waiters to two.
+    /// Woken when there may be room for more work. The two semaphores keep its waiters to two.
     #[pin]
     room: WaitQueue,
     #[pin]

@@ -20,7 +20,7 @@ use proto::wire::{to_u64, to_usize};
 
 pub(crate) const MAX_MESSAGE: usize = 0xff_ffff;
 const FRAME_HEADER_LEN: usize = 4;
-/// Most requests fit, and then take one call to the socket in place of two.
+/// The size of the inbox. Most requests fit, and then take one call to the socket in place of two.
 const INBOX_LEN: usize = 1024;
 /// Below this, copying a reply is cheaper than lending its pages to the socket.
 const MAX_COPIED_LEN: usize = 16 * 1024;

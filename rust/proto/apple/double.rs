@@ -10,7 +10,7 @@ use crate::{
 use zerocopy::byteorder::big_endian::{U16, U32};
 
 pub const PREFIX: &[u8] = b"._";
-/// What [`Sidecar::put`] appends.
+/// The length of what [`Sidecar::put`] appends.
 pub const HEADER_LEN: usize = 50;
 pub(super) const FINDER_INFO: u32 = 9;
 const FORK: u32 = 2;
@@ -19,19 +19,21 @@ const OWN_FILLER: [u8; 16] = *b"Netatalk        ";
 const MAC_FILLER: [u8; 16] = *b"Mac OS X        ";
 
 wire_struct! {
+    /// The start of an AppleDouble file, which `count` entries follow.
     struct Header {
         magic: [u8; 8],
         filler: [u8; 16],
         count: U16,
     }
 
+    /// The place of one part of the file.
     pub(super) struct Entry {
         id: U32,
         pub(super) offset: U32,
         length: U32,
     }
 
-    /// macOS puts it and the file's xattrs after the Finder info.
+    /// The header of the xattrs that macOS puts after the Finder info.
     struct AttributesHeader {
         padding: [u8; 2],
         magic: [u8; 4],
@@ -39,6 +41,7 @@ wire_struct! {
         count: U16,
     }
 
+    /// The place of one xattr's value, which its name follows.
     struct AttributeEntry {
         offset: U32,
         length: U32,
@@ -117,7 +120,7 @@ impl Sidecar {
     }
 }
 
-/// That of a sidecar which starts with `bytes`.
+/// The Finder info of a sidecar that starts with `bytes`.
 pub fn finder_info(bytes: &[u8]) -> FinderInfo {
     FinderInfo::from_prefix(bytes.get(HEADER_LEN..).unwrap_or_default())
 }

@@ -12,7 +12,7 @@ const SIGNATURE: &[u8] = b"AFP";
 const STREAM_HEADER: [u8; 16] = *b"AFP\0\0\0\x01\0\0\0\0\0\x80\0\0\0";
 const IN_STREAM: Range<usize> = 16..16 + LEN;
 
-/// A file whose Finder info is all zeros has none.
+/// A file's Finder info: its type, creator and flags. All zeros means that it has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FinderInfo(pub [u8; LEN]);
 
@@ -21,7 +21,7 @@ impl FinderInfo {
         *self == Self::default()
     }
 
-    /// From as many bytes as there are.
+    /// Takes the start of `bytes`, and pads it with zeros if it is short.
     pub fn from_prefix(bytes: &[u8]) -> Self {
         Self(core::array::from_fn(|index| {
             bytes.get(index).copied().unwrap_or(0)

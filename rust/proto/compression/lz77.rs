@@ -7,7 +7,7 @@ use crate::{
     Result, Status,
 };
 
-/// The entries of the table that [`compress`] works in.
+/// The number of entries in the hash table that [`compress`] works in.
 pub const TABLE_LEN: usize = 1 << TABLE_BITS;
 const TABLE_BITS: u32 = 12;
 const WINDOW: usize = 8192;
@@ -17,6 +17,7 @@ const MAX_IN_BITS: u8 = 7;
 const MAX_IN_NIBBLE: u8 = 15;
 const MALFORMED: Status = Status::INVALID_PARAMETER;
 
+/// The compressed input that is still to be decoded.
 struct Reader<'a> {
     input: &'a [u8],
     /// The unused half of a byte of lengths.
@@ -105,11 +106,12 @@ pub fn decompress(input: &[u8], output: &mut [u8]) -> Result {
     (position == output.len()).then_some(()).ok_or(MALFORMED)
 }
 
+/// An encoder of literals and matches, in groups of 32 that share a word of flags.
 struct Writer<'a, S> {
     sink: &'a mut S,
     /// Where the flags of the latest items go.
     flags_at: usize,
-    /// Ones, shifted out by the flags so far.
+    /// The group's flags. They start as ones, and each literal clears its bit.
     flags: u32,
     unused_flags: u32,
     /// Where a byte of lengths has its high half free.

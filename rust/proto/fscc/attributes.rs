@@ -3,6 +3,7 @@
 //! File attributes (MS-FSCC 2.6).
 
 flags! {
+    /// A file's DOS attributes.
     pub struct Attributes: u32 {
         READONLY = 0x1,
         HIDDEN = 0x2,

@@ -7,7 +7,7 @@ use crate::{
     Result,
 };
 
-/// Appends such a list to a sink, within a limit. The last entry has offset zero and no padding.
+/// A writer of such a list, within a limit. The last entry has offset zero and no padding.
 pub struct Chain {
     start: usize,
     limit: usize,

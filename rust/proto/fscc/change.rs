@@ -48,13 +48,14 @@ impl TimeChange {
     }
 }
 
+/// A request to set FileBasicInformation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BasicChange {
     pub creation: TimeChange,
     pub access: TimeChange,
     pub write: TimeChange,
     pub change: TimeChange,
-    /// Empty to keep them.
+    /// The new attributes, or empty to keep the old ones.
     pub attributes: Attributes,
 }
 
@@ -112,12 +113,13 @@ pub struct Target<'a> {
 }
 
 wire_struct! {
-    /// Clients may leave out the reserved field at the end.
+    /// FileBasicInformation without the reserved field at its end, which clients may leave out.
     struct BasicInput {
         times: Times,
         attributes: U32,
     }
 
+    /// FileRenameInformation or FileLinkInformation, up to the name.
     struct TargetInput {
         replace_if_exists: u8,
         reserved: [u8; 7],
@@ -126,6 +128,7 @@ wire_struct! {
     }
 }
 
+/// A SET_INFO request for a file, decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change<'a> {
     Basic(BasicChange),

@@ -9,6 +9,7 @@ use crate::{
 };
 
 wire_struct! {
+    /// The fixed part of a QUERY_DIRECTORY request.
     pub struct QueryDirectory {
         pub structure_size: U16,
         pub class: u8,
@@ -20,6 +21,7 @@ wire_struct! {
         pub output_length: U32,
     }
 
+    /// The fixed part of a QUERY_INFO request.
     pub struct QueryInfo {
         pub structure_size: U16,
         pub info_type: u8,
@@ -33,6 +35,7 @@ wire_struct! {
         pub file_id: FileId,
     }
 
+    /// The fixed part of a SET_INFO request.
     pub struct SetInfo {
         pub structure_size: U16,
         pub info_type: u8,
@@ -44,6 +47,7 @@ wire_struct! {
         pub file_id: FileId,
     }
 
+    /// The fixed part of the response to either query.
     struct QueryResponse {
         structure_size: U16,
         output_offset: U16,
@@ -65,6 +69,7 @@ impl SetInfo {
 }
 
 flags! {
+    /// The flags of a QUERY_DIRECTORY.
     pub struct DirectoryFlags: u8 {
         RESTART_SCANS = 0x1,
         RETURN_SINGLE_ENTRY = 0x2,
@@ -73,6 +78,7 @@ flags! {
 }
 
 flags! {
+    /// The flags of a QUERY_INFO for extended attributes.
     pub struct EaFlags: u32 {
         RESTART_SCAN = 0x1,
         RETURN_SINGLE_ENTRY = 0x2,
@@ -80,6 +86,7 @@ flags! {
     }
 }
 
+/// The kind of object that a QUERY_INFO or SET_INFO is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InfoType {
     File,
@@ -100,7 +107,7 @@ impl InfoType {
     }
 }
 
-/// The reply to either query, around output that the caller appends.
+/// The reply to QUERY_DIRECTORY or QUERY_INFO, around output that the caller appends.
 pub struct Response {
     body: usize,
     output: usize,

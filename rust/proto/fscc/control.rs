@@ -62,7 +62,7 @@ pub fn put_snapshots(tokens: &[u8], room: usize, sink: &mut impl crate::wire::Si
     })
 }
 
-/// The rights that an open needs for `code`, of which it must have one, if any.
+/// The rights of which an open needs at least one for `code`. Empty if it needs none.
 pub fn sufficient_access(code: u32) -> Access {
     match code {
         QUERY_ALLOCATED_RANGES => Access::READ_DATA,
@@ -102,24 +102,28 @@ wire_struct! {
         pub domain_id: [U64; 2],
     }
 
-    /// Names the source of a copy. It is honoured only in the session that has that open.
+    /// The key that names the source of a copy. It is honoured only in the session that has that
+    /// open.
     pub struct ResumeKey {
         pub open: FileId,
         pub reserved: U64,
     }
 
+    /// The output of SRV_REQUEST_RESUME_KEY.
     pub struct ResumeKeyResponse {
         key: ResumeKey,
         context_length: U32,
         context: U32,
     }
 
+    /// SRV_COPYCHUNK_COPY, up to its chunks.
     struct CopyHeader {
         source_key: ResumeKey,
         chunk_count: U32,
         reserved: U32,
     }
 
+    /// SRV_COPYCHUNK: one range of a server-side copy.
     pub struct Chunk {
         source_offset: I64,
         target_offset: I64,
@@ -127,12 +131,14 @@ wire_struct! {
         reserved: U32,
     }
 
+    /// SRV_COPYCHUNK_RESPONSE.
     pub struct CopyResponse {
         chunks_written: U32,
         chunk_bytes_written: U32,
         total_bytes_written: U32,
     }
 
+    /// DUPLICATE_EXTENTS_DATA.
     struct DuplicateExtents {
         source: FileId,
         source_offset: I64,
@@ -181,7 +187,7 @@ pub fn parse_trim(input: &[u8]) -> Result<&[Extent]> {
     Ok(array(rest, to_usize(count))?.0)
 }
 
-/// The answer of a store without compression to SET_COMPRESSION.
+/// The answer to SET_COMPRESSION from a file system that does not compress.
 pub fn set_compression(input: &[u8]) -> Result {
     match view::<U16>(input)?.get() {
         0 => Ok(()),
@@ -270,7 +276,7 @@ impl CopyResponse {
         total_bytes_written: U32::new(MAX_COPY_SIZE),
     };
 
-    /// For a whole file, which a Mac asks for with no chunks.
+    /// The response for a copy of a whole file, which a Mac asks for with no chunks.
     pub fn whole(size: u64) -> Self {
         Self {
             total_bytes_written: U32::new(size.try_into().unwrap_or(u32::MAX)),

@@ -11,7 +11,7 @@ use crate::{
     Result, Status,
 };
 
-/// What a class has between the name's length and the name.
+/// A field that a class has between the name's length and the name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Field {
     /// The size of the extended attributes, or for a reparse point its tag.
@@ -40,6 +40,7 @@ impl Field {
 }
 
 wire_struct! {
+    /// The times, sizes and attributes that all classes but FileNamesInformation have.
     struct Details {
         times: Times,
         end_of_file: U64,
@@ -48,6 +49,7 @@ wire_struct! {
     }
 }
 
+/// The layout of the entries of one information class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Class {
     has_details: bool,
@@ -121,9 +123,10 @@ impl Class {
     }
 }
 
+/// One file of a listing, with all that any class can say about it.
 pub struct Entry<'a> {
     pub name: Utf16<'a>,
-    /// For a name that is not itself short.
+    /// The 8.3 name, unless the name is itself short.
     pub short_name: Option<ShortName>,
     pub metadata: Metadata,
     pub ea_size: u32,

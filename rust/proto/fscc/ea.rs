@@ -11,12 +11,13 @@ use crate::{
 /// The most that the extended attributes of one file may hold (MS-FSA 2.1.5.15.6).
 pub const MAX_TOTAL_SIZE: usize = 0xffff - 4;
 
-/// For one request, since each entry costs a search of the file's attributes.
+/// The most entries in one request, since each costs a search of the file's attributes.
 const MAX_ENTRIES: usize = 256;
 
 const NEED_EA: u8 = 0x80;
 
 wire_struct! {
+    /// FILE_FULL_EA_INFORMATION, between NextEntryOffset and the name.
     struct FullHeader {
         flags: u8,
         name_length: u8,
@@ -85,6 +86,7 @@ fn split_name(bytes: &[u8], len: u8) -> Result<(&[u8], &[u8])> {
     }
 }
 
+/// One extended attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attribute<'a> {
     pub name: &'a [u8],

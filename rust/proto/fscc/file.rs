@@ -9,6 +9,7 @@ use crate::{
     Result, Status,
 };
 
+/// A file information class that can be queried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Basic,
@@ -73,7 +74,8 @@ impl Class {
         }
     }
 
-    /// Smaller buffers get `INFO_LENGTH_MISMATCH`, and not a part of the answer (MS-FSA 2.1.5.12).
+    /// The smallest output buffer. One below it gets `INFO_LENGTH_MISMATCH`, and not a part of the
+    /// answer (MS-FSA 2.1.5.12).
     pub fn minimum_length(self) -> usize {
         match self {
             Self::FullEa => 1,
@@ -92,12 +94,14 @@ impl Class {
 }
 
 wire_struct! {
+    /// FileBasicInformation.
     pub struct Basic {
         pub times: Times,
         pub attributes: U32,
         pub reserved: U32,
     }
 
+    /// FileStandardInformation.
     pub struct Standard {
         pub allocation_size: U64,
         pub end_of_file: U64,
@@ -119,11 +123,13 @@ wire_struct! {
         pub alignment_requirement: U32,
     }
 
+    /// FileIdInformation.
     pub struct Id {
         pub volume_serial_number: U64,
         pub file_id: [U64; 2],
     }
 
+    /// An entry of FileStreamInformation, up to the name.
     struct StreamEntry {
         next_entry_offset: U32,
         name_length: U32,
@@ -141,7 +147,8 @@ impl Metadata {
         }
     }
 
-    /// A link that is about to be deleted is not counted (MS-FSA 2.1.5.12.27).
+    /// FileStandardInformation. A link that is about to be deleted is not counted (MS-FSA
+    /// 2.1.5.12.27).
     pub fn standard(&self, is_directory: bool, delete_pending: bool) -> Standard {
         Standard {
             allocation_size: self.allocation.into(),

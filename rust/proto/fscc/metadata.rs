@@ -64,6 +64,7 @@ impl FileNumber {
     }
 }
 
+/// A file's times, sizes, attributes and id, from which the information classes are made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Metadata {
     pub times: Times,

@@ -22,6 +22,7 @@ const SYMLINK_FLAG_RELATIVE: u32 = 1;
 const SYMLINK_ERROR_TAG: u32 = 0x4c4d_5953;
 
 wire_struct! {
+    /// The start of every reparse point.
     struct Header {
         tag: U32,
         data_length: U16,
@@ -68,7 +69,7 @@ impl<'a> ReparsePoint<'a> {
         Ok(Self { tag, guid, data })
     }
 
-    /// The least that a buffer must hold to receive a part of this point.
+    /// The smallest output buffer that gets a part of this point, and not an error.
     pub fn header_length(&self) -> usize {
         size_of::<Header>().saturating_add(self.guid.len())
     }
@@ -103,7 +104,7 @@ impl<'a> ReparsePoint<'a> {
         sink.put(self.data)
     }
 
-    /// A point can be replaced or deleted only by naming its tag and GUID.
+    /// Fails unless `other` has the same tag and GUID, as it must to replace or delete this point.
     pub fn check_same_kind(&self, other: &ReparsePoint<'_>) -> Result {
         if self.tag != other.tag {
             return Err(Status::IO_REPARSE_TAG_MISMATCH);

@@ -47,7 +47,7 @@ pub fn may_be_generated(name: &[u8]) -> bool {
     name.get(MARK) == Some(&b'~') && split_extension(name).0.len() == BASE_LENGTH && is_short(name)
 }
 
-/// FNV-1a. Changing it would change the names that clients have stored.
+/// The FNV-1a hash of `bytes`. Changing it would change the names that clients have stored.
 pub fn digest(bytes: impl IntoIterator<Item = u8>) -> u64 {
     bytes.into_iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)

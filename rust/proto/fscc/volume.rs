@@ -11,6 +11,7 @@ use crate::{
 /// The logical sector size that clients are told. Unbuffered I/O is aligned to it.
 pub const SECTOR_SIZE: u32 = 512;
 
+/// A file system information class that can be queried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Volume,
@@ -50,7 +51,8 @@ impl Class {
         }
     }
 
-    /// Smaller buffers get `INFO_LENGTH_MISMATCH`, and not a part of the answer.
+    /// The smallest output buffer. One below it gets `INFO_LENGTH_MISMATCH`, not a part of the
+    /// answer.
     pub fn minimum_length(self) -> usize {
         match self {
             Self::Device => 8,
@@ -66,6 +68,7 @@ impl Class {
 }
 
 flags! {
+    /// The features of a volume, as FileFsAttributeInformation reports them.
     pub struct Capabilities: u32 {
         CASE_SENSITIVE_SEARCH = 0x1,
         CASE_PRESERVED_NAMES = 0x2,
@@ -99,6 +102,7 @@ pub struct Volume<'a> {
 }
 
 wire_struct! {
+    /// FileFsVolumeInformation, up to the label.
     struct VolumeHeader {
         creation_time: I64,
         serial_number: U32,

@@ -8,11 +8,11 @@ use crate::{
     Result, Status,
 };
 
-/// In UTF-16 units. Linux takes no longer path either.
+/// The longest path, in UTF-16 units. Linux takes no longer one either.
 pub const MAX_PATH: usize = 4095;
 const MAX_NAME: usize = 255;
 
-/// What a path says about the thing that it names.
+/// The kind of object that the syntax of a path implies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Implied {
     Nothing,
@@ -22,6 +22,7 @@ pub enum Implied {
     Data,
 }
 
+/// What a path has besides its names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parsed<'a> {
     /// `None` for the default stream.
@@ -33,7 +34,7 @@ fn is(byte: u8) -> impl Fn(&U16) -> bool + Clone {
     move |unit| unit.get() == u16::from(byte)
 }
 
-/// Windows takes either slash.
+/// Whether `unit` separates names. Windows takes either slash.
 fn is_separator(unit: &U16) -> bool {
     is(b'\\')(unit) || is(b'/')(unit)
 }

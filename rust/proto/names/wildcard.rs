@@ -14,7 +14,7 @@ const DOS_STAR: u32 = 0x3c;
 const DOS_QUESTION_MARK: u32 = 0x3e;
 const DOS_DOT: u32 = 0x22;
 
-/// A pattern that is a valid name but for its wildcards (MS-FSA 2.1.5.6.3).
+/// Fails unless `pattern` is a valid name but for its wildcards (MS-FSA 2.1.5.6.3).
 pub fn validate(pattern: Utf16<'_>) -> Result {
     let is_forbidden =
         |unit| matches!(u8::try_from(unit), Ok(0..0x20 | b'\\' | b'/' | b':' | b'|'));

@@ -22,20 +22,22 @@ const ACCESS_DENIED_CALLBACK_OBJECT: u8 = 0xc;
 const SYSTEM_ACCESS_FILTER: u8 = 0x15;
 
 flags! {
+    /// The flags of an entry, which say how it is inherited.
     pub struct AceFlags: u8 {
         OBJECT_INHERIT = 0x1,
         CONTAINER_INHERIT = 0x2,
         NO_PROPAGATE_INHERIT = 0x4,
         INHERIT_ONLY = 0x8,
         INHERITED = 0x10,
-        /// To files and to directories.
+        /// Inherited by both files and directories.
         INHERIT = 0x3,
-        /// All that steers inheritance.
+        /// All flags that steer inheritance.
         INHERITANCE = 0xf,
     }
 }
 
 wire_struct! {
+    /// ACE_HEADER, and the access mask that follows it.
     struct AceHeader {
         kind: u8,
         flags: u8,
@@ -43,6 +45,7 @@ wire_struct! {
         mask: U32,
     }
 
+    /// The start of an ACL, which its entries follow.
     struct AclHeader {
         revision: u8,
         sbz1: u8,
@@ -52,12 +55,14 @@ wire_struct! {
     }
 }
 
+/// Whether an entry allows or denies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Allow,
     Deny,
 }
 
+/// An access control entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ace<'a> {
     kind: u8,
@@ -119,8 +124,8 @@ impl<'a> Ace<'a> {
         sink.put(self.data)
     }
 
-    /// Conditions and object types are not evaluated, so such an entry never allows and always
-    /// denies.
+    /// Whether it allows or denies, if either. Conditions and object types are not evaluated, so an
+    /// entry with them never allows and always denies.
     pub fn effect(&self) -> Option<Effect> {
         match self.kind {
             ACCESS_ALLOWED => Some(Effect::Allow),
@@ -156,7 +161,7 @@ fn object_len(kind: u8, body: &[u8]) -> Option<usize> {
     }
 }
 
-/// A list whose entries are all well formed.
+/// An access control list whose entries are all well formed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Acl<'a> {
     revision: u8,
@@ -165,14 +170,14 @@ pub struct Acl<'a> {
 }
 
 impl<'a> Acl<'a> {
-    /// It allows nothing.
+    /// The list that allows nothing.
     pub const EMPTY: Self = Self {
         revision: 2,
         count: 0,
         entries: &[],
     };
 
-    /// It allows everyone everything, as the lack of a list does.
+    /// The list that allows everyone everything, as the lack of a list does.
     pub const OPEN: Self = Self {
         count: 1,
         entries: b"\0\0\x14\0\xff\x01\x1f\0\x01\x01\0\0\0\0\0\x01\0\0\0\0",

@@ -5,11 +5,12 @@
 use super::{Acl, Effect, OWNER_RIGHTS};
 use crate::{access::Access, sid::Sid, Result, Status};
 
-/// What a list says about one user. For each right, the first entry that names it decides.
+/// The rights that a DACL allows and denies one user. For each right, the first entry that names it
+/// decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
     pub allowed: Access,
-    /// By an entry, and not for the lack of one.
+    /// The rights that an entry denies, as opposed to those that no entry names.
     pub denied: Access,
     /// What the entries that allow would give if none denied.
     pub offered: Access,
@@ -31,7 +32,7 @@ impl Verdict {
         this
     }
 
-    /// For a user for whom `has` says which SIDs are in the token.
+    /// Evaluates `dacl` for a user. `has` says which SIDs are in the user's token.
     pub fn of(dacl: Option<Acl<'_>>, is_owner: bool, has: impl Fn(&Sid) -> bool) -> Self {
         let mut implicit = (Access::READ_CONTROL | Access::WRITE_DAC).when(is_owner);
         let entries = dacl.unwrap_or(Acl::OPEN).entries();

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The DACL that clients are shown for Unix permissions, and for a stored DACL that a local change
-//! of those has overtaken. A client that writes it back must open nothing.
+//! The DACL that clients are shown for Unix permissions, or for a stored DACL whose Unix
+//! permissions have changed since. A client that writes it back must not widen anyone's access.
 
 use super::{
     check::Verdict,

@@ -13,6 +13,7 @@ use crate::{
 const REVISION: u8 = 1;
 
 flags! {
+    /// The control bits of a descriptor.
     pub struct Control: u16 {
         OWNER_DEFAULTED = 0x1,
         GROUP_DEFAULTED = 0x2,
@@ -47,7 +48,7 @@ flags! {
 impl Information {
     const IDENTITY: Self = Self::OWNER.with(Self::GROUP);
 
-    /// A backup is of every part.
+    /// Takes the bits of a request, in which `BACKUP` stands for every part.
     pub fn new(bits: u32) -> Self {
         let all = Self::IDENTITY | Self::DACL | Self::SACL;
         Self(bits) | all.when(Self(bits).contains(Self::BACKUP))
@@ -84,6 +85,7 @@ impl Information {
 }
 
 wire_struct! {
+    /// The start of a descriptor, with the offsets of its parts.
     struct Header {
         revision: u8,
         sbz1: u8,
@@ -95,6 +97,7 @@ wire_struct! {
     }
 }
 
+/// A security descriptor, decoded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Descriptor<'a> {
     pub control: Control,
@@ -183,7 +186,7 @@ impl<'a> Descriptor<'a> {
         sink.patch(start, &header)
     }
 
-    /// Only these parts.
+    /// A copy with only these parts.
     pub fn select(&self, parts: Information) -> Self {
         Self {
             control: self.control & parts.control(),

@@ -42,7 +42,8 @@ pub fn pass_on_the_same(one: &[Rule], other: &[Rule]) -> bool {
     )
 }
 
-/// Whether `mirror`, which was made from `rules`, gives every user what they do to the object itself.
+/// Whether `mirror`, which was made from `rules`, gives every user the same rights to the object
+/// itself as `rules` do.
 pub fn is_enforced(rules: &[Rule], mirror: &Inode<'_>) -> bool {
     let effective = || rules.iter().filter(|rule| rule.is_effective());
     let is_simple = |rule: &Rule| {

@@ -20,7 +20,7 @@ pub type Fingerprint = [u8; 32];
 const HASH_FIELD: usize = 64;
 const HASH_SHA256: u16 = 1;
 const DESCRIPTION: &[u8] = b"posix_acl\0";
-/// Starts the hash that only Samba uses, in a descriptor that counts in full on every share.
+/// Marks a descriptor that counts in full on every share. It starts the hash that only Samba uses.
 const MARK: [u8; 8] = *b"rsmbd\0\0\x01";
 const HASH_OFFSET: usize = size_of::<Header>() + size_of::<HashHeader>();
 /// NDR numbers the pointers that are not null.
@@ -28,21 +28,24 @@ const FIRST_POINTER: u32 = 0x2_0000;
 const SECOND_POINTER: u32 = 0x2_0004;
 
 wire_struct! {
+    /// The start of every version of the xattr.
     struct Header {
         version: U16,
         level: U16,
         pointer: U32,
     }
 
+    /// What comes before the hash in versions 3 and 4.
     struct HashHeader {
         pointer: U32,
         hash_type: U16,
     }
 }
 
+/// A value of the xattr, decoded.
 pub struct Stored<'a> {
     pub descriptor: Descriptor<'a>,
-    /// Of the Unix permissions that it was stored with. Only version 4 has it.
+    /// The hash of the Unix permissions that it was stored with. Only version 4 has it.
     pub fingerprint: Option<&'a Fingerprint>,
     /// Whether [`mark`] was applied to it.
     pub is_marked: bool,
@@ -95,7 +98,7 @@ pub fn encode(descriptor: &Descriptor<'_>, unix: &Fingerprint, sink: &mut impl S
         pointer: SECOND_POINTER.into(),
         hash_type: HASH_SHA256.into(),
     })?;
-    // Samba's second opinion on a changed fingerprint. Zeros never agree with it.
+    // Samba compares this second hash once the fingerprint differs. Zeros never match it.
     sink.put_zeros(HASH_FIELD)?;
     sink.put(DESCRIPTION)?;
     sink.put_zeros(size_of::<U64>())?;
@@ -104,12 +107,12 @@ pub fn encode(descriptor: &Descriptor<'_>, unix: &Fingerprint, sink: &mut impl S
     descriptor.encode_from(0, sink)
 }
 
-/// Marks what [`encode`] wrote as an ACL that a client set under today's rules.
+/// Marks what [`encode`] wrote as an ACL that a client set through rsmbd.
 pub fn mark(sink: &mut impl Sink) -> Result {
     sink.patch(HASH_OFFSET, &MARK)
 }
 
-/// The two servers describe an ACL that a file does not have in different ways.
+/// The server whose form of the fingerprint is meant. They differ for an ACL that a file lacks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Writer {
     Samba,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Unix permissions: the rights that they stand for, and the mirror of a DACL.
+//! Unix permissions: the rights that they stand for, and the mirror of a DACL, which is the POSIX
+//! ACL that comes nearest to it.
 
 use super::{
     check::Verdict, covers_all_users, AceFlags, Effect, CREATOR_GROUP, CREATOR_OWNER, OWNER_RIGHTS,
@@ -17,6 +18,7 @@ pub const UNIX_GROUPS: Sid = Sid::new(22, 2);
 /// The rights to change who may do what.
 pub const ADMINISTER: Access = Access::WRITE_DAC.with(Access::WRITE_OWNER);
 
+/// A Unix user or group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Id {
     User(u32),
@@ -66,6 +68,7 @@ impl NfsSid {
 }
 
 flags! {
+    /// The read, write and execute bits of one POSIX ACL entry.
     pub struct Permissions: u16 {
         EXECUTE = 1,
         WRITE = 2,
@@ -120,7 +123,7 @@ impl Permissions {
     }
 }
 
-/// In the order that a POSIX ACL must have.
+/// Whom an entry of a POSIX ACL is about. The variants are in the order that an ACL must have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tag {
     Owner,
@@ -145,6 +148,7 @@ impl Tag {
     }
 }
 
+/// An entry of a POSIX ACL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub tag: Tag,
@@ -175,14 +179,14 @@ pub fn mode_of<'a>(acl: impl IntoIterator<Item = &'a Entry>) -> u32 {
     [owner, group, other].into_iter().fold(0, push)
 }
 
-/// All that Unix knows of who may use a file.
+/// A file's owner, group, mode and POSIX ACLs.
 #[derive(Clone, Copy)]
 pub struct Inode<'a> {
     pub uid: u32,
     pub gid: u32,
     /// With the file's type.
     pub mode: u32,
-    /// Empty if the mode says it all.
+    /// The access ACL, which is empty if the mode says it all.
     pub access: &'a [Entry],
     pub default: &'a [Entry],
 }
@@ -192,7 +196,7 @@ impl Inode<'_> {
         self.mode & S_IFMT == S_IFDIR
     }
 
-    /// Of both ACLs.
+    /// The tags of both ACLs.
     pub fn tags(&self) -> impl Iterator<Item = Tag> + '_ {
         let entries = self.access.iter().chain(self.default);
         entries.map(|entry| entry.tag)

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps a request from a lost channel from overwriting its replay (MS-SMB2 3.3.5.2.10).
+//! Channel sequence numbers, which keep a request from a lost channel from overwriting its replay
+//! (MS-SMB2 3.3.5.2.10).
 
-/// The state of one open.
+/// The current sequence number of one open, and its counts of outstanding requests.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ChannelSequence {
     current: u16,

@@ -20,8 +20,9 @@ pub fn ration(payload: usize) -> u16 {
     u16::try_from(payload / CREDIT_SIZE).map_or(u16::MAX, |it| it.saturating_add(KEPT_BACK))
 }
 
-/// Ids from `low` up to `high` were granted. `low` is unused, unless the window is empty; `used`
-/// marks the later ones that are not, by id modulo [`MAX_CREDITS`].
+/// The message ids of one connection. Ids from `low` up to `high` were granted. `low` is unused,
+/// unless the window is empty; `used` marks the later ones that are not, by id modulo
+/// [`MAX_CREDITS`].
 pub struct Window {
     low: u64,
     high: u64,

@@ -12,12 +12,14 @@ use crate::{
 };
 
 wire_struct! {
+    /// A FLUSH request.
     pub struct FlushRequest {
         pub structure_size: U16,
         pub reserved: [u8; 6],
         pub file_id: FileId,
     }
 
+    /// The fixed part of a READ request.
     pub struct ReadRequest {
         pub structure_size: U16,
         pub padding: u8,
@@ -32,6 +34,7 @@ wire_struct! {
         pub channel_info_length: U16,
     }
 
+    /// The fixed part of a READ response.
     pub struct ReadResponse {
         pub structure_size: U16,
         pub data_offset: u8,
@@ -41,6 +44,7 @@ wire_struct! {
         pub flags: U32,
     }
 
+    /// The fixed part of a WRITE request.
     pub struct WriteRequest {
         pub structure_size: U16,
         pub data_offset: U16,
@@ -54,6 +58,7 @@ wire_struct! {
         pub flags: U32,
     }
 
+    /// A WRITE response.
     pub struct WriteResponse {
         pub structure_size: U16,
         pub reserved: U16,
@@ -100,7 +105,7 @@ impl ReadRequest {
 }
 
 impl ReadResponse {
-    /// From the header's start to the data.
+    /// The distance from the header's start to the data.
     pub const DATA_OFFSET: u8 = 80;
 
     fn new(data_length: usize, data_remaining: usize, flags: u32) -> Result<Self> {
@@ -114,7 +119,7 @@ impl ReadResponse {
         })
     }
 
-    /// `len` bytes of data follow.
+    /// A response that `len` bytes of data follow.
     #[inline]
     pub fn inline(len: usize) -> Result<Self> {
         Self::new(len, 0, 0)

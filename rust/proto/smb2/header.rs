@@ -14,6 +14,7 @@ pub const SIGNATURE: Range<usize> = 48..64;
 const PROTOCOL_ID: [u8; 4] = *b"\xfeSMB";
 const STRUCTURE_SIZE: u16 = 64;
 
+/// An SMB2 command. The variants are in the order of their codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
     Negotiate,
@@ -72,6 +73,7 @@ impl Command {
 }
 
 flags! {
+    /// The flags of a header.
     pub struct HeaderFlags: u32 {
         SERVER_TO_REDIR = 0x1,
         ASYNC_COMMAND = 0x2,
@@ -84,6 +86,7 @@ flags! {
 }
 
 wire_struct! {
+    /// The header of every SMB2 request and response.
     pub struct Header {
         pub protocol_id: [u8; 4],
         pub structure_size: U16,
@@ -102,6 +105,7 @@ wire_struct! {
         pub signature: [u8; 16],
     }
 
+    /// The id by which a client names an open.
     pub struct FileId {
         pub persistent: U64,
         pub volatile: U64,
@@ -113,6 +117,7 @@ wire_struct! {
         pub reserved: U16,
     }
 
+    /// The fixed part of the body of an error response.
     pub struct ErrorResponse {
         pub structure_size: U16,
         pub error_context_count: u8,

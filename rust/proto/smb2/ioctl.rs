@@ -18,6 +18,7 @@ pub const VALIDATE_NEGOTIATE_INFO: u32 = 0x14_0204;
 const IS_FSCTL: u32 = 1;
 
 wire_struct! {
+    /// The fixed part of an IOCTL request.
     pub struct Request {
         pub structure_size: U16,
         pub reserved: U16,
@@ -33,6 +34,7 @@ wire_struct! {
         pub reserved2: U32,
     }
 
+    /// The fixed part of an IOCTL response.
     pub struct Response {
         pub structure_size: U16,
         pub reserved: U16,
@@ -46,7 +48,8 @@ wire_struct! {
         pub reserved2: U32,
     }
 
-    /// In the reply, `dialects` is the one dialect; in the request, the count of those that follow.
+    /// The input and output of VALIDATE_NEGOTIATE_INFO. In the reply, `dialects` is the one
+    /// dialect; in the request, the count of those that follow.
     pub struct ValidateNegotiate {
         pub capabilities: U32,
         pub guid: Guid,
@@ -118,7 +121,7 @@ impl<'a> Ioctl<'a> {
 }
 
 impl Response {
-    /// From the header's start to the output.
+    /// The distance from the header's start to the output.
     pub const OUTPUT_OFFSET: u16 = 112;
 
     pub fn new(code: u32, file_id: FileId, output_len: usize) -> Result<Self> {

@@ -4,8 +4,10 @@
 
 use super::Dialect;
 
+/// The pre-authentication integrity hash of SMB 3.1.1, a SHA-512.
 pub type PreauthHash = [u8; 64];
 
+/// What a derived key is for.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Signing,

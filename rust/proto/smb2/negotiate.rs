@@ -12,6 +12,7 @@ use crate::{
     Result, Status,
 };
 
+/// A revision of the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dialect(pub u16);
 
@@ -46,6 +47,7 @@ impl Dialect {
 }
 
 flags! {
+    /// Whether one side can sign, and whether it insists on that.
     pub struct SecurityMode: u16 {
         SIGNING_ENABLED = 0x1,
         SIGNING_REQUIRED = 0x2,
@@ -53,6 +55,7 @@ flags! {
 }
 
 flags! {
+    /// The optional features that one side supports.
     pub struct Capabilities: u32 {
         DFS = 0x1,
         LEASING = 0x2,
@@ -65,6 +68,7 @@ flags! {
 }
 
 wire_struct! {
+    /// A NEGOTIATE request, up to its dialects.
     pub struct Request {
         pub structure_size: U16,
         pub dialect_count: U16,
@@ -77,6 +81,7 @@ wire_struct! {
         pub reserved2: U16,
     }
 
+    /// The fixed part of a NEGOTIATE response.
     pub struct Response {
         pub structure_size: U16,
         pub security_mode: U16,

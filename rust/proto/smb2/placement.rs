@@ -17,6 +17,7 @@ wire_struct! {
         pub length: U32,
     }
 
+    /// SMB2_RDMA_TRANSFORM.
     struct TransformHeader {
         descriptor_offset: U16,
         descriptor_length: U16,
@@ -25,6 +26,7 @@ wire_struct! {
         reserved: [u8; 6],
     }
 
+    /// SMB2_RDMA_CRYPTO_TRANSFORM, up to its signature.
     struct CryptoHeader {
         transform_type: U16,
         signature_length: U16,
@@ -33,6 +35,7 @@ wire_struct! {
     }
 }
 
+/// The Channel field of a READ or WRITE, which says how its data travels.
 pub(super) enum Channel {
     None,
     Rdma { invalidate: bool },
@@ -79,10 +82,10 @@ impl<'a> Region<'a> {
     }
 }
 
-/// What signs or encrypts placed data.
+/// The signature or authentication tag of data that moves by RDMA, with its nonce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transform<'a> {
-    /// One of the two.
+    /// Either encryption or signing, never both.
     pub kind: RdmaTransforms,
     pub signature: &'a [u8],
     pub nonce: &'a [u8],

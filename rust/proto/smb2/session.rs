@@ -8,6 +8,7 @@ use crate::{
 };
 
 flags! {
+    /// The flags of a SESSION_SETUP response.
     pub struct SessionFlags: u16 {
         IS_GUEST = 0x1,
         IS_NULL = 0x2,
@@ -16,6 +17,7 @@ flags! {
 }
 
 flags! {
+    /// The flags of a TREE_CONNECT response.
     pub struct ShareFlags: u32 {
         DFS = 0x1,
         DFS_ROOT = 0x2,
@@ -31,6 +33,7 @@ pub const SHARE_TYPE_DISK: u8 = 1;
 pub const SHARE_TYPE_PIPE: u8 = 2;
 
 wire_struct! {
+    /// The fixed part of a SESSION_SETUP request.
     pub struct SetupRequest {
         pub structure_size: U16,
         pub flags: u8,
@@ -42,6 +45,7 @@ wire_struct! {
         pub previous_session_id: U64,
     }
 
+    /// The fixed part of a SESSION_SETUP response.
     pub struct SetupResponse {
         pub structure_size: U16,
         pub session_flags: U16,
@@ -49,6 +53,7 @@ wire_struct! {
         pub security_buffer_length: U16,
     }
 
+    /// The fixed part of a TREE_CONNECT request.
     pub struct TreeConnectRequest {
         pub structure_size: U16,
         pub flags: U16,
@@ -56,6 +61,7 @@ wire_struct! {
         pub path_length: U16,
     }
 
+    /// A TREE_CONNECT response.
     pub struct TreeConnectResponse {
         pub structure_size: U16,
         pub share_type: u8,

@@ -17,6 +17,7 @@ const PROTOCOL_ID: [u8; 4] = *b"\xfdSMB";
 const ENCRYPTED: u16 = 1;
 
 wire_struct! {
+    /// SMB2 TRANSFORM_HEADER, which the encrypted message follows.
     pub struct TransformHeader {
         protocol_id: [u8; 4],
         pub signature: [u8; 16],

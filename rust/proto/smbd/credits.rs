@@ -17,6 +17,7 @@ const IDLE_TICKS: u8 = 24;
 /// The receive buffers that allow [`MAX_CREDITS`] beside the spare ones.
 pub(super) const MAX_BUFFERS: u16 = 288;
 
+/// The send and receive credits of one connection, and its keepalive timer.
 #[derive(Clone, Debug)]
 pub struct Credits {
     /// The receives that the peer has posted for the server.
@@ -34,7 +35,7 @@ pub struct Credits {
 }
 
 impl Credits {
-    /// Also returns what the Negotiate Response grants.
+    /// Starts the listening side, and also returns what the Negotiate Response grants.
     pub fn new(requested: u16, buffers: u16) -> (Self, u16) {
         let mut credits = Self {
             own: 0,
@@ -62,7 +63,7 @@ impl Credits {
         }
     }
 
-    /// If the fragment has data, its buffer is held until [`Self::release`].
+    /// Counts a received fragment. If it has data, its buffer is held until [`Self::release`].
     #[inline]
     pub fn receive(&mut self, fragment: &Fragment<'_>) -> Result {
         self.peer = self.peer.checked_sub(1).ok_or(Status::INVALID_PARAMETER)?;
@@ -101,8 +102,8 @@ impl Credits {
 
     /// Whether a message should go out now even if there is no data for it.
     ///
-    /// Grants mostly ride on replies. Empty messages earn one of their own only when the peer runs
-    /// low, or two idle peers would grant each other credits for ever.
+    /// Replies carry most grants. An empty message is sent for one only when the peer runs low, or
+    /// two idle peers would grant each other credits for ever.
     #[inline]
     pub fn wants_message(&self) -> bool {
         let low = if self.streaming {
@@ -113,7 +114,7 @@ impl Credits {
         self.answer_due || self.probe_due || self.peer <= low && self.grantable() != 0
     }
 
-    /// Fails once the peer has not answered a keepalive.
+    /// Advances the keepalive timer, and fails once the peer has not answered a keepalive.
     pub fn tick(&mut self) -> Result {
         // The first tick ends a period in which the peer was heard.
         self.probe_due = self.idle_ticks == IDLE_TICKS;
@@ -135,13 +136,14 @@ impl Credits {
         self.buffers.saturating_sub(self.buffers / 9)
     }
 
-    /// With a window of one, every grant would need another in return.
+    /// The credits that the peer is to have. With only one, every grant would need another in
+    /// return.
     #[inline]
     fn window(&self) -> u16 {
         self.requested.clamp(2, MAX_CREDITS).min(self.regular())
     }
 
-    /// Grants come in batches, since posting receives rings a doorbell.
+    /// The credits to grant now. They come in batches, since posting receives rings a doorbell.
     #[inline]
     fn grantable(&self) -> u16 {
         let free = self.regular().saturating_sub(self.in_use());

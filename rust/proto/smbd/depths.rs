@@ -7,7 +7,7 @@ use super::{Device, Protocol};
 /// The server never has more reads than this posted.
 const MAX_READS: u8 = 32;
 
-/// From the server's side, as the connection manager reports a request.
+/// The RDMA Read depths, from the server's side, as the connection manager reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadDepths {
     /// ORD: reads by the server.
@@ -73,7 +73,7 @@ impl ReadDepths {
             return Some((ours.limit(initiator, responder), None));
         };
         let depths = match (header.ird, header.ord) {
-            // Padding states nothing.
+            // Two zeros are only padding, and no header.
             (0, 0) => ours.limit(initiator, responder),
             // This peer takes no Read, so its large writes would fail. Without RDMA they work.
             (0, _) => return None,

@@ -6,8 +6,8 @@ use super::{credits::MAX_BUFFERS, Reason};
 use crate::uapi::rdma_protocol_value;
 
 const MIN_DEPTH: u32 = 64;
-/// With the 96 that the RDMA core may add, a driver's ring then stays within 512 entries. Some take
-/// it in one contiguous allocation.
+/// The deepest send queue. With the 96 entries that the RDMA core may add, a driver's ring stays
+/// within 512. Some drivers take it in one contiguous allocation.
 const MAX_SEND_DEPTH: u32 = 400;
 /// A bounce buffer can move a few bytes across the end of a page.
 const MIN_REGION_PAGES: u32 = 2;
@@ -18,6 +18,7 @@ const MIN_SEGMENTS: u32 = 2;
 /// More would double every entry of irdma's send queue.
 const MAX_SEGMENTS: u32 = 6;
 
+/// The RDMA protocol of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Protocol {
@@ -27,7 +28,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// MS-SMBD 1.9. iWARP shares its ports with TCP, which has 445.
+    /// The port number to listen on (MS-SMBD 1.9). iWARP shares its ports with TCP, which has 445.
     pub fn listen_port(self) -> u16 {
         match self {
             Self::InfiniBand | Self::Roce => 445,
@@ -36,7 +37,7 @@ impl Protocol {
     }
 }
 
-/// One port. The limits have the names of `struct ib_device_attr`.
+/// What one port of an RDMA device can do. The limits have the names of `struct ib_device_attr`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device {
     pub protocol: Option<Protocol>,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which addresses clients are told of, and how (MS-SMB2 2.2.32.5 and 3.3.5.15.11).
+//! The list of network interfaces: which addresses are in it, and which of those offer RDMA
+//! (MS-SMB2 2.2.32.5 and 3.3.5.15.11).
 
 use crate::{
     uapi::rdma_reason_value as value,
@@ -50,7 +51,7 @@ impl Reason {
         )
     }
 
-    /// For the log.
+    /// The reason in words, for the log.
     pub fn text(self) -> &'static str {
         match self {
             Self::Ready => "ready",
@@ -88,12 +89,12 @@ pub struct Address {
     pub served: bool,
     pub link_up: bool,
     pub tentative: bool,
-    /// The administrator's word on whether it can do RDMA.
+    /// Whether it can do RDMA, if the configuration says.
     pub rdma: Option<bool>,
 }
 
 impl Address {
-    /// Whether RDMA connections to it are welcome, even if it is not advertised.
+    /// Whether it is to accept RDMA connections, even if it is not advertised.
     pub fn wants_listener(&self) -> bool {
         self.served && !self.ip.is_loopback() && !self.tentative && self.rdma != Some(false)
     }
@@ -103,7 +104,7 @@ impl Address {
         self.obstacle().is_none() && !self.is_link_local()
     }
 
-    /// `fabric` is the connection manager's verdict.
+    /// Why it offers RDMA or does not. `fabric` is the connection manager's verdict.
     ///
     /// The interface list has no scope, so clients fail on an IPv6 link-local address or skip it.
     /// It is listed only where the server has no routable one.
@@ -151,7 +152,7 @@ const INTER_NETWORK: u16 = 0x02;
 const INTER_NETWORK_V6: u16 = 0x17;
 
 wire_struct! {
-    /// As far as the end of the longer address.
+    /// NETWORK_INTERFACE_INFO, up to the end of the IPv6 address.
     struct NetworkInterfaceInfo {
         next: U32,
         if_index: U32,

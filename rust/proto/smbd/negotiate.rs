@@ -20,6 +20,7 @@ const MAX_FRAGMENT: u32 = 8192;
 const MIN_REASSEMBLED: u32 = 128 << 10;
 
 wire_struct! {
+    /// The first message of the connecting side.
     struct NegotiateRequest {
         min_version: U16,
         max_version: U16,
@@ -30,6 +31,7 @@ wire_struct! {
         max_fragmented_size: U32,
     }
 
+    /// The listening side's answer to the first message.
     pub struct NegotiateResponse {
         pub min_version: U16,
         pub max_version: U16,
@@ -65,7 +67,7 @@ pub struct Offer {
     pub max_message: u32,
 }
 
-/// What was agreed. Each direction has sizes of its own.
+/// The sizes that a connection has negotiated. Each direction has its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Parameters {
     offer: Offer,
@@ -76,7 +78,8 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// `NOT_SUPPORTED` is told to the peer in a refusal; other errors just end the connection.
+    /// Decodes and checks a Negotiate Request. `NOT_SUPPORTED` is told to the peer in a refusal;
+    /// other errors just end the connection.
     pub fn negotiate(request: &[u8], mut offer: Offer) -> Result<Self> {
         let request: &NegotiateRequest = view(request)?;
         if !(request.min_version.get()..=request.max_version.get()).contains(&VERSION) {

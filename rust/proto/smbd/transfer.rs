@@ -11,7 +11,7 @@ use crate::{
 pub(super) const MAX_CREDITS: u16 = 255;
 const RESPONSE_REQUESTED: u16 = 0x0001;
 
-/// The flow control that a message carries.
+/// The flow control fields of a Data Transfer message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FlowControl {
     /// This many receives are posted before the message is sent.
@@ -21,6 +21,7 @@ pub struct FlowControl {
 }
 
 wire_struct! {
+    /// The header of a Data Transfer message.
     pub struct DataHeader {
         credits_requested: U16,
         credits_granted: U16,
@@ -95,7 +96,7 @@ impl<'a> Fragment<'a> {
     }
 }
 
-/// Checks that the fragments with data add up to the message that the first one announced.
+/// A check that the fragments with data add up to the message that the first one announced.
 #[derive(Clone, Debug, Default)]
 pub struct Reassembly {
     remaining: usize,

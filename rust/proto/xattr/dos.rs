@@ -19,6 +19,7 @@ const STORED: Attributes = Attributes::SETTABLE
     .with(Attributes::REPARSE_POINT);
 
 wire_struct! {
+    /// A whole value in version 5, the one that is written.
     struct Version5 {
         empty_string: [u8; 2],
         version: U16,
@@ -30,6 +31,7 @@ wire_struct! {
     }
 }
 
+/// The attributes and the creation time that the xattr holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DosInfo {
     pub attributes: Attributes,
@@ -37,7 +39,7 @@ pub struct DosInfo {
 }
 
 impl DosInfo {
-    /// Enough for any version that can be read.
+    /// A buffer size that is enough for any version that can be read.
     pub const MAX_SIZE: usize = 64;
 
     /// Reads versions 3 to 5, and the bare hexadecimal string that came before them.
@@ -75,7 +77,7 @@ impl DosInfo {
         })
     }
 
-    /// Version 5.
+    /// Encodes it as version 5.
     pub fn encode(&self) -> impl IntoBytes + Immutable {
         let has_creation = self.creation.map_or(0, |_| HAS_CREATION_TIME);
         Version5 {

@@ -15,14 +15,16 @@ pub const SWEPT_XATTR: &CStr = c"user.DosStreamExt.rsmbd-swept";
 pub const PROBE_XATTR: &CStr = c"user.DosStreamExt.rsmbd-probe";
 
 const MAGIC: &[u8; 8] = b"\0rsmbd\0\x01";
-/// Samba takes it for a count of further xattrs, and so fails rather than serve the pointer.
+/// The last byte of a pointer. Samba takes it for a count of further xattrs, and so fails rather
+/// than serve the pointer.
 const TRAILER: u8 = 0xff;
 const SUFFIX: &[u8; 7] = b".stream";
 
 pub const POINTER_LEN: usize = 25;
 const FILE_NAME_LEN: usize = 39;
 
-/// The random number that stands for one content of a stream. Whoever knows it may read that.
+/// The random number that names one version of a stream's data. Whoever knows it may read that
+/// data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(pub [u8; 16]);
 

@@ -14,7 +14,7 @@ pub fn stream_name(xattr: &[u8]) -> Option<&str> {
     (!name.is_empty() && !name.contains(['/', '\\'])).then_some(name)
 }
 
-/// How the value relates to the stream. A value does not show which of these it follows.
+/// The layout of a stream's data in its xattr. A value does not show which one it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamFormat {
     /// The data, and then the number of further xattrs with more of it.

@@ -32,7 +32,8 @@ use store::{
     BreakDeferral, Tree,
 };
 
-/// With all of its contexts. Once a file is changed, the reply must not fail for lack of memory.
+/// The longest reply, with all of its contexts. It is reserved first, since it must not fail for
+/// lack of memory once a file is changed.
 const LONGEST_REPLY: usize = 1024;
 
 pub(super) async fn handle(
@@ -106,7 +107,7 @@ async fn open(
     new.open(&caller, &view, &arguments, request).await
 }
 
-/// The tree as the request's contexts want to see it.
+/// The tree connect, or the POSIX or snapshot view of it that the request's contexts ask for.
 async fn view(
     upcalls: &Upcalls,
     request: &TreeRequest<'_>,

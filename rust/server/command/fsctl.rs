@@ -120,7 +120,7 @@ fn request_resiliency(
     durable::request_resiliency(open, timeout_ms)
 }
 
-/// Every file has an object id from its birth, which is its file id.
+/// The object id of a file, which is its file id. Every file has one from its creation.
 fn object_ids(open: &Open) -> Result<ObjectIds> {
     let id = metadata::query(open)?.id.long();
     Ok(ObjectIds {
@@ -179,7 +179,8 @@ fn find_source(request: &TreeRequest<'_>, key: &ResumeKey) -> Result<Arc<Open>> 
         .ok_or(Status::OBJECT_NAME_NOT_FOUND)?)
 }
 
-/// MS-SMB2 3.3.5.15.6. Once the request is understood, an error too comes with a response.
+/// Copies chunks (MS-SMB2 3.3.5.15.6). Once the request is understood, even an error comes with a
+/// response.
 async fn copy_chunks(
     request: &TreeRequest<'_>,
     target: &Open,

@@ -19,6 +19,7 @@ use proto::{
     Status,
 };
 
+/// A request of a session, on either kind of share.
 type AnyRequest<'a, T> = Request<'a, &'a Arc<Session>, T>;
 
 pub(super) async fn on_disk(

@@ -54,7 +54,7 @@ pub(super) fn handle(sessions: &Sessions, request: &Request<'_>, reply: &mut Rep
     Ok(())
 }
 
-/// An error ends the connection, since SMB1 is not spoken.
+/// Answers a multi-protocol negotiate. An error ends the connection, since SMB1 is not spoken.
 pub(super) fn handle_smb1(connection: &Connection, message: &[u8], reply: &mut Reply) -> Result {
     let config = &connection.config;
     let Some(dialect) =

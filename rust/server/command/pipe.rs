@@ -143,7 +143,7 @@ async fn control(services: &Services, request: &mut PipeRequest<'_>, reply: &mut
     ioctl::finish(&Ioctl { file_id, ..ioctl }, reply)
 }
 
-/// Windows asks for the standard information of each pipe that it opens.
+/// Answers a QUERY_INFO. Windows asks for the standard information of each pipe that it opens.
 fn query(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<QueryInfo>(QueryInfo::STRUCTURE_SIZE)?;
     request.tree.writes(request.file_id(body.file_id)?)?;

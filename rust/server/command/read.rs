@@ -102,7 +102,7 @@ struct Source<'a> {
     pool: &'a Arc<Pool>,
     offset: u64,
     len: usize,
-    /// Set if it was read past the cache.
+    /// The data, if it was read by direct I/O.
     fetched: Option<Buffer>,
     transfer: Transfer,
 }
@@ -142,8 +142,8 @@ impl Source<'_> {
     }
 }
 
-/// Cached pages can change until they are sent, so a signature, a cipher, compression and later
-/// requests of the compound all need a copy.
+/// Puts the data into the reply. Cached pages can change until they are sent, so a signature, a
+/// cipher, compression and later requests of the compound all need a copy.
 fn inline(request: &mut TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) -> Outcome {
     let protected = request.signer().is_some() || request.ciphers().is_some();
     let (count, shared) = if protected || reply.compress || !request.is_last() {
@@ -200,7 +200,8 @@ fn prepare_placement(
     Ok((count, counter, ReadResponse::placed(count, transform_len)?))
 }
 
-/// Runs before the reply is made, so that a transfer that cannot start fails its request alone.
+/// Writes the data to the client's memory. Runs before the reply is made, so that a transfer that
+/// cannot start fails its request alone.
 async fn place(request: &mut TreeRequest<'_>, region: Region<'_>, payload: Payload) -> Result {
     let (connection, stopwatch) = (request.connection, Stopwatch::start());
     request.finish_with_open();

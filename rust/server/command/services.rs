@@ -11,10 +11,10 @@ use kernel::{
 use store::Store;
 use transport::Addresses;
 
-/// The dispatcher hands each command those of them that it needs.
+/// The server's state. The dispatcher hands each command the parts that it needs.
 #[pin_data]
 pub(crate) struct Services {
-    /// A connection negotiates by the one under which it was accepted.
+    /// The latest configuration. A connection negotiates by the one under which it was accepted.
     #[pin]
     pub(crate) config: Mutex<Arc<Config>>,
     pub(crate) store: Arc<Store>,

@@ -24,6 +24,7 @@ use proto::{
 };
 use store::Closing;
 
+/// What a SESSION_SETUP is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Logon,
@@ -176,7 +177,7 @@ fn check_binding(request: &Request<'_>, channel: &Channel) -> Result {
     Err(refusal.into())
 }
 
-/// Returns the user.
+/// Completes a logon, reauthentication or binding that the helper has accepted. Returns the user.
 fn finish(
     sessions: &Sessions,
     table: &Arc<SessionTable>,
@@ -245,7 +246,7 @@ fn finish(
     Ok(user)
 }
 
-/// A client that reconnects names its old session, whose connection may still look alive.
+/// Ends the old session that a reconnecting client names, whose connection may still look alive.
 fn end_previous(
     sessions: &Sessions,
     new: &Session,

@@ -35,7 +35,8 @@ pub(super) async fn list(upcalls: &Upcalls, request: &TreeRequest<'_>) -> Result
         .unwrap_or_default())
 }
 
-/// Only opens hold the snapshot, so one that is not in use can be unmounted or deleted.
+/// The tree as it was at `time`. Only opens hold the snapshot, so one that is not in use can be
+/// unmounted or deleted.
 pub(super) async fn view(
     upcalls: &Upcalls,
     request: &TreeRequest<'_>,

@@ -73,6 +73,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     Ok(reply.put_value(&WriteResponse::new(len)?)?)
 }
 
+/// The data of a WRITE, from inside the request or fetched by RDMA Read.
 enum Data<'a> {
     Inline(&'a [u8]),
     Pulled(Buffer),

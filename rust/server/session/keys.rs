@@ -28,7 +28,7 @@ use proto::{
 const SESSION_KEY_LEN: usize = 16;
 const NO_SUCH_RANGE: Status = Status::INTERNAL_ERROR;
 
-/// SP 800-108 in counter mode. One round of HMAC-SHA256 gives all that is needed.
+/// Derives a key by SP 800-108 in counter mode. One round of HMAC-SHA256 gives all that is needed.
 fn derive(key: &[u8], (label, context): (&[u8], &[u8]), len: usize) -> Result<Secret<32>> {
     let bits: u32 = narrow(len.saturating_mul(8))?;
     let input = [
@@ -60,14 +60,15 @@ impl Nonces {
         }
     }
 
-    /// Any prefix of 11 bytes or more is unique. Its ninth byte sets it apart from the nonces of
-    /// signed headers.
+    /// The next nonce. Any prefix of 11 bytes or more is unique. Its ninth byte sets it apart from
+    /// the nonces of signed headers.
     fn next(&self) -> [u8; 16] {
         let count = u128::from(self.count.fetch_add(1, Relaxed));
         (u128::from(self.salt) << 72 | 0x81 << 64 | count).to_le_bytes()
     }
 }
 
+/// A signing algorithm with its key.
 enum Algorithm {
     Hmac(HmacSha256),
     Cmac(AesCmac),
@@ -111,7 +112,7 @@ impl Signer {
         }
     }
 
-    /// Only GMAC uses the nonce.
+    /// The signature of `range`. Only GMAC uses the nonce.
     pub(crate) fn sign(
         &self,
         buffer: &mut Buffer,

@@ -17,7 +17,7 @@ use store::share::{
     Fruit, FruitOptions, Patterns, Recycle, RecycleOptions, Settings, Share, ShareOptions,
 };
 
-/// Resolves the path, and so must run in the helper's process.
+/// Decodes a share and resolves its path, and so must run in the helper's process.
 pub(super) fn parse(attributes: Attributes<'_>) -> Result<Share> {
     let number = |kind, default| -> Result<u32> {
         Ok(attributes

@@ -22,12 +22,13 @@ use proto::{
 const MAX_KEY_LEN: usize = 32;
 const MIN_KEY_LEN: usize = 16;
 
+/// An answer of the helper. Each kind of upcall uses only some of the fields.
 pub(crate) struct Answer {
     pub(crate) status: Status,
     pub(crate) data: KVec<u8>,
     key: Secret<MAX_KEY_LEN>,
     key_len: usize,
-    /// In seconds.
+    /// How long the logon is valid, in seconds.
     pub(crate) lifetime: Option<u32>,
     /// How long to keep the answer from the client, to slow down guessing.
     pub(super) delay: Delta,
@@ -39,7 +40,8 @@ pub(crate) struct Answer {
     pub(super) unix_id: Option<Id>,
 }
 
-/// Clients may be able to write to the subpath, so no link in it is followed.
+/// Finds a share's root in a snapshot. Clients may be able to write to the subpath, so no link in
+/// it is followed.
 fn walk(attributes: Attributes<'_>) -> Result<Path> {
     let mut at = Path::directory(attributes.c_str(upcall::PATH)?)?;
     for name in attributes
@@ -57,7 +59,8 @@ fn walk(attributes: Attributes<'_>) -> Result<Path> {
 }
 
 impl Answer {
-    /// Runs in the helper's process, where a share's path means what the administrator meant.
+    /// Decodes an answer. It runs in the helper's process, where a share's path means what the
+    /// administrator meant.
     pub(super) fn parse(attributes: Attributes<'_>) -> Result<KBox<Self>> {
         let nested = |kind| attributes.optional(kind, Attributes::nested);
         let number = |kind| attributes.optional(kind, Attributes::u32);

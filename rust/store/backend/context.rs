@@ -23,12 +23,13 @@ const ACL_LOCKS: usize = 16;
 /// The backend's caches and queues, and the services that it uses.
 #[pin_data]
 pub(crate) struct Backend {
-    /// Root's, for what the server does on behalf of no one user.
+    /// Root's credentials, for what the server does on behalf of no one user.
     pub(crate) privileged: Cred,
     pub(crate) meter: Arc<dyn Meter>,
     pub(crate) stopping: Arc<Latch>,
     pub(super) id_map: Arc<dyn IdMap>,
-    /// It starts at random, so that no name from before a restart is in the way.
+    /// The next number for a temporary name. It starts at random, so that no name from before a
+    /// restart is in the way.
     spare_names: Atomic<u64>,
     #[pin]
     pub(super) indexes: Indexes,
@@ -36,7 +37,7 @@ pub(crate) struct Backend {
     pub(super) tunnel: Tunnel,
     #[pin]
     pub(super) ids: id_cache::Cache,
-    /// An NT ACL and the Unix permissions change together under the inode's one of these.
+    /// The locks under which an NT ACL and the Unix permissions change together, hashed by inode.
     #[pin]
     acl_locks: [Mutex<()>; ACL_LOCKS],
     #[pin]

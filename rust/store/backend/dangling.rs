@@ -19,7 +19,7 @@ use kapi::vfs::{File, Kind, Mode, Path};
 use kernel::prelude::*;
 use proto::access::Access;
 
-/// One at a time, since the directory is locked while it is read.
+/// The next name in `directory`. Names are read one at a time, since reading locks the directory.
 fn next_name(tree: &Tree, directory: &mut File) -> Result<Option<KVec<u8>>> {
     let mut name = None;
     directory.read_directory(|entry| {

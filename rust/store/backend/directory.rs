@@ -12,7 +12,8 @@ use kernel::prelude::*;
 /// The mode of a directory to which all add their own entries.
 pub(crate) const PUBLIC: u16 = 0o1777;
 
-/// The ids of a file's owner, with the file capabilities. Unlike root's, they count on NFS too.
+/// Credentials with the ids of a file's owner and the file capabilities. Unlike root's, they count
+/// on NFS too.
 pub(crate) fn owner_of(stat: &Stat) -> Result<Cred> {
     Cred::privileged(stat.uid, stat.gid, &[])
 }

@@ -16,7 +16,7 @@ use proto::{
     xattr::{DosInfo, DOS_INFO},
 };
 
-/// What the xattr holds.
+/// The attributes and the creation time of a file, as the xattr holds them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Stored {
     pub(crate) attributes: Attributes,
@@ -24,7 +24,7 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
-    /// For a file that was not made over SMB.
+    /// The values for a file without the xattr, such as one that was not made over SMB.
     pub(crate) fn assumed(stat: &Stat) -> Self {
         Self {
             attributes: match stat.kind {
@@ -95,7 +95,8 @@ pub(crate) fn attributes(tree: &Tree, path: &Path, stat: &Stat) -> Result<Attrib
     Ok(load(tree, path, stat)?.attributes)
 }
 
-/// Those that bind this client: to one with POSIX semantics, only the mode makes a file read-only.
+/// The attributes that restrict this client. To a POSIX client, only the mode makes a file
+/// read-only.
 pub(crate) fn binding_attributes(tree: &Tree, path: &Path, stat: &Stat) -> Result<Attributes> {
     Ok(attributes(tree, path, stat)?.without(Attributes::READONLY.when(tree.is_posix)))
 }

@@ -29,7 +29,7 @@ pub(crate) struct Directory<'a> {
     shard: MutexGuard<'a, Shard>,
 }
 
-/// `None` if there is no such entry.
+/// The entry with exactly this name, if there is one.
 pub(crate) fn exact_child(directory: &Path, name: &[u8]) -> Result<Option<Path>> {
     match directory.child(name) {
         Err(ENOENT) => Ok(None),
@@ -83,7 +83,8 @@ impl<'a> Directory<'a> {
         result.map(drop)
     }
 
-    /// `None` if the names do not fit in memory, or cannot be read. A plain scan then tells which.
+    /// Reads the directory into a new index. Returns `None` if the names do not fit in memory, or
+    /// cannot be read; a plain scan then tells which.
     fn build(&self, version: DirectoryVersion) -> Option<Index> {
         let (mut names, budget) = (Names::new(), self.backend.indexes.budget);
         let scanned = self.scan(|name| names.insert(name).map(|_| names.memory() <= budget));
@@ -127,7 +128,7 @@ impl<'a> Directory<'a> {
         exact_child(self.path, &found)
     }
 
-    /// Follows a change that `added` a name, `removed` one, or both.
+    /// Updates the index after a change that `added` a name, `removed` one, or both.
     pub(crate) fn record(&mut self, change: Change, added: Option<&[u8]>, removed: bool) {
         let (Some(mut index), Some(version)) = (self.take(change.before), change.after) else {
             return;

@@ -23,10 +23,10 @@ pub(super) struct Index {
     pub(super) garbage: usize,
 }
 
-/// The indexes under one lock.
+/// The indexes that share one lock.
 #[derive(Default)]
 pub(super) struct Shard {
-    /// The one that was used last comes last.
+    /// Ordered by their last use, with the latest last.
     pub(super) indexes: KVec<Index>,
     charged: usize,
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Requests that take several renames, and must leave all names as they were if one fails.
+//! The rollback of requests that take several renames, and must leave all names as they were if one
+//! fails.
 
 use super::{
     context::Backend,

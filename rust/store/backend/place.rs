@@ -28,13 +28,13 @@ use proto::{
     Status,
 };
 
-/// What kernel threads take from the mode of a new file.
+/// The umask of kernel threads.
 const UMASK: u16 = 0o022;
 const PERMISSIONS: u16 = 0o777;
 
 /// An entry that exists, with its directory and the link that led to it.
 pub(crate) struct Found {
-    /// The root of the share has none.
+    /// The directory, which is `None` for the root of the share.
     pub(crate) parent: Option<Path>,
     pub(crate) path: Path,
     pub(crate) link: Option<Path>,
@@ -92,7 +92,8 @@ pub(crate) fn locate(backend: &Backend, tree: &Tree, path: &[u8]) -> Result<Plac
     locate_for(backend, tree, path, None)
 }
 
-/// `parameters` are those of the request, unless it names a stream: a link has none of its own.
+/// Like [`locate`], for a CREATE that may mean a link itself. `parameters` are those of the
+/// request, unless it names a stream: a link has none of its own.
 pub(crate) fn locate_for(
     backend: &Backend,
     tree: &Tree,
@@ -135,14 +136,15 @@ pub(crate) fn locate_for(
     })
 }
 
-/// What a new entry gets.
+/// The permissions that a new entry gets.
 #[derive(Clone, Copy)]
 pub(crate) enum Permissions<'a> {
     Mode(u16),
     Inherited(&'a Inheritance),
 }
 
-/// The share's masks stand in for a umask. A POSIX client, which `asks` for a mode, has its own.
+/// The mode of a new entry. The share's masks stand in for a umask, unless a POSIX client has
+/// `asked` for a mode and so applied its own.
 pub(crate) fn mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16 {
     let (default, forced) = if is_directory {
         (0o777 & share.directory_mask, share.force_directory_mode)
@@ -155,7 +157,8 @@ pub(crate) fn mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16
     u16::try_from((mode | forced) & 0o7777).unwrap_or(0)
 }
 
-/// Returns false if the file system has no owners or modes, or leaves them to others.
+/// Applies `changes`. Returns false if the file system has no owners or modes, or leaves them to
+/// others.
 fn try_setting(path: &Path, changes: &Changes) -> Result<bool> {
     match path.set_attributes(changes) {
         Ok(()) => Ok(true),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From a path in a share to a directory entry. Call all of this under the user's credentials.
+//! Path resolution, from a path in a share to a directory entry. Call all of this under the user's
+//! credentials.
 //!
 //! The walk goes down one held entry at a time, and the VFS follows no link for it, so nothing that
 //! is swapped in meanwhile can lead it out of the share.
@@ -16,14 +17,16 @@ use kapi::vfs::Path;
 use kernel::prelude::*;
 use proto::{names, Status};
 
-/// What a directory has under a name.
+/// The result of looking up one name.
 pub(crate) enum Lookup {
     Found(Path),
-    /// With the long name to create instead, if the name is the short one of a file just deleted.
+    /// There is no such entry. If the name is the short one of a file that was just deleted, this
+    /// has the long name to create instead.
     Missing(Option<KVec<u8>>),
 }
 
-/// For a POSIX client case counts, but not which of two forms a mapped character is stored in.
+/// Finds `name` in any case. For a POSIX client case counts, but not which of two forms a mapped
+/// character is stored in.
 pub(crate) fn any_case(
     backend: &Backend,
     tree: &Tree,
@@ -142,8 +145,9 @@ impl From<Path> for Listed {
     }
 }
 
-/// `None` if `name` is gone from `directory`, or could not be opened. A link to a directory shows
-/// as a link, so that a recursive delete stops at it. A link to a file shows as the file.
+/// What a listing shows for `name`, or `None` if it is gone or could not be opened. A link to a
+/// directory shows as a link, so that a recursive delete stops at it. A link to a file shows as the
+/// file.
 pub(crate) fn listed(tree: &Tree, directory: &Path, name: &[u8]) -> Result<Option<Listed>> {
     let entry = security::acting(tree, &[(directory, security::SEARCH)], || {
         exact_child(directory, name)

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who may do what to a file: what its NT ACL allows, within what Unix permits.
+//! Access checks: a user may do to a file what its NT ACL allows, within what Unix permits.
 //!
-//! It applies the user's credentials itself.
+//! The functions here apply the user's credentials themselves.
 
 pub(crate) mod ids;
 mod inherit;
@@ -69,7 +69,7 @@ pub(crate) fn parse_requested<'a>(backend: &Backend, bytes: &'a [u8]) -> Result<
 pub(crate) struct Object<'a> {
     pub(crate) path: &'a Path,
     pub(crate) stat: &'a Stat,
-    /// The share's root has none.
+    /// Its directory, which is `None` for the share's root.
     pub(crate) parent: Option<&'a Path>,
 }
 
@@ -209,7 +209,7 @@ fn own_rights(
     // A change writes the NT ACL first, so in this order new permissions never meet an old one.
     let held = permit::by_kernel(tree, path, asked)?;
     let record = Record::load(backend, tree, path, stat)?;
-    // Unix's "everything" opens with all rights. `set` refuses what a non-owner cannot do.
+    // Full Unix permissions give all rights at open. `set` refuses what a non-owner cannot do.
     let unix =
         |held: Permissions| held.rights(is_owner) | ADMINISTER.when(held == Permissions::ALL);
     let rights = match &record {

@@ -104,7 +104,7 @@ pub(crate) fn respell(
     Ok(outcome?)
 }
 
-/// A name under which `entry` can wait. That of a resource fork stays out of sight.
+/// A temporary name for `entry`. That of a resource fork keeps its prefix, and so stays hidden.
 pub(crate) fn spare_name(backend: &Backend, entry: &Path, role: &str) -> Result<Bytes> {
     let mut name = Bytes::new();
     if entry.with_name(|own| own.starts_with(PREFIX)) {

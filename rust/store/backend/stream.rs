@@ -93,7 +93,7 @@ impl Host<'_> {
         Ok((name, exists))
     }
 
-    /// `None` if it does not exist. On a Mac, an empty stream is none.
+    /// The size of a stream, if it exists. To a Mac, an empty stream does not.
     fn visible_size(self, name: &Name) -> Result<Option<u64>> {
         let size = match name.storage {
             Storage::Xattr => self.xattr_size(name)?,
@@ -103,7 +103,7 @@ impl Host<'_> {
         Ok(size.filter(|&size| size != 0 || !(name.is_fork || self.tree.is_apple())))
     }
 
-    /// Zero once a stream is gone, as when its file was overwritten.
+    /// The size of a stream, which is zero once it is gone, as when its file was overwritten.
     pub(crate) fn size(self, name: &Name) -> Result<u64> {
         match name.storage {
             Storage::FinderInfo => Ok(to_u64(STREAM_LEN)),

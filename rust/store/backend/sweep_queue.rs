@@ -23,9 +23,10 @@ const MAX_REQUESTS: usize = 1024;
 /// A store that is to be swept.
 pub(super) struct Request {
     pub(super) store: Path,
-    /// That of the outermost share that has asked. A local program may move files anywhere in it.
+    /// The root of the outermost share that has asked. A local program may move files anywhere in
+    /// it.
     pub(super) root: Path,
-    /// That of the tree connect that asked.
+    /// Set when the tree connect that asked has ended.
     pub(super) ended: Arc<Latch>,
 }
 
@@ -46,7 +47,8 @@ impl Sweeps {
         })
     }
 
-    /// A request that is dropped leaves its work to the next one for that store.
+    /// Queues a sweep of `store`. A request that is dropped leaves its work to the next one for
+    /// that store.
     pub(crate) fn request(&self, tree: &Tree, store: Path) {
         let (mut requests, ended) = (self.requests.lock(), tree.ended.clone());
         let root = tree.share.root.clone();

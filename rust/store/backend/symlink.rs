@@ -11,7 +11,7 @@ use kapi::vfs::{Kind, Path, PATH_MAX};
 use kernel::prelude::{KVec, GFP_KERNEL};
 use proto::{names::path::put_relative, wire::Sink, Status};
 
-/// As in the VFS.
+/// The most links that one look-up follows, as in the VFS.
 const MAX_LINKS: usize = 40;
 
 /// What is left of an absolute `target` after the path of the share's root.

@@ -18,7 +18,7 @@ const UNIT: u32 = 1024;
 const MAX_BUNDLES: usize = 1024;
 const MAX_PROPERTY_LIST: usize = 8192;
 
-/// A sparse bundle is bands of one size, so counting them spares a `stat` of each.
+/// The size of a sparse bundle. Its bands have one size, so counting them spares a `stat` of each.
 fn bundle_size(bundle: &Path) -> Result<u64> {
     let (mut list, mut bands) = (Buffer::new(), 0u64);
     File::open(&bundle.child(b"Info.plist")?, Mode::Read)?.read_into(

@@ -7,7 +7,7 @@ use kapi::vfs::xattr::NAME_MAX;
 use kernel::prelude::*;
 use proto::Status;
 
-/// Ends in its only NUL.
+/// The name of an xattr, which ends in its only NUL.
 #[derive(PartialEq, Eq)]
 pub(crate) struct XattrName(KVec<u8>);
 

@@ -100,8 +100,9 @@ fn mapper<'a>(store: &'a Store, open: &'a Open) -> Mapper<'a> {
 }
 
 impl Snapshot {
-    /// Unix lets only the owner change permissions, so others need the owner's standing consent:
-    /// what the handle was granted when it was opened is not enough.
+    /// Fails unless the user may change these parts now. Unix lets only the owner change
+    /// permissions, so for others the current ACL must allow it: the access of the handle is not
+    /// enough.
     fn check_authority(&self, open: &Open, parts: Information) -> Result {
         let identity = &open.tree.identity;
         let delegated =

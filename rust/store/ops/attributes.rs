@@ -33,7 +33,7 @@ pub(crate) fn can_store(open: &Open) -> bool {
         && open.path.supports_user_xattrs()
 }
 
-/// Returns false if the share or the file system does not keep attributes.
+/// Writes the xattr. Returns false if the share or the file system does not keep attributes.
 fn store(open: &Open, stored: Stored) -> Result<bool> {
     if !can_store(open) {
         return Ok(false);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! On whose behalf a file is opened.
+//! The client on whose behalf a file is opened.
 
 use crate::{
     identity::Identity,
@@ -16,7 +16,7 @@ pub struct Caller<'a> {
     pub store: &'a Arc<Store>,
     /// The share, and the credentials and the token under which it is used.
     pub tree: &'a Arc<Tree>,
-    /// Who has logged on, whom the share may replace by another user.
+    /// The user who has logged on. The share may act as another.
     pub user: Arc<Identity>,
     /// The table that gets the open. It has the client's GUID.
     pub opens: &'a Arc<OpenTable>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Telling a client of those changes that it could also find by listing.
+//! Change notifications, filtered to what the client could also find by listing.
 
 pub use crate::state::{
     notify::watch,
@@ -57,7 +57,7 @@ fn put_name(change: &Change<'_>, sink: &mut impl Sink) -> proto::Result {
     Ok(())
 }
 
-/// Decides which names the user of a watch may learn.
+/// The user of a watch, for deciding which names that user may learn.
 struct Viewer<'a> {
     open: &'a Open,
 }
@@ -97,7 +97,7 @@ impl Viewer<'_> {
         security::is_visible(&self.open.store.backend, tree, &entry, &stat)
     }
 
-    /// Nothing if the user may not search `directory`.
+    /// The entry `name`, or `None` if the user may not search `directory`.
     fn child(&self, directory: &Path, name: &[u8]) -> Result<Option<Path>> {
         match security::acting(&self.open.tree, &[(directory, security::SEARCH)], || {
             directory.child(name)

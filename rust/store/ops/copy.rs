@@ -21,7 +21,7 @@ use kapi::{
 use kernel::{prelude::*, sync::Arc};
 use proto::{access::Access, fscc::control::CopyRange, wire::narrow, Status};
 
-/// How much of a clone that has to be copied is done between two looks at whether to stop.
+/// How many bytes of a long copy are done between two checks of whether to stop.
 const STEP: u64 = 8 << 20;
 
 fn overlaps_itself(source: &Open, target: &Open, range: &CopyRange) -> bool {

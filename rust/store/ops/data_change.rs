@@ -27,8 +27,8 @@ pub(super) struct DataChange<'a> {
 }
 
 impl<'a> DataChange<'a> {
-    /// `bytes` must be free of others' locks. As on Windows, locks hold up neither a change of size
-    /// nor a clone, which pass `None`.
+    /// Begins a change. `bytes` must be free of others' locks. As on Windows, locks hold up neither
+    /// a change of size nor a clone, which pass `None`.
     #[inline]
     pub(super) async fn begin(
         open: &'a Open,
@@ -60,7 +60,7 @@ impl Drop for DataChange<'_> {
     #[inline]
     fn drop(&mut self) {
         self.gate = None;
-        // Either this sees the grant, or its client reads the change.
+        // Either this sees a new grant of read caching, or that grant's client reads the change.
         kapi::barrier::smp_mb(kapi::barrier::Full);
         if self.open.break_reads().is_err() {
             self.open.lock_node().local.recall_later();

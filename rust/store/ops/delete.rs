@@ -102,7 +102,7 @@ fn bin_changed(store: &Arc<Store>, directory: &Path) {
     }
 }
 
-/// What a client's deletion does. Returns the directory that had the entry, unless it was gone.
+/// Moves the entry to the recycle bin or removes it. Returns its directory, unless it was gone.
 fn dispose(doomed: &Open) -> Attempt<Option<Path>> {
     let (tree, entry) = (&doomed.tree, doomed.entry());
     if entry.is_unlinked() {
@@ -194,8 +194,8 @@ impl Locked<'_> {
         .map(drop)
     }
 
-    /// Has to wait until what `closed` doomed is gone, or someone keeps it open. It fails if the
-    /// postponed deletion did.
+    /// Asks for a retry until what `closed` made delete-pending is gone, or someone keeps it open.
+    /// It fails if the postponed deletion did.
     pub(crate) fn await_removal(&mut self, closed: &Open) -> Attempt {
         if let Some((_, error)) = self.failed_removal.take_if(|(id, _)| *id == closed.id) {
             return Err(error.into());
@@ -207,7 +207,8 @@ impl Locked<'_> {
         }
     }
 
-    /// What is doomed and had `closed` as its last open. A POSIX unlink waits for no other open.
+    /// The delete-pending link or stream whose last open was `closed`. A POSIX unlink waits for no
+    /// other open.
     fn abandoned(&self, closed: &Open) -> Option<Arc<Open>> {
         let keeps = |doomed: &Open, open: &Open| {
             if doomed.tree.is_posix {
@@ -271,8 +272,8 @@ pub(crate) fn require_deletable(
     }
 }
 
-/// Fails if deleting `entry` is bound to, for its resource fork or for want of a recycle bin. Few
-/// programs look at the result of CLOSE. Call it once the user is known to have the right.
+/// Fails if `entry` cannot be deleted, because of its resource fork or for lack of a recycle bin.
+/// Few programs look at the result of CLOSE. Call it once the user is known to have the right.
 pub(crate) fn prepare(store: &Arc<Store>, tree: &Tree, entry: &Path) -> Result {
     if entry.is_unlinked() {
         return Ok(());

@@ -25,7 +25,7 @@ const MAX_FILE_SIZE: u64 = 0xfff_ffff_0000;
 const LARGE_GAP: u64 = 1 << 30;
 
 impl Open {
-    /// Once it is closed, its share mode and its locks protect nothing.
+    /// Fails once the open is closed, since its share mode and its locks then protect nothing.
     fn require_open(&self) -> Result {
         if self.closed.is_set() {
             return Err(Status::FILE_CLOSED.into());
@@ -85,7 +85,7 @@ impl Open {
         })
     }
 
-    /// Returns where the write ends.
+    /// Checks that a write is possible, and returns where it ends.
     fn check_write(&self, offset: u64, len: usize) -> Result<u64> {
         self.require_open()?;
         let end = offset.saturating_add(to_u64(len));

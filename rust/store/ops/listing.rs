@@ -128,7 +128,8 @@ fn start(open: &Open, pattern: Utf16<'_>, previous: Option<Utf16<'_>>) -> Result
     Ok(cursor)
 }
 
-/// Windows asks for one name far more often than for all, so this does not read the directory.
+/// Looks up a pattern without wildcards. Windows asks for one name far more often than for all, so
+/// this avoids reading the directory.
 fn find_one(open: &Open, pattern: Utf16<'_>) -> Result<Option<KVec<u8>>> {
     // A UTF-16 unit takes up to three bytes.
     let mut storage = [0; 3 * NAME_MAX];
@@ -150,7 +151,7 @@ fn matches(pattern: Utf16<'_>, name: &[u8]) -> bool {
         || (may_be_short() && ShortName::of(name).is_some_and(|short| short.matches(pattern)))
 }
 
-/// Turns the names of one directory into entries of one class.
+/// An encoder of the names of one directory as entries of one class.
 struct Lister<'a> {
     open: &'a Open,
     describer: Describer<'a>,
@@ -158,7 +159,7 @@ struct Lister<'a> {
 }
 
 impl Lister<'_> {
-    /// Returns false if it stopped for lack of room.
+    /// Appends entries from `cursor`. Returns false if it stopped for lack of room.
     fn fill(
         &self,
         cursor: &mut Cursor,
@@ -192,7 +193,7 @@ impl Lister<'_> {
         Ok(())
     }
 
-    /// `None` for an entry that is gone, or that could not be opened by this name.
+    /// Looks up `name`. Returns `None` if it is gone, or could not be opened by this name.
     fn look_up(&self, name: &[u8]) -> Result<Option<(Listed, Stat)>> {
         let (tree, directory) = (&self.open.tree, &self.open.path);
         let parent = || {
@@ -224,8 +225,8 @@ impl Lister<'_> {
         }
     }
 
-    /// Windows marks a link to a directory as a directory too, and its programs know not to descend
-    /// into it. Samba's client library descends into all that has the mark, also to delete.
+    /// Whether a link to a directory gets the directory attribute. Windows programs expect it, and
+    /// know not to descend. Samba's client library descends into all that has it, also to delete.
     fn marks_directory_links(&self) -> bool {
         self.open.tree.is_posix || is_windows_style(self.open)
     }

@@ -19,11 +19,12 @@ use proto::{
     posix::{FileType, Inode},
 };
 
-/// Describes the files of one share.
+/// A source of metadata for the files of one share.
 pub(crate) struct Describer<'a> {
     tree: &'a Tree,
     root_volume: u64,
-    /// A Mac takes an id for that of one file for ever, and inode numbers are reused.
+    /// Whether ids are zero. A Mac takes an id for that of one file for ever, but inode numbers
+    /// recur.
     hides_ids: bool,
 }
 
@@ -39,7 +40,7 @@ impl<'a> Describer<'a> {
         })
     }
 
-    /// `node` has what is known of the file only while it is open.
+    /// The metadata of `path`. `node` has what is known of the file only while it is open.
     pub(crate) fn describe(
         &self,
         path: &Path,

@@ -63,12 +63,12 @@ fn clear(
     }
 }
 
-/// POSIX clients do not mind each other's opens.
+/// Whether `other` can be in the way of `open`. POSIX clients do not block each other.
 fn minds(open: &Open, other: &Handle) -> bool {
     !(open.tree.is_posix && other.open.tree.is_posix)
 }
 
-/// A directory cannot be renamed while anything below it is open (MS-FSA 2.1.4.2).
+/// Fails while anything below a directory is open, which prevents its rename (MS-FSA 2.1.4.2).
 fn clear_beneath(open: &Open) -> Attempt {
     let is_beneath = |other: &Handle| {
         minds(open, other)
@@ -205,7 +205,8 @@ impl<'a> Destination<'a> {
     }
 }
 
-/// Others may keep what is renamed open, but not merely cached.
+/// Breaks the cached handles on what is renamed, and checks that it can be. Others may keep it
+/// open.
 fn release_source(open: &Open) -> Attempt {
     let mut node = open.lock_node();
     node.handle(open)?;

@@ -85,7 +85,7 @@ pub(crate) fn reserve(open: &Open, allocation: u64) -> Result {
 }
 
 pub(crate) fn allocate(open: &Open, file: &File, range: Range<u64>) -> Result {
-    // What is hopeless must not fill the disk, even for a moment.
+    // An allocation that is bound to fail must not fill the disk, even for a moment.
     let allocated = open.path.stat()?.allocated;
     let needed = range.end.saturating_sub(allocated.max(range.start));
     let volume = open.path.stat_fs()?;

@@ -34,7 +34,7 @@ pub(crate) fn create(open: &Open, name: &Name, truncates: bool) -> Result {
     Ok(())
 }
 
-/// As on macOS, a resource fork goes only by being emptied.
+/// Removes a stream. As on macOS, a resource fork goes only by being emptied.
 pub(crate) fn remove(open: &Open, name: &Name) -> Result {
     let _locked = open.node.meta.xattrs.lock();
     match name.storage {
@@ -96,7 +96,7 @@ pub(crate) fn sync(open: &Open, name: &Name) -> Result {
     }
 }
 
-/// Keeps the resource fork as closed as its file, whose permissions have changed.
+/// Gives the resource fork the new permissions of its file.
 pub(crate) fn follow_permissions(open: &Open) -> Result {
     let (host, _locked) = (open.host(), open.node.meta.xattrs.lock());
     if open.path.is_unlinked() {
@@ -133,7 +133,8 @@ pub(crate) fn copy_all(source: &Open, target: &Open) -> Result {
     Ok(())
 }
 
-/// `None` stands for the default stream. The source goes last, so that a crash loses nothing.
+/// Renames a stream, where `None` is the default one. The source goes last, so that a crash loses
+/// nothing.
 pub(crate) fn rename(open: &Open, from: Option<&Name>, to: Option<&Name>, replace: bool) -> Result {
     let mut names = [from, to].into_iter().flatten();
     if names.any(|name| name.storage != Storage::Xattr) {

@@ -24,8 +24,9 @@ use proto::{
 /// The year 1601, whose times stand for "no date" in some programs.
 const PLACEHOLDERS: Range<i64> = 0..365 * 86_400 * 10_000_000;
 
-/// Surrounds a change to a file: it sets the archive attribute, and afterwards puts back the times
-/// that the open has frozen (MS-FSA 2.1.4.17). Dropping it does that too, but reports no failure.
+/// A guard around a change to a file. It sets the archive attribute, and afterwards puts back the
+/// times that the open has frozen (MS-FSA 2.1.4.17). Dropping it does that too, but reports no
+/// failure.
 #[must_use]
 pub(crate) struct Modification<'a> {
     open: &'a Open,
@@ -129,7 +130,8 @@ impl Drop for Modification<'_> {
     }
 }
 
-/// Only the owner may set times in Unix, but anyone with `WRITE_ATTRIBUTES` in Windows.
+/// Sets times with privileges: Unix lets only the owner, but Windows anyone with
+/// `WRITE_ATTRIBUTES`.
 fn set_times(open: &Open, accessed: Option<Time>, modified: Option<Time>) -> Result {
     let changes = Changes {
         accessed,
@@ -139,7 +141,7 @@ fn set_times(open: &Open, accessed: Option<Time>, modified: Option<Time>) -> Res
     Ok(open.privileged(|| open.path.set_attributes(&changes))?)
 }
 
-/// Writes that overlap share one saved time, since each would find the inode's already advanced.
+/// Saves the write time. Writes that overlap share one, since each would find it already advanced.
 fn hold_write_time(open: &Open) -> Result {
     let mut overrides = open.node.meta.overrides.lock();
     let (time, holders) = match overrides.write {

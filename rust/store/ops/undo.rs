@@ -47,7 +47,7 @@ impl<'a> Undo<'a> {
 }
 
 impl Drop for Undo<'_> {
-    /// Newest first, so that each value finds the room that it had.
+    /// Restores the newest first, so that each value finds the room that it had.
     fn drop(&mut self) {
         while let Some((name, value)) = self.saved.pop() {
             let restore = || self.restore(name.as_c_str(), value.as_deref());

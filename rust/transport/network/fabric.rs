@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asks the connection manager which addresses can do RDMA, and keeps listeners on them.
+//! The RDMA listeners, on the addresses for which the connection manager finds a device.
 //!
 //! InfiniBand and RoCE get one wildcard listener for each address family, since a listener on an
 //! address is tied to one device, which a bond changes. But one device that cannot listen fails
@@ -29,13 +29,14 @@ const WILDCARDS: [IpAddr; 2] = [
     IpAddr::V6(Ipv6Addr::UNSPECIFIED),
 ];
 
-/// What a listener on one address is bound to. It takes no requests from elsewhere.
+/// The port and interface to which a listener on one address is bound. It takes no other requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Binding {
     port: PortName,
     interface: u32,
 }
 
+/// One RDMA listener, on a wildcard or on one address.
 struct Listener {
     acceptor: Acceptor,
     address: SocketAddr,
@@ -121,8 +122,8 @@ impl Fabric {
         Ok(explained && !self.met_unknown_device)
     }
 
-    /// A wildcard that failed is tried again only with other devices: that takes the listeners on
-    /// single addresses away for a moment.
+    /// Opens the wildcard listeners. One that failed is tried again only with other devices, since
+    /// trying takes the listeners on single addresses away for a moment.
     fn try_wildcards(&mut self, ports: &[Port]) -> Result {
         let same = |old: &KVec<Port>| {
             old.len() == ports.len() && old.iter().zip(ports).all(|(old, new)| old.is(new))
@@ -142,7 +143,7 @@ impl Fabric {
         Ok(())
     }
 
-    /// Returns the port number on which peers find the listener.
+    /// Finds or opens a listener for `address`, and returns the port number on which peers find it.
     fn listen(
         &mut self,
         address: SocketAddr,
@@ -171,7 +172,8 @@ impl Fabric {
         Ok(number)
     }
 
-    /// An address may have a device of each kind. Both then serve, and the better one is reported.
+    /// The verdict on one address. It may have a device of each kind. Both then serve, and the
+    /// better one is reported.
     fn judge(&mut self, entry: &Entry, ports: &[WatchedPort]) -> Verdict {
         let verdicts = [NodeType::ChannelAdapter, NodeType::Rnic];
         let verdicts = verdicts.map(|node_type| self.cover(entry, node_type, ports));

@@ -10,8 +10,9 @@ use kernel::{fmt, prelude::*};
 use proto::{netlink::PutAttribute, uapi, wire::Sink};
 
 const MAX_RECORDS: usize = 64;
-/// Counts outlast their devices, which drivers remove and add again in a reset. With more ports
-/// than this, the one that has gone longest without a failure starts from zero.
+/// The most ports that have a count. Counts outlast their devices, which drivers remove and add
+/// again in a reset. Beyond this, the port that has gone longest without a failure starts from
+/// zero.
 const MAX_PORTS: usize = 256;
 
 /// A connection that ended in an error or did not start, with the first cause.
@@ -51,6 +52,7 @@ impl fmt::Display for FailedConnection {
     }
 }
 
+/// One failure, with its number and time.
 struct Record {
     /// How many connections had failed by then.
     number: u64,
@@ -100,7 +102,7 @@ impl Failures {
         })
     }
 
-    /// `failed` stands for `count` connections.
+    /// Records `failed`, which stands for `count` connections.
     pub(super) fn add(&mut self, failed: FailedConnection, count: u64) {
         let known = self.counts.iter().position(|it| it.0 == failed.port);
         let before = known.and_then(|index| self.counts.remove(index).ok());
@@ -133,7 +135,7 @@ impl Failures {
     }
 }
 
-/// `list` has room for `max` items.
+/// Appends `item` to `list`, which has room for `max` items, and drops the oldest if it is full.
 fn push_newest<T>(list: &mut KVVec<T>, item: T, max: usize) {
     if list.len() >= max {
         let _ = list.remove(0);

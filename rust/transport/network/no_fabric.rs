@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes the place of `fabric` without `CONFIG_RSMBD_SMBDIRECT`.
+//! The stand-in for `fabric` without `CONFIG_RSMBD_SMBDIRECT`.
 
 use super::{context::Context, table::Table};
 use crate::host::Settings;
 use kapi::netdev::Changes;
 use kernel::{prelude::*, sync::Arc};
 
+/// An empty set of RDMA listeners.
 pub(super) struct Fabric;
 
 impl Fabric {

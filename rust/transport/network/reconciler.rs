@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Decides for each local address what clients are told of it.
+//! The reconciler, which decides for each local address what clients are told of it.
 
 use super::{
     context::Context,
@@ -12,10 +12,11 @@ use kapi::netdev::{self, Changes, State, Watcher};
 use kernel::{prelude::*, sync::Arc};
 use proto::smbd::{Address, Reason};
 
-/// In megabits per second. Clients weigh interfaces by speed, and would shun one with none.
+/// The speed of an interface that reports none, in megabits per second. Clients weigh interfaces by
+/// speed, and would avoid one without.
 const UNKNOWN_SPEED: u32 = 1000;
 
-/// Makes the RDMA listeners and the table match the machine's addresses and devices.
+/// The state with which the RDMA listeners and the table are matched to addresses and devices.
 pub(super) struct Reconciler {
     pub(super) fabric: Fabric,
     pub(super) changes: Arc<Changes>,
@@ -33,7 +34,7 @@ impl Reconciler {
         })
     }
 
-    /// Returns whether all is settled until the next event.
+    /// Updates the listeners and the table, and returns whether they hold until the next event.
     pub(super) fn run(&mut self) -> Result<bool> {
         let config = self.context.settings();
         let addresses = netdev::addresses(&self.context.services.namespace)?;

@@ -12,7 +12,7 @@ use proto::{
     wire::Sink,
 };
 
-/// Names a port of an RDMA device.
+/// The name of a port of an RDMA device.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct PortName {
     pub(super) device: Name<64>,
@@ -51,7 +51,7 @@ impl Port {
     }
 }
 
-/// What RDMA can do for an address.
+/// Whether an address offers RDMA, through which port, or why not.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Verdict {
     pub(super) reason: Reason,
@@ -88,8 +88,9 @@ impl Entry {
         (self.address.ip, self.index) == (other.address.ip, other.index)
     }
 
-    /// Linux's client opens several channels to an address only if that has RSS. Queue pairs spread
-    /// over CPUs whatever the interface's queues, so a client that asks `over_rdma` is told so.
+    /// Its entry in the interface list, if it has one. Linux's client opens several channels to an
+    /// address only if that has RSS. Queue pairs spread over CPUs whatever the interface's queues,
+    /// so a client that asks `over_rdma` is told so.
     pub(super) fn listing(&self, over_rdma: bool) -> Option<Interface> {
         let rdma = self.verdict.reason.offers_rdma();
         self.verdict.reason.is_listed().then_some(Interface {
@@ -128,7 +129,7 @@ impl Entry {
         Ok(())
     }
 
-    /// Most addresses have nothing to do with RDMA, and stay out of the log.
+    /// Whether its changes are logged. Most addresses have nothing to do with RDMA.
     fn is_notable(&self) -> bool {
         let Verdict { reason, port, .. } = self.verdict;
         reason.offers_rdma() || port.is_some() && self.address.is_routable()
@@ -157,6 +158,7 @@ impl Entry {
     }
 }
 
+/// The addresses, the RDMA ports and the RDMA listeners of one survey.
 #[derive(Default)]
 pub(super) struct Table {
     pub(super) entries: KVVec<Entry>,

@@ -10,10 +10,11 @@ use kapi::{
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use proto::smbd::{Fragment, TICK_SECONDS};
 
-/// An adapter may flush the queues first, and then send the event that says why.
+/// The wait for an event at the end. An adapter may flush the queues first, and then send the event
+/// that says why.
 const EVENT_TIME: Delta = Delta::from_millis(20);
 
-/// Dropping it tears the connection down.
+/// The task that polls one connection. Dropping it tears the connection down.
 pub(crate) struct CompletionTask(pub(super) Arc<Shared>);
 
 impl CompletionTask {
@@ -54,7 +55,8 @@ impl Drop for CompletionTask {
 }
 
 impl Shared {
-    /// It polls even after the end, to learn from the completions what went wrong.
+    /// Polls the completions and posts what waits. It polls even after the end, to learn what went
+    /// wrong.
     fn service(&self) -> Result {
         let mut guard = self.state.lock();
         let state = (*guard).as_mut().ok_or(ECONNRESET)?;

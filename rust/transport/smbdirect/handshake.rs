@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From a connection request to a negotiated link (MS-SMBD 3.1.7.2 and 3.1.5.6).
+//! The handshake, from a connection request to a negotiated link (MS-SMBD 3.1.7.2 and 3.1.5.6).
 
 use super::{completion_task::CompletionTask, Failure, Link, Shared, State};
 use core::net::SocketAddr;
@@ -48,7 +48,7 @@ fn step(name: &'static CStr) -> impl Fn(Error) -> Failure {
     move |error| Failure::local(name, error)
 }
 
-/// The link works only while its completion task runs.
+/// Accepts and negotiates a connection. The link works only while its completion task runs.
 pub(crate) async fn accept(
     request: Request,
     offer: Offer,
@@ -98,7 +98,7 @@ fn share(
     Arc::pin_init(shared, GFP_KERNEL)
 }
 
-/// Also returns the number of receive buffers.
+/// Creates the queue pair and accepts the request. Also returns the number of receive buffers.
 fn connect(request: Request) -> Result<(KBox<QueuePair>, u16), Failure> {
     let device = describe(&request.port().map_err(step(c"reading the request"))?);
     let unfit = Failure::local(c"checking the device", EOPNOTSUPP);

@@ -19,7 +19,8 @@ pub(super) struct Incoming {
 }
 
 impl State {
-    /// After `ENOMEM` it can resume.
+    /// Copies received fragments into the message, until that is whole. After `ENOMEM` it can
+    /// resume.
     fn reassemble(&mut self, pool: &Arc<Pool>, allowed: usize) -> Result<Option<Arrival>> {
         let Incoming {
             reassembly,

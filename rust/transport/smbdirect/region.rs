@@ -10,6 +10,7 @@ use proto::{
     wire::{to_u64, to_usize},
 };
 
+/// The progress of one transfer through its local bytes and its descriptors.
 pub(super) struct Cursor {
     /// What is left of the local bytes.
     local: Range<usize>,

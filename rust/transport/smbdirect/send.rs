@@ -109,7 +109,7 @@ struct OutgoingFragment<'a> {
 }
 
 impl OutgoingFragment<'_> {
-    /// It only carries credits.
+    /// A fragment that only carries credits.
     const EMPTY: Self = Self {
         copied: &[],
         gathered: 0..0,
@@ -128,7 +128,8 @@ impl State {
         }
     }
 
-    /// An empty message must not come between fragments, which carry the grants themselves.
+    /// Stages the waiting message, and then an empty one if that is due. An empty message must not
+    /// come between fragments, which carry the grants themselves.
     fn stage(&mut self) -> Result {
         if let Some(mut job) = self.outgoing.take() {
             job.stage(self).inspect_err(|_| self.outgoing = Some(job))?;
@@ -163,7 +164,7 @@ impl State {
 }
 
 impl Link {
-    /// Counts the bytes that go by reference.
+    /// A position beyond all that was sent. Only the bytes that go by reference count.
     pub(crate) fn sent(&self) -> u64 {
         let position = self.0.with(|state| {
             let unstaged = state.outgoing.as_ref().map_or(0, Job::unstaged);
@@ -173,14 +174,16 @@ impl Link {
         position.unwrap_or(0)
     }
 
-    /// A link that has ended sends nothing more, which is as good as delivered.
+    /// The position up to which the peer has the data. A link that has ended sends nothing more,
+    /// which is as good as delivered.
     pub(crate) fn delivered(&self) -> u64 {
         self.0
             .with(|state| Ok(state.queues.source_bytes_in_flight().start))
             .unwrap_or(u64::MAX)
     }
 
-    /// Resolves when the message is next in line. The completion task posts whatever of it has to wait.
+    /// Sends a message, and resolves when it is next in line. The completion task posts whatever of
+    /// it has to wait.
     pub(crate) async fn send(&self, outgoing: Outgoing) -> Result {
         if outgoing.size() > self.max_send() {
             return Err(EMSGSIZE);

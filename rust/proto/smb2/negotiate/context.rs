@@ -18,6 +18,7 @@ const SIGNING: u16 = 8;
 const POSIX: u16 = 0x100;
 const SHA_512: u16 = 1;
 
+/// An encryption algorithm, numbered by its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cipher {
     Aes128Ccm = 1,
@@ -51,6 +52,7 @@ impl Cipher {
     }
 }
 
+/// A signing algorithm, numbered by its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SigningAlgorithm {
     HmacSha256 = 0,
@@ -73,7 +75,7 @@ impl SigningAlgorithm {
     }
 }
 
-/// What the administrator permits. Bit N stands for the id N.
+/// The algorithms that the administrator permits. Bit N stands for the id N.
 #[derive(Clone, Copy)]
 pub struct Allowed {
     pub signing: u32,
@@ -94,7 +96,7 @@ impl Allowed {
 }
 
 flags! {
-    /// Each bit's value is also the transform's id.
+    /// The ways to protect data that moves by RDMA. A bit's value is also its id.
     pub struct RdmaTransforms: u16 {
         ENCRYPTION = 1,
         SIGNING = 2,
@@ -102,6 +104,7 @@ flags! {
 }
 
 wire_struct! {
+    /// The start of every negotiate context.
     struct ContextHeader {
         context_type: U16,
         data_length: U16,

@@ -78,7 +78,7 @@ impl Names {
         candidates.filter(move |candidate| names::equal(candidate, name))
     }
 
-    /// Returns whether `name` is new.
+    /// Adds `name`, and returns whether it is new.
     pub(crate) fn insert(&mut self, name: &[u8]) -> Result<bool> {
         let hash = names::hash(name, self.seed);
         if self.with_hash(hash).any(|known| known == name) {

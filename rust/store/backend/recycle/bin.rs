@@ -47,9 +47,9 @@ pub(super) struct Bin<'a> {
     pub(super) backend: &'a Backend,
     pub(super) tree: &'a Tree,
     pub(super) settings: &'a Recycle,
-    /// Is told of each directory whose listing changes.
+    /// Called with each directory whose listing changes.
     pub(super) changed: &'a dyn Fn(&Path),
-    /// That directory, and those above it up to the one that has the repository.
+    /// The directory of the files, and those above it up to the one that has the repository.
     pub(super) origins: KVVec<Path>,
 }
 
@@ -100,7 +100,7 @@ impl Bin<'_> {
         self.tree.cred.apply(find)
     }
 
-    /// The first of a run of `Copy #N of NAME` that is not in the way, in few look-ups.
+    /// A name `Copy #N of NAME` that is free, found by bisection so that it takes few look-ups.
     pub(super) fn free_name(
         &self,
         directory: &Path,
@@ -208,7 +208,7 @@ impl Bin<'_> {
         self.enter_private(&at, &user)
     }
 
-    /// The directory for the files, which is made if it is missing.
+    /// The directory in the bin to which the files go. It is made if it is missing.
     pub(super) fn destination(&self) -> Result<Path> {
         let mut at = match self.enter_repository() {
             Err(error) if error.status() == Status::ACCESS_DENIED => {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From SIDs to Unix ids and back. The helper is asked only about other users' SIDs.
+//! Mapping between SIDs and Unix ids. The helper is asked only about other users' SIDs.
 
 use super::token;
 use crate::{
@@ -18,7 +18,7 @@ use proto::{
     Status,
 };
 
-/// Translates for one user.
+/// A translator between SIDs and Unix ids, on behalf of one user.
 #[derive(Clone, Copy)]
 pub(crate) struct Mapper<'a> {
     pub(crate) backend: &'a Backend,
@@ -30,7 +30,7 @@ impl<'a> Mapper<'a> {
         &self.backend.ids
     }
 
-    /// The user's and the primary group's.
+    /// The ids and SIDs of the user and the primary group.
     fn own(self) -> impl Iterator<Item = (Id, &'a Sid)> {
         let ids = [Id::User(self.identity.uid), Id::Group(self.identity.gid)];
         ids.into_iter().zip(self.identity.sids.iter())
@@ -49,7 +49,7 @@ impl<'a> Mapper<'a> {
         Ok(id)
     }
 
-    /// Without the helper, an id still has the SID that is made of its number.
+    /// The SID of `id`. Without the helper, it is the one that is made of the id's number.
     pub(super) async fn sid(self, id: Id) -> Sid {
         let own = self.own().find(|own| own.0 == id).map(|own| *own.1);
         let cached = || self.cache().with(|answers| answers.sids.get(&id).copied());

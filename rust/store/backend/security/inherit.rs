@@ -47,7 +47,7 @@ enum Source {
     Mode(u16, Label),
 }
 
-/// What a new object is to get.
+/// The descriptor, owners and Unix permissions that a new object is to get.
 pub(crate) struct Inheritance {
     is_directory: bool,
     descriptor: Bytes,
@@ -56,8 +56,8 @@ pub(crate) struct Inheritance {
     gid: Option<u32>,
 }
 
-/// Checks that the user may create an object in `parent`. With no result, the share's masks and
-/// the kernel decide on its permissions.
+/// Checks that the user may create an object in `parent`, and computes its permissions. With
+/// `None`, the share's masks and the kernel decide on them.
 pub(crate) async fn prepare(
     backend: &Backend,
     tree: &Tree,

@@ -25,7 +25,7 @@ use proto::{
     },
 };
 
-/// In place of the fingerprint, where the Unix permissions were not made from the descriptor.
+/// The fingerprint that is stored where the Unix permissions were not made from the descriptor.
 const NO_MIRROR: Fingerprint = [0; 32];
 
 /// How far a stored descriptor counts. Its deny entries always do.
@@ -55,7 +55,7 @@ pub(crate) struct Record {
 #[derive(Clone, Copy)]
 pub(crate) struct Label {
     is_marked: bool,
-    /// In place of that of the Unix permissions.
+    /// The fingerprint to store in place of that of the Unix permissions.
     fingerprint: Option<Fingerprint>,
 }
 
@@ -103,7 +103,8 @@ impl Record {
         }
     }
 
-    /// Without the inode's lock, one that is being replaced reads as outdated.
+    /// Reads the record without the inode's ACL lock, so one that is being replaced reads as
+    /// outdated.
     pub(super) fn read(tree: &Tree, path: &Path, stat: &Stat) -> Result<Option<Self>> {
         if !is_enabled(tree) {
             return Ok(None);
@@ -172,7 +173,7 @@ impl Record {
         self.fingerprint != Some(NO_MIRROR)
     }
 
-    /// A damaged one allows nothing: the entry that was lost may have denied.
+    /// The descriptor. A damaged one allows nothing, since the entry that was lost may have denied.
     pub(crate) fn descriptor(&self) -> Descriptor<'_> {
         let closed = |_| Descriptor {
             control: Control::DACL_PRESENT,
@@ -182,7 +183,8 @@ impl Record {
         ntacl::parse(&self.value).map_or_else(closed, |stored| stored.descriptor)
     }
 
-    /// The Unix owner counts as an owner, also where the descriptor names another.
+    /// The user's rights by the DACL. The Unix owner counts as an owner, whomever the descriptor
+    /// names.
     pub(crate) fn verdict(&self, identity: &Identity, is_unix_owner: bool) -> Verdict {
         let descriptor = self.descriptor();
         let has = |sid: &_| token::has_sid(identity, sid);
@@ -262,7 +264,8 @@ pub(crate) fn store(
             return Err(NOT_ENFORCED.into());
         }
         let previous = stored.map(|_| path.xattr(ntacl::NAME)).transpose()?;
-        // First, so that a reader finds it outdated and waits, and never finds the mirror alone.
+        // The NT ACL goes first, so that a reader finds it outdated and waits, and never finds the
+        // mirror alone.
         put(new)?;
         let Err(error) = change() else {
             return Ok(());

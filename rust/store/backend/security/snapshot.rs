@@ -58,7 +58,8 @@ impl Snapshot {
             boxed(|| self.describe_unix(mapper, Some(cautious), &mut dacl))?.await?;
             descriptor.control |= Control::DACL_PRESENT;
             descriptor.dacl = Some(Acl::parse(&dacl)?);
-            // A local chown or chgrp has the last word, except on what Unix cannot hold.
+            // A local chown or chgrp overrides the stored SID, unless that has no Unix id of its
+            // kind.
             if let Some(owner) = descriptor.owner {
                 let is_user = matches!(mapper.id(&owner).await?, Some(Id::User(_)));
                 descriptor.owner = (!is_user).then_some(owner);

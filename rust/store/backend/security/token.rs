@@ -27,7 +27,7 @@ pub(super) fn has_id(identity: &Identity, id: Id) -> bool {
     }
 }
 
-/// Root may change any owner and any ACL, as it may on the server itself.
+/// Whether the user is root, who may change any owner and any ACL, as on the server itself.
 pub(super) fn is_administrator(identity: &Identity) -> bool {
     identity.uid == 0
 }

@@ -20,7 +20,8 @@ use proto::{
 
 pub(super) const PERMISSION_BITS: u32 = 0o777;
 
-/// The refusal of a descriptor that can be neither stored nor enforced without that.
+/// The status for a descriptor that cannot be stored, and that Unix permissions alone cannot
+/// enforce.
 pub(crate) const NOT_ENFORCED: Status = Status::NOT_SUPPORTED;
 
 /// The Unix permissions of one inode.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes over an AppleDouble file that a Mac wrote where it had no streams.
+//! The conversion of an AppleDouble file that a Mac wrote where it had no streams.
 //!
 //! Its Finder info and xattrs are copied into streams, unless those exist. The fork stays where it
 //! is, and the header changes last, so a failure loses nothing and the next look starts over.
@@ -21,11 +21,11 @@ use kapi::{
 };
 use proto::{access::Access, apple::double, wire::to_usize, Status};
 
-/// Of all that comes before the fork. Files with more are left as they are.
+/// The most bytes before the fork. Files with more are left as they are.
 const MAX_METADATA: usize = 256 << 10;
 
 impl Host<'_> {
-    /// A file stays as it is if the user may not change it, or if it is malformed.
+    /// Converts the file's sidecar, unless the user may not change it or it is malformed.
     pub(super) fn adopt_sidecar(self) -> Result {
         let tree = self.tree;
         let may = tree.share.has_fruit(FruitOptions::CONVERT)

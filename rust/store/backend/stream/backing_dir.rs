@@ -55,7 +55,7 @@ pub(super) fn provide(tree: &Tree, directory: &Path, creator: &Cred) -> Result<P
     let store = existing.next().or_else(|| new.next()).ok_or(EACCES)??;
     // It may have been made, or restored, where capabilities count.
     if creator.apply(|| store.permit(Permission::Modify)) == Err(EACCES) {
-        // Whoever can rename beside it can give someone's private directory a store's name.
+        // Anyone who can rename there can give a private directory this name, so check its entries.
         let mut entries = Entries::new(&store)?;
         while let Some(entry) = entries.next()? {
             entry.with_name(Digest::from_file_name).ok_or(EACCES)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Going through a directory for the server's own ends, with bounded memory.
+//! Reading a directory on the server's own behalf, with bounded memory.
 
 use crate::backend::directory::owner_of;
 use kapi::{
@@ -16,7 +16,7 @@ const BATCH: usize = 16 * NAME_MAX;
 pub(super) struct Entries {
     directory: File,
     pub(super) owner: Cred,
-    /// Those that were read and not yet returned, each after a slash.
+    /// The names that were read and not yet returned, each after a slash.
     names: KVec<u8>,
 }
 
@@ -54,7 +54,7 @@ impl Entries {
         }
     }
 
-    /// Those that are gone by their turn are left out.
+    /// The next entry. Those that were removed since they were read are left out.
     pub(super) fn next(&mut self) -> Result<Option<Path>> {
         loop {
             if self.names.is_empty() {

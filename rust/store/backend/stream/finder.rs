@@ -13,7 +13,7 @@ use proto::{
 };
 
 impl Host<'_> {
-    /// `None` where the share has it in Netatalk's xattr.
+    /// The stream that has the Finder info, or `None` where the share has it in Netatalk's xattr.
     pub(crate) fn info_stream(self) -> Result<Option<Name>> {
         let is_stream = self.tree.share.has_fruit(FruitOptions::METADATA_STREAM);
         is_stream
@@ -45,7 +45,7 @@ impl Host<'_> {
         }
     }
 
-    /// Keeps what else Netatalk has stored there.
+    /// Sets it in Netatalk's xattr, and keeps what else is stored there.
     fn set_in_netatalk(self, info: FinderInfo) -> Result {
         let set = |value: &[u8]| Ok(self.set_xattr(netatalk::XATTR, value)?);
         let mut old = self.xattr(netatalk::XATTR)?.unwrap_or_default();

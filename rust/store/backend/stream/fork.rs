@@ -21,7 +21,7 @@ pub(super) struct Fork {
 }
 
 impl Fork {
-    /// `None` if the file is something else.
+    /// Opens `path`, or returns `None` if it is no AppleDouble file.
     pub(super) fn open(path: &Path, mode: Mode) -> Result<Option<Self>> {
         let (file, mut header) = (File::open(path, mode)?, Buffer::new());
         let layout = match file.read_into(&mut header, 0, HEADER_LEN)? {
@@ -89,7 +89,7 @@ impl Host<'_> {
                 report_damage(&path, "AppleDouble header");
                 return Err(Status::FILE_CORRUPT_ERROR.into());
             };
-            // A local program may have changed the file's.
+            // A local program may have changed the file's mode or owners.
             if !have_same_mode_and_owners(&self.path.stat()?, &path.stat()?) {
                 self.copy_permissions(&path)?;
             }

@@ -33,7 +33,7 @@ use proto::{
 const PRIVATE: u16 = 0o600;
 /// The mode bit of a backing file to which a pointer was dropped.
 pub(super) const RELEASED: u16 = 0o100;
-/// How much is copied between two looks at whether to stop.
+/// How many bytes are copied between two checks of whether to stop.
 const STEP: u64 = 8 << 20;
 const BUFFER_SIZE: usize = 1 << 20;
 
@@ -84,7 +84,8 @@ pub(super) struct Backing {
 }
 
 impl Backing {
-    /// `None` unless `path` was made for `key`, since users may move other files into a store.
+    /// Returns `None` unless `path` was made for `key`, since users may move other files into a
+    /// store.
     fn verify(path: Path, key: Key) -> Result<Option<Self>> {
         let stat = path.stat()?;
         if stat.kind != Kind::File {
@@ -125,7 +126,7 @@ impl Host<'_> {
     pub(super) fn find_backing(self, key: Key) -> Result<Option<Backing>> {
         let (name, device) = (digest(key).file_name(), self.path.stat()?.device);
         for directory in ancestors(self.path) {
-            // What is above a snapshot is of another time.
+            // The stores above a snapshot belong to the live file system.
             if self.tree.is_snapshot && directory.stat()?.device != device {
                 break;
             }
@@ -244,15 +245,16 @@ impl Host<'_> {
         Ok(to.truncate(len)?)
     }
 
-    /// What to [release](Self::release) once this entry is deleted or replaced. An error here must
-    /// not keep a file from being deleted: it only leaves orphans.
+    /// The keys to [release](Self::release) once this entry is deleted or replaced. An error here
+    /// must not keep a file from being deleted: it only leaves orphans.
     pub(crate) fn keys_of_last_link(self) -> KVec<Key> {
         let is_last = self.path.is_directory() || self.path.stat().is_ok_and(|it| it.links == 1);
         let keys = is_last.then(|| self.tree.privileged(|| keys_of(self.path)));
         keys.and_then(|keys| keys.ok()).unwrap_or_default()
     }
 
-    /// A crash must not bring back a pointer whose backing file has been removed.
+    /// Flushes the file's xattrs, so that a crash cannot bring back a pointer to a removed backing
+    /// file.
     fn sync_pointers(self) -> kernel::error::Result {
         let holder = if self.path.is_unlinked() {
             self.path.parent()?
@@ -269,8 +271,8 @@ impl Host<'_> {
         }
     }
 
-    /// Has the backing files of pointers that are gone removed, unless they have others. One that
-    /// cannot be marked is an orphan, and goes later.
+    /// Marks the backing files of pointers that are gone for a sweep, which removes those without
+    /// another pointer. One that cannot be marked is an orphan, and goes later.
     pub(crate) fn release(self, keys: &[Key]) {
         if keys.is_empty() || self.sync_pointers().is_err() {
             return;

@@ -49,7 +49,7 @@ impl PartialEq for Name {
     }
 }
 
-/// It is never zero, which stands for no draft.
+/// The value of `draft` for `key`. It is never zero, which stands for no draft.
 fn draft_of(key: Key) -> u64 {
     u64::from_ne_bytes(key.0.first_chunk().copied().unwrap_or_default()) | 1
 }

@@ -63,7 +63,7 @@ impl Host<'_> {
         self.sidecar_at(&directory, &name)
     }
 
-    /// A new one is open to those to whom the file is.
+    /// Finds or makes the sidecar, and gives it the permissions of its file.
     pub(super) fn provide_sidecar(self) -> Result<Path> {
         let (directory, name) = self.sidecar_place()?;
         provide(

@@ -2,9 +2,9 @@
 
 //! Sweeps, which remove the backing files to which no stream points.
 //!
-//! A sweep takes the doubtful files of one store, and walks the share for pointers to them.
-//! A file is doubtful once the server has dropped a pointer to it. Local programs drop
-//! pointers unseen, so once a day all old files are doubtful too.
+//! A sweep picks candidates among the files of one store, and walks the share for pointers to them.
+//! A file is a candidate once the server has dropped a pointer to it. Local programs drop pointers
+//! unseen, so once a day all old files are candidates too.
 
 use super::{
     backing_dir,
@@ -30,24 +30,26 @@ use kernel::{
 };
 use proto::xattr::large::{Digest, STORE_NAME, SWEPT_XATTR};
 
-/// A restore may bring a store long before the files that point to it.
+/// The age at which a file may be an orphan. A restore may bring a store long before the files that
+/// point to it.
 const ORPHAN_AGE: i64 = 7 * DAY;
 /// After a sweep, the server rests this many times as long.
 const REST: i64 = 9;
 const REST_STEP_MS: i64 = 2000;
-/// Of one round of walks.
+/// The most candidates in one round of walks.
 const MAX_CANDIDATES: usize = 1 << 17;
 /// A file that is moved during a walk can be missed, so walks go on until two find the directories
 /// unchanged. A busy tree may never hold still, and then this many must all miss a pointer.
 const MAX_WALKS: usize = 4;
 const MAX_DEPTH: usize = PATH_MAX / 2;
 
+/// The backing files to which no pointer has been found so far.
 type Candidates = RBTree<Digest, ()>;
 
-/// Visits each open file that has no name, with the credentials of one who has it open.
+/// A function that visits each open file without a name, with the credentials of one of its opens.
 type UnlinkedFiles<'a> = &'a (dyn Fn(&mut dyn FnMut(&Path, &Cred) -> Result) -> Result + Sync);
 
-/// Clears the files that `path` points to of doubt.
+/// Removes the files that `path` points to from the candidates.
 fn keep_referenced(candidates: &mut Candidates, path: &Path, cred: &Cred) -> Result {
     let keys = match cred.apply(|| keys_of(path)) {
         Err(EACCES) => owner_of(&path.stat()?)?.apply(|| keys_of(path)),
@@ -80,7 +82,7 @@ struct Walk {
     /// The directories that it is in.
     open: KVec<Entries>,
     store: Path,
-    /// Of the change times of the directories that it has left.
+    /// The sum of the change times of the directories that it has left.
     checksum: u64,
 }
 
@@ -127,7 +129,7 @@ async fn pause(backend: &Backend) -> Result {
     Ok(())
 }
 
-/// Returns its checksum.
+/// Walks the tree once, and returns the walk's checksum.
 async fn walk(backend: &Backend, request: &Request, candidates: &mut Candidates) -> Result<u64> {
     let Request { store, root, .. } = request;
     let top = if store.is_beneath(root) {
@@ -148,7 +150,7 @@ async fn walk(backend: &Backend, request: &Request, candidates: &mut Candidates)
     Ok(walk.checksum)
 }
 
-/// A file that has lost its name keeps its streams for as long as it is open.
+/// Spares the streams of files that have lost their names but are still open.
 fn keep_unlinked(unlinked: UnlinkedFiles<'_>, candidates: &mut Candidates) -> Result {
     unlinked(
         &mut |path, cred| match keep_referenced(candidates, path, cred) {
@@ -222,7 +224,8 @@ async fn sweep(backend: &Backend, unlinked: UnlinkedFiles<'_>, request: &Request
     Ok(())
 }
 
-/// Meanwhile it lets go of the stores of clients that have left, so that those can be unmounted.
+/// Sleeps, and meanwhile drops the requests of clients that have left, so that their shares can be
+/// unmounted.
 async fn rest(backend: &Backend, mut millis: i64) {
     while millis > 0 && !backend.stopping.is_set() {
         let step = millis.min(REST_STEP_MS);

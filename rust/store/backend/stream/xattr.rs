@@ -27,11 +27,11 @@ use proto::{
 
 /// ext4 has one block for all xattrs of a file. What is larger is stored elsewhere, or not at all.
 const SHARED_BLOCK: usize = 4096;
-/// How much of that streams leave to ACLs and attributes.
+/// How much of that block streams leave to ACLs and attributes.
 const RESERVE: usize = 1792;
 /// How much more their data leaves to the names and pointers of further streams.
 const NAME_RESERVE: usize = 1024;
-/// A file's first few streams may use the reserve, if they are tiny, like a download's mark.
+/// A file's first few streams may use the reserve if they are tiny, like `Zone.Identifier`.
 const FEW: usize = 4;
 const TINY: usize = 256;
 /// Linux cannot list the xattrs of a file whose names take more than 64 KiB.
@@ -73,7 +73,8 @@ impl Host<'_> {
         Ok(self.tree.privileged(|| self.path.xattr_names())?)
     }
 
-    /// The caller has checked the user's access, as for [`Self::remove_xattr`].
+    /// Sets an xattr with privileges. The caller has checked the user's access, as for
+    /// [`Self::remove_xattr`].
     pub(super) fn set_xattr(self, xattr: &CStr, value: &[u8]) -> kernel::error::Result {
         self.tree.privileged(|| self.path.set_xattr(xattr, value))
     }
@@ -93,7 +94,8 @@ impl Host<'_> {
         Status::FILE_CORRUPT_ERROR.into()
     }
 
-    /// One that has lost its backing file is not empty, so that whoever copies it meets the error.
+    /// The size of a stream, if it exists. One that has lost its backing file is not empty, so that
+    /// whoever copies it meets the error.
     pub(super) fn xattr_size(self, name: &Name) -> Result<Option<u64>> {
         let stored = self.stored_len(name)?;
         if stored == Some(POINTER_LEN) {

@@ -27,7 +27,7 @@ fn has_nfs_entries(open: &Open) -> bool {
     open.tree.apple().contains(Capabilities::NFS_ACE)
 }
 
-/// Appends `descriptor` with the entries of `dacl` that are not of this kind, and with `more`.
+/// Appends `descriptor` with the entries of `dacl` that have no NFS SID, and with `more`.
 fn encode_with(
     descriptor: &Descriptor<'_>,
     dacl: Acl<'_>,
@@ -66,12 +66,13 @@ pub(super) fn show(open: &Open, descriptor: &Descriptor<'_>, sink: &mut impl Sin
 
 /// What a client's descriptor asks for.
 pub(super) enum Requested {
-    /// A Mac sends the mode back with every ACL, so it counts only if it differs or comes alone.
+    /// A new mode. A Mac sends it back with every ACL, so it counts only if it differs or comes
+    /// alone.
     Mode(u16),
     Descriptor(Bytes),
 }
 
-/// `None` if `descriptor` stands as it is.
+/// Separates the mode from the rest of `descriptor`. Returns `None` if that is to be used as it is.
 pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Requested>> {
     let descriptor = Descriptor::parse(descriptor)?;
     let Some(dacl) = descriptor
@@ -99,7 +100,7 @@ pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Request
     Ok(Some(Requested::Descriptor(rest)))
 }
 
-/// It bears on a stored NT ACL as a local chmod does.
+/// Sets the mode, which affects a stored NT ACL as a local chmod does.
 pub(super) fn change(open: &Open, mode: u16) -> Result {
     let (store, changes) = (
         &open.store,

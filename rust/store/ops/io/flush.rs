@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Getting written data to its storage, and telling when that has failed (MS-FSA 2.1.5.7).
+//! Flushing written data to its storage, and reporting when that has failed (MS-FSA 2.1.5.7).
 //!
 //! The kernel reports a failed write-back once, and then forgets the data. So after such a failure
 //! every FLUSH of an open fails, and its CLOSE too: no second try can make the file whole.
@@ -54,7 +54,8 @@ impl Open {
         self.sync_new_name()
     }
 
-    /// Not every file system stores the name of a new file along with the file.
+    /// Flushes the directory of a new file. Not every file system stores the name along with the
+    /// file.
     fn sync_new_name(&self) -> Result {
         if !self.io.has_new_name.load(Relaxed) {
             return Ok(());

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps a long transfer steady: reading ahead of it, and writing back and dropping behind it.
+//! The pacing of long transfers: reading ahead, and writing back and dropping pages behind.
 //!
 //! A file is cut into windows, and the request that enters one does the work for earlier ones.
 
@@ -20,8 +20,8 @@ struct Windows {
 }
 
 impl Windows {
-    /// Together they stay far below the kernel's limit on dirty pages, and where the cache is to be
-    /// spared, below a tenth of memory.
+    /// The length of a window. Together they stay far below the kernel's limit on dirty pages, and
+    /// where the cache is to be spared, below a tenth of memory.
     fn len(drops_behind: bool) -> u64 {
         let len = to_u64(total_memory() / 128).clamp(1 << 20, 32 << 20);
         if drops_behind {
@@ -44,7 +44,7 @@ impl Windows {
 }
 
 impl Open {
-    /// Whether what it moves through the cache is to leave it again.
+    /// Whether the pages that this open reads and writes are dropped from the cache afterwards.
     pub(super) fn drops_behind(&self) -> bool {
         self.tree
             .share
@@ -53,7 +53,7 @@ impl Open {
             || self.meta.mode().contains(Mode::NO_INTERMEDIATE_BUFFERING)
     }
 
-    /// Call it before the position moves.
+    /// Reads ahead of a read and drops pages behind it. Call it before the position moves.
     pub(super) fn pace_read(&self, offset: u64, count: usize) {
         let Ok(file) = self.file() else { return };
         if offset != 0 && offset == self.meta.position() {
@@ -69,8 +69,9 @@ impl Open {
         }
     }
 
-    /// A writer that outruns the disk waits here a little at a time, and so never meets the long
-    /// pauses at the kernel's limit. Files that fit the lag are left to the kernel.
+    /// Starts the write-back behind a write. A writer that outruns the disk waits here a little at
+    /// a time, and so never meets the long pauses at the kernel's limit. Files that fit the lag are
+    /// left to the kernel.
     pub(super) fn pace_write(&self, file: &File, range: Range<u64>) -> Result {
         let (count, drops) = (range.end.saturating_sub(range.start), self.drops_behind());
         let (written, len) = (

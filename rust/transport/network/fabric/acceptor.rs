@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns the requests of one RDMA listener into connections, and reports those that fail.
+//! The task that turns the requests of one RDMA listener into connections, and reports failures.
 
 use crate::{
     host::Event,
@@ -19,13 +19,13 @@ use kapi::{
 use kernel::{prelude::*, sync::Arc};
 use proto::{smbd::Offer, uapi::rdma_failure_kind_value as kind};
 
-/// Each has a queue pair, and a few seconds to negotiate.
+/// The most handshakes at once. Each has a queue pair, and a few seconds to negotiate.
 const MAX_HANDSHAKES: usize = 256;
 /// Room for what comes with the data of a request.
 const HEADERS: usize = 64 << 10;
 const TOO_MANY: &CStr = c"too many connections at once";
 
-/// What all listeners share.
+/// What all listeners share: the limit on handshakes, and the way to wake the reconciler.
 #[pin_data]
 pub(super) struct Admission {
     #[pin]
@@ -43,7 +43,7 @@ impl Admission {
     }
 }
 
-/// Stops listening when it is dropped. Its connections go on.
+/// A listener with its task. Dropping it stops the listening, while its connections go on.
 pub(super) struct Acceptor(Arc<Listener>);
 
 impl Acceptor {
@@ -150,7 +150,7 @@ async fn accept(context: Arc<Context>, admission: Arc<Admission>, listener: Arc<
     admission.changes.notify();
 }
 
-/// A request that is dropped is rejected.
+/// Spawns the task that serves `request`. A request that is dropped is rejected.
 fn start(context: &Arc<Context>, admission: &Arc<Admission>, request: Request) {
     // A request for an IP address always has a device and both addresses.
     let Ok(origin) = Origin::of(&request) else {
@@ -178,7 +178,7 @@ async fn serve(context: Arc<Context>, admission: Arc<Admission>, origin: Origin,
     }
 }
 
-/// `None` if the server stops meanwhile.
+/// Negotiates, and hands the link to the server. Returns `None` if the server stops meanwhile.
 async fn handshake(
     context: &Arc<Context>,
     admission: &Admission,

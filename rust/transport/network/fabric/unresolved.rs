@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Says why the connection manager finds no device for an address whose interface has a good port.
+//! The diagnosis of an address that has a good port, but for which the connection manager finds no
+//! device.
 
 use super::{
     super::table::{Entry, Table, Verdict},
@@ -61,8 +62,9 @@ impl Unresolved {
     }
 }
 
-/// The connection manager gives up a new device on which one of its wildcard listeners fails, and
-/// tells nobody. The only sign is that none of the port's addresses leads to it.
+/// Marks the ports that the connection manager does not use. It gives up a new device on which one
+/// of its wildcard listeners fails, and tells nobody. The only sign is that none of the port's
+/// addresses leads to it.
 fn mark_unmanaged_ports(table: &mut Table) {
     for port in &mut table.ports {
         let verdicts = table.entries.iter().map(|entry| &entry.verdict);
