@@ -92,6 +92,8 @@ impl Handler for Services {
                     // NFS and FUSE may refuse the kernel thread's own identity even a `stat`.
                     poll_fn(|context| user.apply(|| work.as_mut().poll(context))).await
                 };
+                // After a CLOSE this releases the file, which can block in its file system.
+                request.finish_with_open();
                 request.count_storage_time(stopwatch);
                 outcome
             }

@@ -75,6 +75,9 @@ pub(crate) struct Connection {
     /// What they may hold when the server's budget is spent.
     #[pin]
     reserve: Semaphore,
+    /// What they may hold besides while their storage holds them up.
+    #[pin]
+    stalled: Semaphore,
     #[pin]
     overflow: budget::Overflow,
     #[pin]
@@ -113,6 +116,7 @@ impl Connection {
             pending <- pending::Pending::new(),
             memory <- Semaphore::new(budget::per_connection()),
             reserve <- Semaphore::new(budget::RESERVE),
+            stalled <- Semaphore::new(budget::stalled_per_connection()),
             overflow <- budget::Overflow::new(),
             window <- new_spinlock!(Window::default()),
             preauth <- new_mutex!([0; 64]),

@@ -23,6 +23,11 @@ pub(super) fn per_connection() -> usize {
     (kapi::system::total_memory() / 32).min(128 << 20)
 }
 
+/// Half of the server's budget for stalled requests.
+pub(super) fn stalled_per_connection() -> usize {
+    kapi::system::total_memory() / 16
+}
+
 /// The bytes that all connections together may hold, beyond the little that each has for itself.
 /// They are taken in this order.
 #[pin_data]
@@ -74,7 +79,7 @@ impl Drop for Counted {
     }
 }
 
-/// The bytes of a connection's stalled requests that did not fit the server's budget for those.
+/// The bytes of a connection's stalled requests that did not fit the budgets for those.
 /// While they are too many, the connection is not read, so that it cannot fill the other budgets.
 #[pin_data]
 pub(super) struct Overflow {
@@ -163,8 +168,10 @@ impl Charge {
         if self.own == 0 || self.overflow != 0 {
             return;
         }
-        let permit = self.connection.budgets.stalled.try_acquire(self.own);
-        if let Some(stalled) = permit.map(Permit::detach) {
+        let own = self.connection.stalled.try_acquire(self.own);
+        let shared = self.connection.budgets.stalled.try_acquire(self.own);
+        let permits = own.zip(shared);
+        if let Some((stalled, _)) = permits.map(|(own, shared)| (own.detach(), shared.detach())) {
             self.release();
             self.stalled = stalled;
         } else {
@@ -185,6 +192,7 @@ impl Charge {
             self.connection.budgets.running.release(shared);
         }
         if let stalled @ 1.. = core::mem::take(&mut self.stalled) {
+            self.connection.stalled.release(stalled);
             self.connection.budgets.stalled.release(stalled);
         }
         if let overflow @ 1.. = core::mem::take(&mut self.overflow) {

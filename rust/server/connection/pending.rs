@@ -133,16 +133,17 @@ impl Connection {
         Ok(())
     }
 
-    pub(crate) fn remove_pending(&self, message_id: u64) {
+    /// Returns whether the request was cancelled.
+    pub(crate) fn remove_pending(&self, message_id: u64) -> bool {
         let mut state = self.pending.state.lock();
-        if let Some(entry) = state
-            .requests
-            .remove(&message_id)
-            .filter(|it| it.bytes != 0)
-        {
+        let Some(entry) = state.requests.remove(&message_id) else {
+            return false;
+        };
+        if entry.bytes != 0 {
             state.count = state.count.saturating_sub(1);
             state.bytes = state.bytes.saturating_sub(entry.bytes);
             self.budgets.waiting.release(entry.shared);
         }
+        entry.cancelled
     }
 }

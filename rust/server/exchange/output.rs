@@ -262,6 +262,10 @@ impl Exchange {
     /// Sends the replies so far and the current request's interim reply (MS-SMB2 3.3.4.2). It does
     /// nothing without memory for that reply, and closes the connection on any other failure.
     pub(super) async fn send_interim(&mut self) {
+        // Linux's client loses the replies that share a transform with an interim reply.
+        if self.encrypted_by.is_some() && self.flush().await.is_err() {
+            return;
+        }
         let Ok(reply) = Reply::new(self) else {
             return;
         };

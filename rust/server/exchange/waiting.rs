@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{counters::Stopwatch, error::Result};
 use core::{future::Future, pin::Pin};
-use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either};
+use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either, Latch};
 use proto::Status;
 use store::{Wait, Waiter};
 
@@ -47,15 +47,22 @@ impl TreeRequest<'_> {
         }
         let id = self.header.message_id.get();
         connection.add_charged_pending(id)?;
-        let cancelled = connection.pending.cancelled(id, Some(&connection.closed));
-        if let Either::First(place) = race(allowance.enter(), cancelled).await {
-            self.place = Some(place);
+        let entered = self.queue_for_place(Some(&connection.closed)).await;
+        if connection.remove_pending(id) {
+            return Err(Status::CANCELLED.into());
         }
-        connection.remove_pending(id);
-        self.place
-            .as_ref()
-            .map(drop)
-            .ok_or(Status::CANCELLED.into())
+        entered
+    }
+
+    /// For a request that is parked and pending.
+    async fn queue_for_place(&mut self, closed: Option<&Latch>) -> Result {
+        let id = self.header.message_id.get();
+        let cancelled = self.connection.pending.cancelled(id, closed);
+        let Either::First(place) = race(self.tree.allowance.enter(), cancelled).await else {
+            return Err(Status::CANCELLED.into());
+        };
+        self.place = Some(place);
+        Ok(())
     }
 }
 
@@ -78,8 +85,8 @@ impl Waiter for TreeRequest<'_> {
             if let Either::Second(()) = self.exchange.wait(how, race(event, ended)).await? {
                 return Err(Status::CANCELLED.into());
             }
-            self.enter_storage().await;
-            Ok(())
+            self.exchange.park(&self.tree.allowance);
+            self.queue_for_place(None).await
         })?)
     }
 

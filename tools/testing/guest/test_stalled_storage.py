@@ -92,6 +92,16 @@ def test_the_replies_before_a_stalled_request_are_sent(server, guest, protection
         assert file.read(6) == b"after!"
 
 
+@pytest.mark.parametrize("options", ["sign", "seal", "rdma"])
+def test_linux_waits_for_a_compound_that_stalls(server, guest, options):
+    guest.run(f"install -m 666 /dev/null {stalls.FROZEN}/old")
+    with server.mount(options, share="frozen") as mount:
+        with frozen(guest):
+            guest.run(f"(mv {mount}/old {mount}/new; touch /tmp/moved) &>/dev/null & sleep 4")
+        wait_until(lambda: guest.attempt("rm /tmp/moved").status == 0)
+    assert guest.run(f"ls {stalls.FROZEN}").split() == ["new"]
+
+
 def test_a_long_flush_gets_an_interim_reply(server, guest):
     with server.client() as client, client.tree("dead").open("file") as file:
         file.write(b"data")

@@ -205,7 +205,7 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
             .ok_or(Status::ACCESS_DENIED)
     });
     let grant = grant.inspect_err(|_| log!("[{}] refused {} from {peer}", view.name, user.name))?;
-    let check = |path| directories.check(&view.name, path);
+    let check = |path| directories.check(path);
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {
         log!("[{}] is not available: {reason}", view.name);
         return Err(Status::BAD_NETWORK_NAME);
@@ -230,16 +230,12 @@ fn with_share<T>(
 }
 
 fn snapshot(directories: &Directories, policy: &Policy, upcall: Attributes) -> Result<Answer> {
-    let name = upcall.text(NAME);
-    let all = with_share(policy, upcall, &name, |share, path| {
+    let all = with_share(policy, upcall, &upcall.text(NAME), |share, path| {
         let list = |()| snapshots::list(share, Path::new(path)).map_err(|it| it.to_string());
-        directories
-            .check(&name, path)
-            .and_then(list)
-            .map_err(|error| {
-                log!("cannot list the snapshots of {path}: {error}");
-                Status::UNEXPECTED_IO_ERROR
-            })
+        directories.check(path).and_then(list).map_err(|error| {
+            log!("cannot list the snapshots of {path}: {error}");
+            Status::UNEXPECTED_IO_ERROR
+        })
     })?;
     let Some(time) = upcall.number::<i64>(TIME) else {
         let tokens: String = all.iter().map(snapshots::Snapshot::token).collect();
@@ -261,7 +257,7 @@ fn referral(directories: &Directories, policy: &Policy, upcall: Attributes) -> R
         if !policy.config.is_dfs_root(share) {
             return Err(Status::NOT_FOUND);
         }
-        let checked = directories.check(request.share(), root);
+        let checked = directories.check(root);
         checked.map_err(|_| Status::NOT_FOUND)?;
         request.answer(Path::new(root), upcall.count(MAX_DATA))
     })?;
