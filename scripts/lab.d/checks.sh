@@ -58,6 +58,13 @@ lint() {
 
 guest_tests() { unshare --net python3 -m pytest "$@"; }
 
+check() {
+	lint
+	cargo test --quiet --locked --workspace
+	build </dev/null
+	guest_tests --quiet tools/testing/guest/test_smoke.py
+}
+
 # Runs everything, whatever fails, and ends with the sum of all runners' counts.
 test_all() {
 	local status=0 log=$BUILD/test.log

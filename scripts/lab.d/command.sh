@@ -35,6 +35,7 @@ exec) "$@" ;;
 build) build "$@" ;;
 lint) lint "$@" ;;
 format) format ;;
+check) check ;;
 test) test_all ;;
 fuzz) fuzz "$@" ;;
 deb) build_debs ;;

@@ -27,6 +27,7 @@ SLOW = [
     "test_overload.py",
     "test_stress.py",
     "test_limits.py",
+    "test_stalled_storage.py",
     "test_module.py",
     "test_ctl_import.py",
 ]
