@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import PASSWORD, ROCE_ADDRESS, USER, Server
@@ -45,6 +45,7 @@ class Result:
     verdict: str
     seconds: float
     output: str
+    first_try: "Result | None" = None
 
     def reason(self) -> str:
         found = re.search(r"^(?:failure|error|skip): .*?\[\n(.*?)\n\]", self.output, re.M | re.S)
@@ -117,5 +118,6 @@ def run_with_retry(
     hopeful = {test for test, verdicts in peers().items() if SUCCESS in verdicts} | set(expected())
     failed = [test for test in tests if results[test].verdict in FAILED and test in hopeful]
     if failed and server.guest.qemu.poll() is None:
-        results |= run(server, failed, DEFAULT_JOBS // 3, over_rdma, report)
+        for test, result in run(server, failed, DEFAULT_JOBS // 3, over_rdma, report).items():
+            results[test] = replace(result, first_try=results[test])
     return results

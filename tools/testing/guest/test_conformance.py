@@ -39,8 +39,10 @@ def results(request, shared_server):
 
 @pytest.mark.timeout(2400)
 @pytest.mark.parametrize(("transport", "test"), CASES)
-def test_no_regression(results, transport, test):
+def test_no_regression(results, transport, test, record_property):
     result = results[transport][test]
+    if result.first_try:
+        record_property(f"second try of {test} over {transport}", result.first_try.reason())
     assert result.verdict == "success", result.reason()
 
 
