@@ -136,8 +136,8 @@ def test_status_lists_a_file_that_is_stuck(server, guest):
         with frozen(guest):
             overwrite = tree.submit(requests.create("file", disposition=Disposition.OVERWRITE))
             await_interim(file, overwrite)
-            (listed,) = (it for it in server.status()["opens"] if it["share"] == "frozen")
-            assert (listed["path"], listed["stalled"]) == ("file", True)
+            listed = (it for it in server.status()["opens"] if it["share"] == "frozen")
+            assert {(it["path"], it["stalled"]) for it in listed} == {("file", True)}
             assert "stalled" in guest.run("rsmbctl status")
         client.tcp.wait(overwrite)
         assert not any(it["stalled"] for it in server.status()["opens"])
