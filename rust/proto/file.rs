@@ -8,6 +8,7 @@ pub mod close;
 pub mod context;
 pub mod create;
 pub mod lock;
+pub mod opens;
 mod sharing;
 
 pub use create::CreateOptions;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Wire formats and protocol rules of SMB 2/3, with no allocation, lock, clock or I/O.
+//! Wire formats and protocol rules of SMB 2/3, with no lock, clock or I/O. The tables of opens and
+//! locks take memory from a [`summary_tree::Heap`] of the caller, and nothing else allocates.
 //!
 //! Fields and constants carry the specifications' names, and are documented there.
 
@@ -37,6 +38,7 @@ pub mod sid;
 pub mod smb2;
 pub mod smbd;
 pub mod status;
+pub mod summary_tree;
 pub mod uapi;
 pub mod wire;
 pub mod xattr;

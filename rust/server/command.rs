@@ -48,7 +48,7 @@ impl Handler for Services {
         let sessions = &*self.sessions;
         match (command, &mut scoped) {
             (Command::Negotiate, Scoped::Connection(request, _)) => {
-                negotiate::handle(sessions, request, reply)
+                negotiate::handle(self, request, reply)
             }
             (Command::SessionSetup, Scoped::Connection(request, channel)) => {
                 boxed(|| session_setup::handle(self, request, *channel, reply))?.await

@@ -19,7 +19,7 @@ use kernel::{
     },
     time::Delta,
 };
-use proto::Status;
+use proto::{smb2::Guid, Status};
 
 const LOGON_SECONDS: i64 = 60;
 const REAP_INTERVAL: Delta = Delta::from_secs(5);
@@ -36,6 +36,9 @@ pub(crate) struct Connections {
     /// By id, which is the order of their arrival.
     #[pin]
     all: Mutex<RBTree<u64, Arc<SessionTable>>>,
+    /// Those that have negotiated, by client GUID and id. It is locked after `all`.
+    #[pin]
+    by_client: Mutex<RBTree<(Guid, u64), Arc<SessionTable>>>,
     last_id: Atomic<u64>,
     /// What is not counted by a listed connection.
     pub(crate) counters: Arc<Counters>,
@@ -47,6 +50,7 @@ impl Connections {
         let counters = Arc::new(Counters::new(), GFP_KERNEL)?;
         let connections = pin_init!(Self {
             all <- new_mutex!(RBTree::new()),
+            by_client <- new_mutex!(RBTree::new()),
             last_id: Atomic::new(0),
             counters,
             stopping,
@@ -82,10 +86,27 @@ impl Connections {
         Ok(())
     }
 
+    /// Lets [`Self::first_of_client`] find a connection that has just negotiated, or closes it.
+    pub(crate) fn list_by_client(&self, connection: &Connection) -> Result {
+        let key = (connection.negotiated()?.client_guid, connection.id);
+        let all = self.all.lock();
+        if let Some(table) = all.get(&connection.id) {
+            self.by_client
+                .lock()
+                .try_create_and_insert(key, table.clone(), GFP_KERNEL)
+                .inspect_err(|_| connection.close())?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn remove(&self, connection: &Connection) {
         let mut all = self.all.lock();
         if all.remove(&connection.id).is_some() {
             self.counters.add_all(&connection.counters);
+        }
+        if let Ok(negotiated) = connection.negotiated() {
+            let key = (negotiated.client_guid, connection.id);
+            self.by_client.lock().remove(&key);
         }
     }
 
@@ -104,11 +125,18 @@ impl Connections {
         Some(self.first_table_from(id)?.connection.clone())
     }
 
-    /// The oldest connection that `wanted` accepts.
-    pub(crate) fn find(&self, wanted: impl Fn(&SessionTable) -> bool) -> Option<Arc<Connection>> {
-        let all = self.all.lock();
-        let mut oldest_first = all.values();
-        Some(oldest_first.find(|it| wanted(it))?.connection.clone())
+    /// The oldest connection on which `client` can be reached.
+    pub(crate) fn first_of_client(&self, client: Guid) -> Option<Arc<Connection>> {
+        let (by_client, mut next) = (self.by_client.lock(), 0);
+        loop {
+            let cursor = by_client.cursor_lower_bound(&(client, next))?;
+            let (_, table) = Some(cursor.current()).filter(|((its, _), _)| *its == client)?;
+            // One that the client has replaced lingers, and takes data that never arrives.
+            if !table.connection.closed.is_set() && table.has_session() {
+                return Some(table.connection.clone());
+            }
+            next = table.connection.id.checked_add(1)?;
+        }
     }
 
     /// The counters of all connections, past and present.

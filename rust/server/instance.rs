@@ -67,9 +67,11 @@ impl Server {
             spawner: spawners.requests.clone(),
             stopping: stopping.clone(),
         })?;
+        let for_commands = connections.clone();
         let services = try_pin_init!(Services {
             config <- new_mutex!(first_config),
             store,
+            connections: for_commands,
             sessions,
             upcalls,
             addresses: Addresses::new()?,

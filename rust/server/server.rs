@@ -16,7 +16,7 @@
 //! # Lock order
 //!
 //! 1. The instance, then the reference to the running server.
-//! 2. The list of connections, or the list of sessions.
+//! 2. The list of connections and then their list by client, or the list of sessions.
 //! 3. A connection's parked requests.
 //! 4. A session's state.
 //! 5. A connection's session table.

@@ -7,7 +7,7 @@ use kernel::{
     prelude::*,
     sync::{Mutex, MutexGuard},
 };
-use proto::smb2::Guid;
+use proto::file::opens::ClientKey;
 
 const SHARDS: usize = 256;
 
@@ -27,13 +27,17 @@ pub(crate) struct OpenId(pub(crate) u64);
 
 impl OpenId {
     const SHARD_SHIFT: u32 = 48;
+    const COUNT_MASK: u64 = (1 << Self::SHARD_SHIFT) - 1;
 
     /// Never zero. They repeat after 2^48 opens.
     pub(crate) fn nth(count: u64) -> Self {
         let [shard, ..] = count.to_le_bytes();
-        Self(
-            (u64::from(shard) << Self::SHARD_SHIFT | count & ((1 << Self::SHARD_SHIFT) - 1)).max(1),
-        )
+        Self((u64::from(shard) << Self::SHARD_SHIFT | count & Self::COUNT_MASK).max(1))
+    }
+
+    /// Higher for a newer open.
+    pub(crate) fn serial(self) -> u64 {
+        self.0 & Self::COUNT_MASK
     }
 }
 
@@ -41,13 +45,6 @@ impl Key for OpenId {
     fn bucket(&self, _count: usize) -> usize {
         usize::try_from(self.0 >> Self::SHARD_SHIFT).unwrap_or(usize::MAX)
     }
-}
-
-/// A GUID that a client chose, which other clients may choose too.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ClientKey {
-    pub(crate) key: Guid,
-    pub(crate) client: Guid,
 }
 
 impl Key for ClientKey {

@@ -7,13 +7,10 @@
 pub(crate) mod breaks;
 pub(crate) mod caching;
 pub(crate) mod cursor;
-pub(crate) mod durability;
 pub(crate) mod gate;
 pub(crate) mod io;
 pub(crate) mod kernel_lease;
-pub(crate) mod lease;
 pub(crate) mod locking;
-pub(crate) mod locks;
 pub(crate) mod meta;
 pub(crate) mod node;
 pub(crate) mod notify;

@@ -58,9 +58,8 @@ pub use ops::closing::Closing;
 pub use retry::Ticket;
 pub use services::{Event, IdMap, Meter, Wait, Waiter};
 pub use state::{
-    breaks::{Break, Clients, Recipient, Sending, Stage},
+    breaks::{Break, BreakQueue, Clients, Recipient, Sending, Stage},
     caching::Recall,
-    lease::Lease,
     meta::OpenState,
     open::{BreakDeferral, Open},
     store::{Services, Store},

@@ -88,6 +88,45 @@ pub enum Contention {
     Change,
 }
 
+impl Contention {
+    /// One of each kind that some grant tells apart from the others.
+    pub(super) const KINDS: [Self; 6] = [
+        Self::Open {
+            access: Access::READ_CONTROL,
+            truncates: false,
+        },
+        Self::Open {
+            access: Access::READ_DATA,
+            truncates: false,
+        },
+        Self::Open {
+            access: Access::WRITE_DATA,
+            truncates: true,
+        },
+        Self::Violation { truncates: true },
+        Self::Unlink,
+        Self::Change,
+    ];
+
+    /// Its place in [`Self::KINDS`], unless it leaves every grant alone.
+    #[inline]
+    pub(super) fn kind(self) -> Option<usize> {
+        Some(match self {
+            Self::Open {
+                truncates: true, ..
+            } => 2,
+            Self::Open { access, .. } => match access.without(ATTRIBUTE_ACCESS) {
+                Access::NONE => return None,
+                Access::READ_CONTROL => 0,
+                _ => 1,
+            },
+            Self::Violation { truncates: true } => 3,
+            Self::Violation { .. } | Self::Unlink => 4,
+            Self::Change => 5,
+        })
+    }
+}
+
 /// What an open may have beside another's exclusive oplock.
 const ATTRIBUTE_ACCESS: Access = Access::READ_ATTRIBUTES
     .with(Access::WRITE_ATTRIBUTES)
@@ -103,7 +142,7 @@ struct Breaking {
     began_with_writes: bool,
 }
 
-/// One oplock or lease.
+/// What one oplock or lease lets its client cache, and how far a break of that has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
     kind: Kind,

@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! LOCK (MS-SMB2 2.2.26), and the rules of byte-range locks (MS-FSA 2.1.4.10).
+//! LOCK (MS-SMB2 2.2.26), and the byte-range locks that it asks for.
+
+mod table;
+
+pub use table::{Conflict, Effects, LockTable, Owner};
 
 use crate::{
     smb2::{FileId, HEADER_LEN},
     wire::{self, U16, U32, U64},
     Result, Status,
 };
+use core::ops::RangeInclusive;
 
 const SHARED: u32 = 0x1;
 const EXCLUSIVE: u32 = 0x2;
@@ -65,13 +70,13 @@ impl Request {
 }
 
 impl Element {
-    pub fn lock(&self, owner: u64) -> Result<Lock> {
+    pub fn lock(&self) -> Result<Lock> {
         let range = Range::new(self.offset.get(), self.length.get())?;
-        Ok(Lock {
-            range,
-            owner,
-            exclusive: self.flags.get() & EXCLUSIVE != 0,
-        })
+        let level = match self.flags.get() & EXCLUSIVE {
+            0 => Level::Shared,
+            _ => Level::Exclusive,
+        };
+        Ok(Lock { range, level })
     }
 
     /// The range to unlock.
@@ -83,7 +88,7 @@ impl Element {
     }
 }
 
-/// It may be empty, and may include the last of all offsets.
+/// The bytes of a lock. It may be empty, and may include the last of all offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Range {
     offset: u64,
@@ -98,12 +103,7 @@ impl Range {
             .ok_or(Status::INVALID_LOCK_RANGE)
     }
 
-    #[inline]
-    pub fn offset(self) -> u64 {
-        self.offset
-    }
-
-    /// Of an empty range, the byte before it.
+    /// Of an empty range, the byte before it. So that overlaps what has bytes on both sides of it.
     #[inline]
     fn last(self) -> Option<u64> {
         match self.length.checked_sub(1) {
@@ -112,14 +112,14 @@ impl Range {
         }
     }
 
-    /// The first and the last byte, unless it is empty.
+    /// Its bytes, unless it is empty.
     #[inline]
-    pub fn bytes(self) -> Option<(u64, u64)> {
-        Some((self.offset, self.last().filter(|_| self.length != 0)?))
+    fn bytes(self) -> Option<RangeInclusive<u64>> {
+        Some(self.offset..=self.last().filter(|_| self.length != 0)?)
     }
 
     /// What is left of it before and after `hole`, which overlaps it.
-    pub fn around(self, hole: Self) -> [Option<Self>; 2] {
+    fn around(self, hole: Self) -> [Option<Self>; 2] {
         let before = hole
             .offset
             .checked_sub(self.offset)
@@ -132,42 +132,16 @@ impl Range {
         });
         [before, after].map(|part| part.filter(|part| part.length != 0))
     }
-
-    /// An empty range overlaps what has bytes on both sides of it.
-    #[inline]
-    pub fn overlaps(self, other: Self) -> bool {
-        self.last() >= Some(other.offset) && other.last() >= Some(self.offset)
-    }
 }
 
+/// One byte-range lock, which is shared or exclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lock {
-    pub range: Range,
-    pub owner: u64,
-    pub exclusive: bool,
+    range: Range,
+    level: Level,
 }
 
-impl Lock {
-    /// An owner may stack shared locks on its exclusive one, but nothing else overlaps it.
-    #[inline]
-    pub fn blocks_lock(&self, new: &Self) -> bool {
-        self.range.overlaps(new.range)
-            && (new.exclusive || (self.exclusive && self.owner != new.owner))
-    }
-
-    /// A shared lock keeps even its owner from writing.
-    #[inline]
-    pub fn blocks_io(&self, range: Range, owner: u64, write: bool) -> bool {
-        let excluded = if self.exclusive {
-            self.owner != owner
-        } else {
-            write
-        };
-        excluded && range.length != 0 && self.range.overlaps(range)
-    }
-}
-
-/// The strongest lock on a byte.
+/// The strength of a lock, or of the strongest one on a byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Unlocked,
@@ -175,37 +149,8 @@ pub enum Level {
     Exclusive,
 }
 
-/// Flattens `locks`, which may stack, into runs of one level that cover `first..=last`.
-pub fn runs(
-    locks: impl Iterator<Item = Lock> + Clone,
-    (first, last): (u64, u64),
-) -> impl Iterator<Item = (u64, u64, Level)> {
-    let spans = locks.filter_map(|lock| {
-        let level = if lock.exclusive {
-            Level::Exclusive
-        } else {
-            Level::Shared
-        };
-        lock.range.bytes().map(|(first, last)| (first, last, level))
-    });
-    let mut next = Some(first);
-    core::iter::from_fn(move || {
-        let start = next.filter(|&start| start <= last)?;
-        let covering = spans
-            .clone()
-            .filter(|span| (span.0..=span.1).contains(&start));
-        let strongest = covering.map(|(_, end, level)| (level, end)).max();
-        let (level, end) = strongest.unwrap_or((Level::Unlocked, last));
-        let stronger = spans
-            .clone()
-            .filter(|span| span.0 > start && span.2 > level);
-        let end = stronger.fold(end.min(last), |end, span| end.min(span.0.saturating_sub(1)));
-        next = end.checked_add(1);
-        Some((start, end, level))
-    })
-}
-
 /// Recognises the replay of a request that succeeded (MS-SMB2 3.3.5.14).
+#[derive(Clone, Copy)]
 pub struct Sequences([Option<u8>; 64]);
 
 impl Default for Sequences {
@@ -236,4 +181,17 @@ impl Sequences {
 }
 
 #[cfg(test)]
-mod tests;
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_recorded_sequence_is_a_replay() {
+        let mut sequences = Sequences::default();
+        [0x001, 0x401, 0x411]
+            .into_iter()
+            .for_each(|sequence| sequences.record(sequence));
+        let replays =
+            [0x001, 0x411, 0x401, 0x402, 0x401].map(|sequence| sequences.is_replay(sequence));
+        assert_eq!(replays, [false, false, true, false, false]);
+    }
+}

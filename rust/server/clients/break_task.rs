@@ -22,7 +22,7 @@ use proto::{
     smb2::Guid,
     Status,
 };
-use store::{Break, Recipient, Stage};
+use store::{Break, BreakQueue, Recipient, Stage};
 
 /// After this long, a break that the client's transport has not confirmed goes to all channels.
 const UNDELIVERED_TIME: Delta = Delta::from_secs(1);
@@ -56,7 +56,8 @@ impl BreakTask {
     }
 
     pub(super) async fn run(mut self) {
-        let is_in_time = timeout(self.subject.time, self.deliver_and_wait())
+        let queue = self.subject.queue();
+        let is_in_time = timeout(self.subject.time, self.deliver_and_wait(&queue))
             .await
             .is_some();
         if self.subject.notice.needs_acknowledgment() {
@@ -67,18 +68,21 @@ impl BreakTask {
                 session.opens.is_overdue.store(false, Relaxed);
             }
         }
+        let _turn = queue.turn().await;
         self.subject.conclude();
     }
 
     /// Ends when the break is answered, or there is nobody to answer it.
-    async fn deliver_and_wait(&mut self) {
+    async fn deliver_and_wait(&mut self, queue: &BreakQueue) {
         loop {
+            let turn = queue.turn().await;
             let (stage, ticket) = self.subject.stage();
             let is_over = match stage {
                 Stage::Unreachable => return,
                 Stage::Unannounced => Ok(false),
                 Stage::Reachable(recipient) => self.advance(&recipient),
             };
+            drop(turn);
             let pause = match is_over {
                 Ok(true) => return,
                 Ok(false) => self.started.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
@@ -157,13 +161,7 @@ impl BreakTask {
             let first = channels.iter().find(|it| !it.closed.is_set()).cloned();
             return Ok(first.ok_or(Status::CONNECTION_DISCONNECTED)?);
         };
-        let first = self.clients.connections.find(|table| {
-            let connection = &table.connection;
-            !connection.closed.is_set()
-                && connection.negotiated().is_ok_and(|it| it.client_guid == client)
-                // One that the client has replaced lingers, and takes data that never arrives.
-                && table.has_session()
-        });
+        let first = self.clients.connections.first_of_client(client);
         Ok(first.ok_or(Status::CONNECTION_DISCONNECTED)?)
     }
 

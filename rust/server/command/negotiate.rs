@@ -2,11 +2,11 @@
 
 //! NEGOTIATE (MS-SMB2 3.3.5.3, 3.3.5.4).
 
+use super::Services;
 use crate::{
     connection::{Connection, Negotiated},
     error::Result,
     exchange::{Preauth, Reply, Request},
-    session::Sessions,
 };
 use kapi::{crypto::sha256, system};
 use kernel::prelude::IntoBytes;
@@ -23,7 +23,7 @@ use proto::{
     Status,
 };
 
-pub(super) fn handle(sessions: &Sessions, request: &Request<'_>, reply: &mut Reply) -> Result {
+pub(super) fn handle(services: &Services, request: &Request<'_>, reply: &mut Reply) -> Result {
     let (connection, config) = (request.connection, &request.connection.config);
     let body = request.body::<negotiate::Request>(negotiate::Request::SIZE)?;
     let offered = body.dialects(request.message)?;
@@ -44,8 +44,11 @@ pub(super) fn handle(sessions: &Sessions, request: &Request<'_>, reply: &mut Rep
     if !connection.set_negotiated(negotiated) {
         return Err(request.violation("a second NEGOTIATE"));
     }
+    services.connections.list_by_client(connection)?;
     if connection.link.is_rdma() {
-        sessions.note_rdma_connection(&negotiated.client_guid);
+        services
+            .sessions
+            .note_rdma_connection(&negotiated.client_guid);
     }
     if contexts.is_some() {
         connection.extend_preauth(request.message);

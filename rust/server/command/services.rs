@@ -2,7 +2,7 @@
 
 //! The parts of the server that commands use.
 
-use crate::{config::Config, session::Sessions, upcall::Upcalls};
+use crate::{config::Config, connections::Connections, session::Sessions, upcall::Upcalls};
 use kapi::task::Semaphore;
 use kernel::{
     prelude::*,
@@ -18,6 +18,7 @@ pub(crate) struct Services {
     #[pin]
     pub(crate) config: Mutex<Arc<Config>>,
     pub(crate) store: Arc<Store>,
+    pub(crate) connections: Arc<Connections>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) upcalls: Arc<Upcalls>,
     pub(crate) addresses: Arc<Addresses>,

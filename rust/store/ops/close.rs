@@ -10,7 +10,6 @@ use crate::{
     services::Waiter,
     sharded::OpenId,
     state::{
-        durability::Durability,
         node::{Handle, Locked},
         notify,
         open::Open,
@@ -23,17 +22,15 @@ use kernel::{
     sync::{atomic::Relaxed, Arc},
     time::Delta,
 };
-use proto::{file::CreateOptions, Status};
+use proto::{
+    file::{opens::Durability, CreateOptions},
+    Status,
+};
 
 impl Locked<'_> {
     /// Takes the open out of every table, and gives up all that it holds.
     pub(crate) fn unregister(&mut self, open: &Open) {
-        let position = self
-            .handles
-            .iter()
-            .position(|handle| handle.open.id == open.id);
-        let handle = position.and_then(|position| self.handles.remove(position).ok());
-        if let Some(attachment) = handle.and_then(|handle| handle.attachment) {
+        if let Some(attachment) = self.handle(open).ok().and_then(|it| it.attachment.as_ref()) {
             attachment.table.remove(attachment.file_id);
         }
         let id = OpenId(open.id);
@@ -41,8 +38,10 @@ impl Locked<'_> {
         replay::forget(self.store, open);
         open.closed.set();
         self.release_locks_of(open);
-        self.release_lease(open.lease_id);
-        self.announce_progress();
+        if let Some(key) = self.opens.remove(open.key()).and_then(|lease| lease.key) {
+            self.store.leases.lock(&key).remove(&key);
+        }
+        self.announce_lease_progress(open);
     }
 }
 
@@ -143,27 +142,16 @@ pub(crate) fn preserve(open: &Arc<Open>) -> bool {
         quota.give_back(1);
         return false;
     }
-    if let Ok(handle) = node.handle(open) {
-        handle.attachment = None;
-    }
-    node.announce_progress();
+    let _ = node.opens.detach(open.key());
+    node.announce_lease_progress(open);
     true
 }
 
 /// Closes `open` unless its client is back in time (MS-SMB2 3.3.6.2, 3.3.6.4).
 async fn scavenge(open: Arc<Open>, durability: Durability) {
-    let is_absent = |handle: &Handle| handle.is_absent(durability.reconnects);
-    let absence = || {
-        let mut node = open.lock_node();
-        node.handle(&open)
-            .is_ok_and(|handle| is_absent(handle))
-            .then(|| node.ticket())
-    };
-    let ended = async {
-        while let Some(ticket) = absence() {
-            ticket.progress().await;
-        }
-    };
+    let is_absent = |handle: &Handle| handle.is_absent_since(durability);
+    let is_back = || (!open.lock_node().handle(&open).is_ok_and(is_absent)).then_some(());
+    let ended = race(open.closed.wait(), open.reconnected.until(is_back));
     let limit = Delta::from_millis(durability.timeout_ms.into());
     timeout(limit, race(ended, open.store.backend.stopping.wait())).await;
     let _place = open.tree.allowance.enter().await;

@@ -17,9 +17,7 @@ use crate::{
     identity::Identity,
     retry::{Attempt, Backoff, Retry},
     services::{Wait, Waiter},
-    sharded::ClientKey,
     state::{
-        lease::Lease,
         node::Locked,
         notify,
         open::Open,
@@ -40,6 +38,7 @@ use proto::{
         caching::OplockLevel,
         context::{Contexts, DurableRequest, LeaseRequest},
         create::{Action, Parameters},
+        opens::{ClientKey, Lease},
         CreateOptions,
     },
     fscc,
@@ -83,16 +82,12 @@ pub struct Opened {
 }
 
 impl Opened {
-    fn new(
-        node: &mut Locked<'_>,
-        open: Arc<Open>,
-        file_id: FileId,
-        action: Action,
-    ) -> Result<Self> {
-        let lease = node.lease(open.lease_id).copied();
+    fn new(node: &Locked<'_>, open: Arc<Open>, file_id: FileId, action: Action) -> Result<Self> {
+        let lease = node.opens.lease(open.lease_id).copied();
         Ok(Self {
             durable_timeout_ms: node
                 .handle(&open)?
+                .record
                 .durability
                 .map(|durability| durability.timeout_ms),
             level: lease.map_or(OplockLevel::NONE, |lease| lease.level()),

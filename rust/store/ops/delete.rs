@@ -11,7 +11,7 @@ use crate::{
     state::{
         node::{Locked, State},
         notify,
-        open::{Open, DEFAULT_STREAM},
+        open::Open,
         store::Store,
     },
     tree::Tree,
@@ -26,8 +26,12 @@ use kernel::{
     sync::{atomic::Release, Arc},
 };
 use proto::{
-    access::Access, file::caching::Contention, fscc::Attributes, smb2::Guid,
-    xattr::large::STORE_NAME, Status,
+    access::Access,
+    file::opens::{Selection, DEFAULT_STREAM},
+    fscc::Attributes,
+    smb2::Guid,
+    xattr::large::STORE_NAME,
+    Status,
 };
 
 /// An entry that was removed.
@@ -42,6 +46,14 @@ fn covers(doomed: &Open, other: &Open) -> bool {
     match doomed.stream_id() {
         DEFAULT_STREAM => doomed.entry().is_same_entry(other.entry()),
         stream => stream == other.stream_id(),
+    }
+}
+
+/// The opens among which are all that `doomed` covers.
+fn candidates(doomed: &Open) -> Selection {
+    match doomed.stream_id() {
+        DEFAULT_STREAM => Selection::ALL,
+        stream => Selection::stream(stream),
     }
 }
 
@@ -156,7 +168,7 @@ impl State {
     }
 
     fn publish_doom(&self) {
-        for open in self.opens() {
+        for open in self.opens_in(Selection::ALL) {
             open.delete_pending
                 .store(self.is_doomed(open.entry(), open.stream_id()), Release);
         }
@@ -188,7 +200,7 @@ impl Locked<'_> {
 
     /// Asks other clients to close the handles that they only cache to what `open` refers to.
     pub(crate) fn evict_from_link(&mut self, open: &Open) -> Attempt {
-        self.evict(Contention::Unlink, open.lease_id, |other| {
+        self.evict(candidates(open), open.lease_id, |other| {
             covers(open, &other.open)
         })
         .map(drop)
@@ -210,14 +222,14 @@ impl Locked<'_> {
     /// The delete-pending link or stream whose last open was `closed`. A POSIX unlink waits for no
     /// other open.
     fn abandoned(&self, closed: &Open) -> Option<Arc<Open>> {
-        let keeps = |doomed: &Open, open: &Open| {
+        let is_open = |doomed: &Open| {
             if doomed.tree.is_posix {
-                open.id == doomed.id
+                self.handle(doomed).is_ok()
             } else {
-                covers(doomed, open)
+                self.opens_in(candidates(doomed))
+                    .any(|open| covers(doomed, open))
             }
         };
-        let is_open = |doomed: &Open| self.opens().any(|open| keeps(doomed, open));
         self.doomed
             .iter()
             .find(|doomed| covers(doomed, closed) && !is_open(doomed))

@@ -2,12 +2,12 @@
 
 //! Describing an open to the administrator.
 
-use crate::state::{lease::Lease, open::Open};
+use crate::state::open::Open;
 use kernel::{
     sync::atomic::Relaxed,
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
-use proto::file::ShareAccess;
+use proto::file::{opens::Lease, ShareAccess};
 
 /// What an open holds at one moment.
 pub struct Holdings {
@@ -31,7 +31,7 @@ pub fn holdings(open: &Open) -> Option<Holdings> {
     } else {
         1000
     };
-    let mut state = loop {
+    let state = loop {
         if let Some(state) = node.state.try_lock() {
             break state;
         }
@@ -44,15 +44,15 @@ pub fn holdings(open: &Open) -> Option<Holdings> {
     };
     node.seems_stuck.store(false, Relaxed);
     let (lease, locks) = (
-        state.lease(open.lease_id).copied(),
+        state.opens.lease(open.lease_id).copied(),
         state.locks.count(open.id),
     );
-    let handle = state.handle(open).ok().map(|handle| &*handle);
+    let handle = state.handle(open).ok();
     Some(Holdings {
         lease,
         locks,
-        share_access: handle.map(|it| it.sharing.allows),
-        is_durable: handle.is_some_and(|it| it.durability.is_some()),
+        share_access: handle.map(|it| it.record.sharing.allows),
+        is_durable: handle.is_some_and(|it| it.record.durability.is_some()),
         owner: handle.and_then(|it| Some(it.attachment.as_ref()?.table.owner)),
     })
 }

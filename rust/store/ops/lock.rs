@@ -26,7 +26,8 @@ pub async fn apply(
     open.require_any(Access::READ_DATA | Access::WRITE_DATA)?;
     if open
         .lock_node()
-        .is_lock_replay(open, sequence, multichannel)?
+        .opens
+        .is_lock_replay(open.key(), sequence, multichannel)?
     {
         return Ok(());
     }

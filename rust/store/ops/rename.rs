@@ -19,7 +19,7 @@ use crate::{
         gate::Route,
         node::{Handle, Node},
         notify,
-        open::{Open, DEFAULT_STREAM},
+        open::Open,
     },
 };
 use kapi::vfs::{Path, Permission};
@@ -29,7 +29,10 @@ use kernel::{
 };
 use proto::{
     access::Access,
-    file::{caching::Contention, ShareAccess, Sharing},
+    file::{
+        opens::{Selection, DEFAULT_STREAM},
+        ShareAccess, Sharing,
+    },
     fscc::Attributes,
     names::{self, path::Implied},
     wire::Utf16,
@@ -44,10 +47,11 @@ struct Destination<'a> {
     occupant: Option<Path>,
 }
 
-/// Has the opens of `node` that are `in_the_way` closed, or fails with `refusal`.
+/// Has the opens of `node` in `selection` that are `in_the_way` closed, or fails with `refusal`.
 fn clear(
     open: &Open,
     node: Option<Arc<Node>>,
+    selection: Selection,
     refusal: Status,
     in_the_way: impl Fn(&Handle) -> bool,
 ) -> Attempt {
@@ -55,7 +59,7 @@ fn clear(
     let is_blocked = open
         .store
         .lock(&node)
-        .evict(Contention::Unlink, open.lease_id, in_the_way)?;
+        .evict(selection, open.lease_id, in_the_way)?;
     if is_blocked {
         Err(refusal.into())
     } else {
@@ -75,8 +79,15 @@ fn clear_beneath(open: &Open) -> Attempt {
             && other.open.entry().is_descendant(&open.path)
             && !other.open.entry().is_same_entry(&open.path)
     };
-    open.store
-        .for_each_node(|node| clear(open, Some(node.clone()), Status::ACCESS_DENIED, is_beneath))
+    open.store.for_each_node(|node| {
+        clear(
+            open,
+            Some(node.clone()),
+            Selection::ALL,
+            Status::ACCESS_DENIED,
+            is_beneath,
+        )
+    })
 }
 
 impl<'a> Destination<'a> {
@@ -102,12 +113,9 @@ impl<'a> Destination<'a> {
         clear(
             open,
             store.node(&directory),
+            Selection::conflicting(DEFAULT_STREAM, adding),
             Status::SHARING_VIOLATION,
-            |other| {
-                other.open.id != open.id
-                    && other.open.stream_id() == DEFAULT_STREAM
-                    && adding.conflicts_with(other.sharing)
-            },
+            |other| other.open.id != open.id,
         )?;
         let occupant = match tree
             .cred
@@ -145,9 +153,13 @@ impl<'a> Destination<'a> {
             parent: Some(&self.directory),
         };
         security::grant(&store.backend, &open.tree, &object, Access::DELETE)?;
-        clear(open, store.node(path), Status::ACCESS_DENIED, |other| {
-            minds(open, other) && other.open.entry().is_same_entry(path)
-        })
+        clear(
+            open,
+            store.node(path),
+            Selection::ALL,
+            Status::ACCESS_DENIED,
+            |other| minds(open, other) && other.open.entry().is_same_entry(path),
+        )
     }
 
     /// Keeps other requests from taking the name, which must have no occupant but the known one.
@@ -214,10 +226,8 @@ fn release_source(open: &Open) -> Attempt {
         return Err(Status::DELETE_PENDING.into());
     }
     node.evict_from_link(open)?;
-    let is_named_stream = |other: &Arc<Open>| {
-        other.stream_id() != DEFAULT_STREAM && other.entry().is_same_entry(open.entry())
-    };
-    let has_open_streams = node.opens().any(is_named_stream);
+    let is_of_link = |other: &Arc<Open>| other.entry().is_same_entry(open.entry());
+    let has_open_streams = node.opens_in(Selection::NAMED_STREAMS).any(is_of_link);
     if has_open_streams || *open.entry() == open.tree.share.root {
         Err(Status::ACCESS_DENIED.into())
     } else {
@@ -310,22 +320,19 @@ async fn rename_stream(open: &Open, to: Option<stream::Name>, replace: bool) -> 
     if target == Some(from) {
         return Ok(());
     }
-    if replace && node.opens().any(|other| Some(other.stream_id()) == target) {
+    let is_open = |stream| node.opens_in(Selection::stream(stream)).next().is_some();
+    if replace && target.is_some_and(is_open) {
         return Err(Status::INVALID_PARAMETER.into());
     }
     let to = to.map(|name| Arc::new(name, GFP_KERNEL)).transpose()?;
     streams::rename(open, open.stream().as_deref(), to.as_deref(), replace)?;
     notify::stream_removed(node.store, open);
     let id = to.as_ref().map_or(DEFAULT_STREAM, |_| node.store.new_id());
-    for moved in node.opens().filter(|other| other.stream_id() == from) {
+    node.opens.move_stream(from, id, |moved| {
         let old = core::mem::replace(&mut *moved.stream.lock(), to.clone());
         moved.stream_id.store(id, Relaxed);
         drop(old);
-    }
-    node.leases
-        .iter_mut()
-        .filter(|lease| lease.stream == from)
-        .for_each(|lease| lease.stream = id);
+    });
     node.locks.move_stream(from, id);
     notify::stream_added(node.store, open);
     Ok(())

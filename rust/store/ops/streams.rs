@@ -13,7 +13,9 @@ use crate::{
     state::open::Open,
 };
 use kapi::buffer::Buffer;
-use proto::{apple::finder::STREAM_LEN, notify::Filter, wire::to_u64, Status};
+use proto::{
+    apple::finder::STREAM_LEN, file::opens::Selection, notify::Filter, wire::to_u64, Status,
+};
 
 /// Offers the name, size and allocation size of each stream until `accept` returns false.
 pub fn list(open: &Open, mut accept: impl FnMut(&str, u64, u64) -> Result<bool>) -> Result {
@@ -53,7 +55,9 @@ pub(crate) fn read(open: &Open, name: &Name, offset: u64, len: usize) -> Result<
 fn share_draft(open: &Open, name: &Name) -> Result {
     if let Some(key) = open.host().key(name)?.filter(|&key| !name.has_draft(key)) {
         let state = open.node.state.lock();
-        let mut others = state.opens().filter_map(|other| other.stream());
+        let mut others = state
+            .opens_in(Selection::stream(open.stream_id()))
+            .filter_map(|other| other.stream());
         if others.any(|other| *other == *name && other.has_draft(key)) {
             name.set_draft(key);
         }

@@ -3,12 +3,16 @@
 //! Breaks of leases and oplocks that are under way, and the way to their clients.
 
 use super::{
-    lease::Lease,
     node::{Locked, Node},
+    open::Open,
     quota::Permit,
     store::Store,
 };
-use crate::{error::Result, retry::Ticket};
+use crate::{
+    error::Result,
+    retry::{Progress, Ticket},
+};
+use kapi::task::{self, yield_now};
 use kernel::{
     sync::{
         atomic::{Acquire, Relaxed},
@@ -17,9 +21,8 @@ use kernel::{
     time::Delta,
 };
 use proto::{
-    file::caching::Notice,
+    file::{caching::Notice, opens::Lease},
     smb2::{FileId, Guid},
-    Status,
 };
 
 /// The store's way to the clients. A link is a path to one of them, with an id of the server's.
@@ -76,6 +79,20 @@ pub struct Sending {
     _unsent: Unsent,
 }
 
+/// Lets the breaks of one file take their steps one at a time, between the server's other tasks.
+/// So however many there are, they hold one worker and one place in its queue.
+pub struct BreakQueue(Arc<Node>);
+
+impl BreakQueue {
+    /// Resolves when a break may take its next step. It must not await during that.
+    pub async fn turn(&self) -> task::Permit<'_> {
+        let turn = self.0.break_turn.acquire(1).await;
+        // A step runs without a pause, so the others would otherwise never find the turn taken.
+        yield_now().await;
+        turn
+    }
+}
+
 /// One break, from the decision until the client has answered or its time is up.
 pub struct Break {
     /// What the client is told.
@@ -85,45 +102,36 @@ pub struct Break {
     pub(crate) node: Arc<Node>,
     /// As it was when the break began.
     pub(crate) lease: Lease,
+    pub(crate) lease_progress: Arc<Progress>,
     store: Arc<Store>,
     _permit: Permit,
     unsent: Option<Unsent>,
 }
 
 impl Break {
-    pub(super) fn new(
-        node: &Locked<'_>,
-        lease: &Lease,
-        notice: Notice,
-        time: Delta,
-    ) -> Result<Self> {
-        let open = node.opens().find(|open| open.lease_id == lease.id);
-        let store = &open.ok_or(Status::INTERNAL_ERROR)?.store;
-        Ok(Self {
-            notice,
-            time,
-            node: node.node.clone(),
-            lease: *lease,
-            store: store.clone(),
-            _permit: Permit::overdraw(&store.quotas.breaks),
-            unsent: Some(Unsent::new(node.node)),
-        })
+    /// Starts a break of `lease`, which `open` has, with `time` to acknowledge it.
+    pub(super) fn sender(time: Delta) -> impl Fn(&Arc<Open>, &Lease, Notice) -> proto::Result {
+        move |open, lease, notice| {
+            Ok(open.store.clients.send_break(Self {
+                notice,
+                time,
+                node: open.node.clone(),
+                lease: *lease,
+                lease_progress: open.lease_progress.clone(),
+                store: open.store.clone(),
+                _permit: Permit::overdraw(&open.store.quotas.breaks),
+                unsent: Some(Unsent::new(&open.node)),
+            })?)
+        }
+    }
+
+    /// The queue of its file.
+    pub fn queue(&self) -> BreakQueue {
+        BreakQueue(self.node.clone())
     }
 
     pub(crate) fn lock(&self) -> Locked<'_> {
         self.store.lock(&self.node)
-    }
-
-    /// The lease, unless another break or a promotion has outdated this one.
-    fn current<'a>(&self, node: &'a Locked<'_>) -> Option<&'a Lease> {
-        node.lease(self.lease.id).filter(|lease| {
-            lease.serial == self.lease.serial && lease.grant.state() == self.lease.grant.state()
-        })
-    }
-
-    pub(crate) fn is_unanswered(&self, node: &Locked<'_>) -> bool {
-        self.current(node)
-            .is_some_and(|lease| lease.grant.is_breaking())
     }
 
     /// The GUID of the client and its lease key. An oplock has neither.
@@ -135,15 +143,11 @@ impl Break {
     pub fn stage(&self) -> (Stage, Ticket) {
         let node = self.lock();
         // An announcement takes no lock, so the ticket must be the older.
-        let ticket = node.ticket();
-        let mut own = node
-            .handles
-            .iter()
-            .filter(|handle| handle.open.lease_id == self.lease.id);
-        let stage = match own.find_map(|handle| Some((handle.attachment.as_ref()?, &handle.open))) {
+        let ticket = Ticket::new(&self.lease_progress);
+        let stage = match node.opens.first_attached(self.lease.id) {
             None => Stage::Unreachable,
-            Some((_, open)) if !open.is_announced.load(Acquire) => Stage::Unannounced,
-            Some((attachment, open)) => Stage::Reachable(Recipient {
+            Some((open, _)) if !open.is_announced.load(Acquire) => Stage::Unannounced,
+            Some((open, attachment)) => Stage::Reachable(Recipient {
                 owner: attachment.table.owner,
                 file_id: attachment.file_id,
                 is_encrypted: open.tree.encrypted,
@@ -156,9 +160,9 @@ impl Break {
     pub fn is_pending(&self, may_be_lost: bool) -> bool {
         let node = self.lock();
         if self.notice.needs_acknowledgment() {
-            self.is_unanswered(&node)
+            node.opens.is_unanswered(&self.lease)
         } else {
-            may_be_lost && self.current(&node).is_some()
+            may_be_lost && node.opens.current(&self.lease).is_some()
         }
     }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Granting and breaking oplocks and leases. `proto::file::caching` has the rules.
+//! Granting and breaking oplocks and leases. `proto::file::opens` decides, and this adds what that
+//! cannot know: the share's settings, the kernel's lease, the quotas and the clock.
 
 mod local;
 mod recall;
@@ -10,16 +11,14 @@ pub use recall::Recall;
 use super::{
     breaks::Break,
     io::WRITING,
-    lease::Lease,
-    node::{Handle, Locked, Node, State},
-    open::{Open, DEFAULT_STREAM},
+    node::{Handle, Locked, Node, Opens},
+    open::Open,
     store::Store,
 };
 use crate::{
     error::Result,
     identity::Identity,
     retry::{Attempt, Retry},
-    sharded::ClientKey,
     share::ShareOptions,
 };
 use kapi::vfs::Path;
@@ -30,7 +29,12 @@ use kernel::{
     time::Delta,
 };
 use proto::{
-    file::caching::{Caching, Contention, Grant, Kind, Notice, OplockLevel},
+    access::Access,
+    file::{
+        caching::{Caching, Contention, Grant, Kind, Notice, OplockLevel},
+        opens::{Admission, ClientKey, Lease, OpenKey, Selection, DEFAULT_STREAM},
+        ShareAccess,
+    },
     smb2::Guid,
     Status,
 };
@@ -40,74 +44,30 @@ const ACKNOWLEDGMENT_TIME: Delta = Delta::from_secs(35);
 /// For a break that failed for lack of memory.
 const RETRY_DELAY: Delta = Delta::from_millis(250);
 
-impl State {
-    pub(crate) fn lease(&self, id: u64) -> Option<&Lease> {
-        self.leases.iter().find(|lease| lease.id == id)
-    }
-
-    pub(crate) fn lease_mut(&mut self, id: u64) -> Option<&mut Lease> {
-        self.leases.iter_mut().find(|lease| lease.id == id)
-    }
-
-    pub(crate) fn lease_by_key(&self, key: &ClientKey) -> Option<&Lease> {
-        self.leases
-            .iter()
-            .find(|lease| lease.key.as_ref() == Some(key))
-    }
-
-    /// The most that other opens and the byte-range locks let `lease` cache.
-    fn allowed(&self, lease: &Lease, open: &Open) -> Caching {
-        let others = self
-            .opens()
-            .filter(|other| other.stream_id() == lease.stream && other.lease_id != lease.id);
-        let grants = self
-            .leases
-            .iter()
-            .filter(|other| other.stream == lease.stream && other.id != lease.id);
-        let kind = lease.grant.kind();
-        let by_opens = others.map(|other| Grant::allowed_beside_open(other.access));
-        let by_grants = grants.map(|other| other.grant.allows(kind));
-        let allowed = Iterator::chain(by_opens, by_grants).fold(Caching::ALL, |all, one| all & one);
-        allowed.when(allowed.contains(Caching::WRITE) || !self.locks_cover_data(open))
-    }
-}
-
 impl Locked<'_> {
     /// Fails if another file has taken its lease key meanwhile.
     pub(crate) fn add_lease(&mut self, lease: Lease) -> Result {
-        self.leases.reserve(1, GFP_KERNEL)?;
-        if let Some(key) = lease.key {
-            let mut leases = self.store.leases.lock(&key);
-            let Entry::Vacant(vacant) = leases.entry(key) else {
-                return Err(Status::INVALID_PARAMETER.into());
-            };
-            vacant.insert(self.node.clone(), RBTreeNodeReservation::new(GFP_KERNEL)?);
-        }
-        Ok(self.leases.push(lease, GFP_KERNEL)?)
-    }
-
-    /// Ends the lease `id` if no open has it any more.
-    pub(crate) fn release_lease(&mut self, id: u64) {
-        let Some(position) = self.leases.iter().position(|lease| lease.id == id) else {
-            return;
+        let (store, Some(key)) = (self.store, lease.key) else {
+            return Ok(self.opens.insert_lease(lease)?);
         };
-        let own = self.opens().filter(|open| open.lease_id == id);
-        let access = own.map(|open| open.access).reduce(|all, one| all | one);
-        if let Some((access, lease)) = access.zip(self.leases.get_mut(position)) {
-            lease.has_writer = access.intersects(WRITING);
-        } else if let Some(key) = self.leases.remove(position).ok().and_then(|it| it.key) {
-            self.store.leases.lock(&key).remove(&key);
-        }
+        let mut leases = store.leases.lock(&key);
+        let Entry::Vacant(vacant) = leases.entry(key) else {
+            return Err(Status::INVALID_PARAMETER.into());
+        };
+        let reservation = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        self.opens.insert_lease(lease)?;
+        vacant.insert(self.node.clone(), reservation);
+        Ok(())
     }
 
     /// Notes that the lease of `open` can write from now on. If it caches writes already, local
     /// readers have to wait for it, or else it has to stop.
     fn admit_writer(&mut self, open: &Open) {
-        let Some(lease) = self.lease_mut(open.lease_id).filter(|it| !it.has_writer) else {
+        let Some(&lease) = self.opens.lease(open.lease_id).filter(|it| !it.has_writer) else {
             return;
         };
-        lease.has_writer = true;
-        if lease.is_guarded && lease.may_cache_writes() {
+        self.opens.update_lease(lease.id, |it| it.has_writer = true);
+        if lease.is_guarded && lease.grant.state().contains(Caching::WRITE) {
             let covered = self.raise_local_lease(open, true, Caching::ALL);
             if self.recall(open, covered, ACKNOWLEDGMENT_TIME).is_err() {
                 self.local.recall_later();
@@ -116,7 +76,7 @@ impl Locked<'_> {
     }
 
     /// The most that the share and the state of the server and the client let `open` cache.
-    fn offered(&mut self, open: &Open) -> Caching {
+    fn offered(&self, open: &Open) -> Caching {
         let attachment = self.handle(open).ok().and_then(|it| it.attachment.as_ref());
         let is_overdue = attachment.is_some_and(|it| it.table.is_overdue.load(Relaxed));
         let is_offered = open.tree.share.options.contains(ShareOptions::OPLOCKS)
@@ -131,13 +91,15 @@ impl Locked<'_> {
         if open.access.intersects(WRITING) {
             self.admit_writer(open);
         }
-        let Some(mut lease) = self.lease(open.lease_id).copied() else {
+        let Some(&lease) = self.opens.lease(open.lease_id) else {
             return;
         };
         let options = open.tree.share.options;
         let requested = requested.without(Caching::WRITE.when(open.is_directory()));
         let held = lease.grant.state();
-        let mut allowed = self.allowed(&lease, open) & self.offered(open);
+        let allowed = self.opens.allowed(&lease);
+        let is_clear = allowed.contains(Caching::WRITE) || !self.locks_cover_data(open);
+        let mut allowed = allowed.when(is_clear) & self.offered(open);
         let mut trial = lease.grant;
         trial.promote(requested, allowed);
         if trial.state() == held || self.store.quotas.breaks.is_spent() {
@@ -145,130 +107,79 @@ impl Locked<'_> {
         }
         if lease.is_guarded || !options.contains(ShareOptions::SMB_ONLY) {
             allowed = allowed & self.raise_local_lease(open, lease.has_writer, trial.state());
-            lease.is_guarded = true;
+            self.opens.update_lease(lease.id, |it| it.is_guarded = true);
         }
-        // MS-FSA 2.1.5.18: a lease that other opens share is promoted in full or not at all.
-        let has_other_opens = self
-            .opens()
-            .any(|other| other.lease_id == lease.id && other.id != open.id);
-        if !has_other_opens || allowed.contains(requested) {
-            lease.grant.promote(requested, allowed);
-        }
-        if let Some(stored) = self.lease_mut(lease.id) {
-            *stored = lease;
-        }
-    }
-
-    /// Stores the new `grant` of the lease at `index`, and has `notice` delivered, which the
-    /// client has `time` to acknowledge.
-    fn commit(
-        &mut self,
-        index: usize,
-        grant: Grant,
-        notice: Option<Notice>,
-        time: Delta,
-    ) -> Result {
-        let mut lease = *self.leases.get(index).ok_or(Status::INTERNAL_ERROR)?;
-        lease.grant = grant;
-        if let Some(notice) = notice {
-            lease.serial = lease.serial.wrapping_add(1);
-            self.store
-                .clients
-                .send_break(Break::new(self, &lease, notice, time)?)?;
-        }
-        *self.leases.get_mut(index).ok_or(Status::INTERNAL_ERROR)? = lease;
-        Ok(())
-    }
-
-    /// Leaves each lease what `decide` lets it keep. Returns whether `decide` asked to wait.
-    fn revoke(&mut self, decide: impl Fn(&Lease) -> Option<(Caching, bool)>) -> Result<bool> {
-        let mut must_wait = false;
-        for index in 0..self.leases.len() {
-            let Some(lease) = self.leases.get(index) else {
-                break;
-            };
-            let Some((keep, waits)) = decide(lease) else {
-                continue;
-            };
-            let mut grant = lease.grant;
-            let notice = grant.revoke(keep);
-            self.commit(index, grant, notice, ACKNOWLEDGMENT_TIME)?;
-            must_wait |= waits;
-        }
-        Ok(must_wait)
+        self.opens.promote(lease.id, requested, allowed);
     }
 
     /// Leaves the lease of `open`, if it has one, no more than `keep`.
     fn recall(&mut self, open: &Open, keep: Caching, time: Delta) -> Result {
-        let mut leases = self.leases.iter().enumerate();
-        let Some((index, lease)) = leases.find(|(_, lease)| lease.id == open.lease_id) else {
-            return Ok(());
-        };
-        let mut grant = lease.grant;
-        let notice = grant.revoke(keep);
-        self.commit(index, grant, notice, time)
+        Ok(self
+            .opens
+            .revoke(open.lease_id, keep, &Break::sender(time))?)
     }
 
-    /// Breaks the leases that are `affected`, and fails while it must wait for one.
-    pub(crate) fn contend(
+    /// Checks the share modes for a new open, and breaks what it does not go with.
+    pub(crate) fn admit(
         &mut self,
-        contention: Contention,
-        affected: impl Fn(&Lease) -> bool,
+        key: OpenKey,
+        wanted: (Access, ShareAccess),
+        truncates: bool,
     ) -> Attempt {
-        if self.revoke(|lease| affected(lease).then(|| lease.grant.verdict(contention)))? {
-            Err(Retry::Break(self.ticket()))
-        } else {
-            Ok(())
+        let send = Break::sender(ACKNOWLEDGMENT_TIME);
+        match self.opens.admit(key, wanted, truncates, &send)? {
+            Admission::Granted => Ok(()),
+            Admission::Delayed => Err(Retry::Break(self.ticket())),
+            Admission::SharingViolation => Err(Status::SHARING_VIOLATION.into()),
         }
     }
 
-    /// Asks the clients of the opens that are `in_the_way`, but for those under `own_lease`, to
-    /// close them. Once all have answered, returns whether any such open is left.
-    pub(crate) fn evict(
+    /// Breaks the `affected` leases of `selection`, and returns whether to wait for one.
+    fn contend(
         &mut self,
         contention: Contention,
+        selection: Selection,
+        affected: &dyn Fn(&Opens, &Lease) -> bool,
+    ) -> Result<bool> {
+        let send = Break::sender(ACKNOWLEDGMENT_TIME);
+        Ok(self.opens.contend(contention, selection, affected, &send)?)
+    }
+
+    /// Asks the clients of the opens in `selection` that are `in_the_way` of a rename or a deletion
+    /// to close them, unless they are under `own_lease`. Once all have answered, returns whether
+    /// any such open is left.
+    pub(crate) fn evict(
+        &mut self,
+        selection: Selection,
         own_lease: u64,
         in_the_way: impl Fn(&Handle) -> bool,
     ) -> Attempt<bool> {
-        let mut leases = KVVec::new();
-        for handle in self.handles.iter().filter(|handle| in_the_way(handle)) {
-            leases.push(handle.open.lease_id, GFP_KERNEL)?;
+        let affected = |opens: &Opens, lease: &Lease| {
+            lease.id != own_lease && opens.select(lease.opens()).any(&in_the_way)
+        };
+        if self.contend(Contention::Unlink, selection, &affected)? {
+            return Err(Retry::Break(self.ticket()));
         }
-        leases.sort_unstable();
-        self.contend(contention, |lease| {
-            lease.id != own_lease && leases.binary_search(&lease.id).is_ok()
-        })?;
-        Ok(!leases.is_empty())
+        Ok(self.opens.select(selection).any(in_the_way))
     }
 
-    /// The data of the stream of `open` is about to change, so others may cache it no longer.
-    pub(crate) fn break_reads(&mut self, open: &Open) -> Result {
-        // A level II oplock does not even outlast its own open's change.
-        let is_exempt =
-            |lease: &Lease| lease.id == open.lease_id && lease.level() != OplockLevel::II;
-        let affected = |lease: &Lease| lease.stream == open.stream_id() && !is_exempt(lease);
-        self.revoke(|lease| affected(lease).then(|| lease.grant.verdict(Contention::Change)))
-            .map(drop)
-    }
-
+    /// Takes the `answer` to a break of the lease of `open`, and returns what the client has kept.
     fn acknowledge(
         &mut self,
-        is_meant: impl Fn(&Lease) -> bool,
-        apply: impl FnOnce(&mut Grant) -> proto::Result<Option<Notice>>,
-    ) -> Option<Result<Caching>> {
-        let (index, lease) = self
-            .leases
-            .iter()
-            .enumerate()
-            .find(|(_, lease)| is_meant(lease))?;
-        let mut grant = lease.grant;
-        let outcome = apply(&mut grant);
-        let notice = outcome.unwrap_or(None);
-        let committed = self.commit(index, grant, notice, ACKNOWLEDGMENT_TIME);
-        self.announce_progress();
-        let kept = notice.map_or(grant.state(), |notice| notice.from);
-        Some(committed.and(outcome.map(|_| kept).map_err(Into::into)))
+        open: &Open,
+        lease: Lease,
+        answer: impl FnOnce(&mut Grant) -> proto::Result<Option<Notice>>,
+    ) -> Result<Caching> {
+        let send = Break::sender(ACKNOWLEDGMENT_TIME);
+        let kept = self.opens.acknowledge(lease, answer, &send);
+        self.announce_lease_progress(open);
+        Ok(kept?)
     }
+}
+
+/// The data of the stream of `open` is about to change, so others may cache it no longer.
+pub(super) fn break_reads(opens: &mut Opens, open: &Open) -> Result {
+    Ok(opens.break_reads(open.key(), &Break::sender(ACKNOWLEDGMENT_TIME))?)
 }
 
 impl Open {
@@ -276,7 +187,7 @@ impl Open {
     #[inline]
     pub(crate) fn break_reads(&self) -> Result {
         if self.node.has_readers.load(Relaxed) {
-            self.lock_node().break_reads(self)
+            break_reads(&mut self.lock_node().opens, self)
         } else {
             Ok(())
         }
@@ -292,12 +203,11 @@ impl Open {
 
     /// Takes the answer to a break, and returns what the oplock is now (MS-SMB2 3.3.5.22.1).
     pub fn acknowledge_oplock(&self, level: OplockLevel) -> Result<Caching> {
-        let is_own =
-            |lease: &Lease| lease.id == self.lease_id && lease.grant.kind() == Kind::Oplock;
-        let outcome = self
-            .lock_node()
-            .acknowledge(is_own, |grant| grant.acknowledge_level(level));
-        outcome.ok_or(Status::INVALID_OPLOCK_PROTOCOL)?
+        let mut node = self.lock_node();
+        let lease = node.opens.lease(self.lease_id);
+        let oplock = lease.filter(|it| it.grant.kind() == Kind::Oplock);
+        let oplock = *oplock.ok_or(Status::INVALID_OPLOCK_PROTOCOL)?;
+        node.acknowledge(self, oplock, |grant| grant.acknowledge_level(level))
     }
 }
 
@@ -320,18 +230,15 @@ impl Store {
             .leased_node(&key)
             .ok_or(Status::OBJECT_NAME_NOT_FOUND)?;
         let mut node = self.lock(&node);
-        let id = node.lease_by_key(&key).map(|lease| lease.id);
-        let own =
-            |open: &&Arc<Open>| Some(open.lease_id) == id && open.origin.user.is_same_user(user);
-        node.opens()
-            .filter(own)
-            .for_each(|open| open.is_replayable.store(false, Relaxed));
-        let id = node.opens().find(own).map(|open| open.lease_id);
-        let outcome = node.acknowledge(
-            |lease| Some(lease.id) == id,
-            |grant| grant.acknowledge(state),
-        );
-        outcome.ok_or(Status::OBJECT_NAME_NOT_FOUND)?.map(drop)
+        let lease = node.opens.lease_by_key(key);
+        let lease = *lease.ok_or(Status::OBJECT_NAME_NOT_FOUND)?;
+        let own = node
+            .opens_in(lease.opens())
+            .filter(|open| open.origin.user.is_same_user(user))
+            .inspect(|open| open.is_replayable.store(false, Relaxed));
+        let open = own.last().ok_or(Status::OBJECT_NAME_NOT_FOUND)?.clone();
+        node.acknowledge(&open, lease, |grant| grant.acknowledge(state))
+            .map(drop)
     }
 
     /// Breaks the leases on a directory whose listing has changed, but for the one named `exempt`.
@@ -339,26 +246,14 @@ impl Store {
         let Some(node) = self.node(directory) else {
             return;
         };
-        let affected =
-            |lease: &Lease| lease.stream == DEFAULT_STREAM && lease.lease_key() != exempt;
+        let affected = |_: &Opens, lease: &Lease| lease.lease_key() != exempt;
+        let listing = Selection::stream(DEFAULT_STREAM);
         let mut node = self.lock(&node);
-        if node.contend(Contention::Change, affected).is_err() {
+        if node
+            .contend(Contention::Change, listing, &affected)
+            .is_err()
+        {
             node.local.recall_later();
-        }
-    }
-}
-
-impl Lease {
-    pub(crate) fn new(open: &Open, key: Option<ClientKey>, grant: Grant) -> Self {
-        Self {
-            id: open.lease_id,
-            stream: open.stream_id(),
-            key,
-            parent_key: open.parent_key,
-            grant,
-            serial: 0,
-            is_guarded: false,
-            has_writer: false,
         }
     }
 }

@@ -4,13 +4,12 @@
 //!
 //! It is a write lease while a client may have cached writes, and only then does anyone wait.
 
-use super::lease::Lease;
 use kapi::{
     cred::Cred,
     filelock::{self, Level, Recaller},
     fsnotify::{Event, Listener, Mark},
 };
-use proto::file::caching::Caching;
+use proto::file::{caching::Caching, opens::LeaseUse};
 
 /// Recalls a lease for the changes that the kernel's does not cover. A directory's covers its
 /// names, but clients also cache the entries' sizes and times.
@@ -35,19 +34,15 @@ pub(super) struct Guard {
 pub(crate) struct Local(pub(super) Option<Guard>);
 
 impl Local {
-    /// Lets in those whom none of the clients' `leases` keeps out any more.
-    pub(super) fn relax(&mut self, leases: &[Lease]) {
+    /// Lets in those whom the clients' leases, which have these `uses`, keep out no more.
+    pub(super) fn relax(&mut self, uses: LeaseUse) {
         let Some(Guard { kernel, .. }) = &mut self.0 else {
             return;
         };
-        let guarded = leases.iter().filter(|it| it.is_guarded);
-        match guarded
-            .map(|it| level_for(it.grant.state(), it.has_writer))
-            .max()
-        {
-            None | Some(Level::Unlocked) => self.0 = None,
-            Some(needed) if needed < kernel.level() => kernel.downgrade(),
-            Some(_) => {}
+        if !uses.contains(LeaseUse::GUARDED) {
+            self.0 = None;
+        } else if !uses.contains(LeaseUse::GUARDED_WRITES) && kernel.level() == Level::Write {
+            kernel.downgrade();
         }
     }
 

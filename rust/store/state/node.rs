@@ -3,11 +3,8 @@
 //! What the opens of one inode have in common.
 
 use super::{
-    durability::Durability,
     gate::CacheGate,
     kernel_lease::Local,
-    lease::Lease,
-    locks::Locks,
     meta::NodeState,
     open::{Open, OwnFile},
     quota::Permit,
@@ -24,6 +21,7 @@ use crate::{
 use core::ops::{Deref, DerefMut};
 use kapi::{
     filelock::OwnOpens,
+    task::Semaphore,
     vfs::{InodeKey, Path},
 };
 use kernel::{
@@ -36,10 +34,25 @@ use kernel::{
     },
 };
 use proto::{
-    file::{lock::Sequences, Sharing},
+    file::{
+        lock::LockTable,
+        opens::{self, LeaseUse, Selection},
+    },
     smb2::FileId,
+    summary_tree::Heap,
     Status,
 };
+
+/// Gives `proto`'s tables their memory.
+pub(crate) struct KernelHeap;
+
+impl Heap for KernelHeap {
+    type Box<T> = KBox<T>;
+
+    fn allocate<T>(value: T) -> proto::Result<KBox<T>> {
+        KBox::new(value, GFP_KERNEL).map_err(|_| Status::INSUFFICIENT_RESOURCES)
+    }
+}
 
 /// Where an open can be used, and under which id.
 #[derive(Clone)]
@@ -48,22 +61,15 @@ pub(crate) struct Attachment {
     pub(crate) file_id: FileId,
 }
 
-/// The part of an open that changes. An open is closed by removing it.
-pub(crate) struct Handle {
-    pub(crate) open: Arc<Open>,
-    pub(crate) sharing: Sharing,
-    /// `None` while it waits for its client to reconnect.
-    pub(crate) attachment: Option<Attachment>,
-    pub(crate) durability: Option<Durability>,
-    pub(crate) lock_sequences: Option<KBox<Sequences>>,
-}
+/// The part of an open that changes under its node's lock. An open is closed by removing it.
+pub(crate) type Handle = opens::Handle<Arc<Open>, Attachment>;
+pub(crate) type Opens = opens::Opens<Arc<Open>, Attachment, KernelHeap>;
 
 /// The opens, leases and locks of one inode, under its node's lock.
 #[derive(Default)]
 pub(crate) struct State {
-    pub(crate) handles: KVVec<Handle>,
-    pub(crate) leases: KVVec<Lease>,
-    pub(crate) locks: Locks,
+    pub(crate) opens: Opens,
+    pub(crate) locks: LockTable<KernelHeap>,
     /// The owner of the POSIX locks that mirror them.
     pub(crate) lock_mirror: Option<OwnFile>,
     /// The opens that made a link or a stream delete-pending, even if they are closed since.
@@ -74,24 +80,19 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn handle(&mut self, open: &Open) -> Result<&mut Handle> {
-        let handle = self
-            .handles
-            .iter_mut()
-            .find(|handle| handle.open.id == open.id);
-        Ok(handle.ok_or(Status::FILE_CLOSED)?)
+    pub(crate) fn handle(&self, open: &Open) -> Result<&Handle> {
+        Ok(self.opens.get(open.key())?)
     }
 
     /// The id of a named stream, if it is open.
     pub(crate) fn stream_id(&self, name: &stream::Name) -> Option<u64> {
-        let open = self
-            .opens()
-            .find(|open| open.stream().as_deref() == Some(name));
-        open.map(|open| open.stream_id())
+        let mut streams = self.opens.named_streams();
+        let first = streams.find(|it| it.open.stream().as_deref() == Some(name));
+        first.map(|it| it.open.stream_id())
     }
 
-    pub(crate) fn opens(&self) -> impl Iterator<Item = &Arc<Open>> + Clone {
-        self.handles.iter().map(|handle| &handle.open)
+    pub(crate) fn opens_in(&self, selection: Selection) -> impl Iterator<Item = &Arc<Open>> {
+        self.opens.select(selection).map(|handle| &handle.open)
     }
 }
 
@@ -110,7 +111,11 @@ pub(crate) struct Node {
     pub(crate) seems_stuck: Atomic<bool>,
     /// The breaks that no transport has taken yet.
     pub(crate) unsent_breaks: Atomic<usize>,
+    /// For requests that wait for a lock, a break or a deletion.
     progress: Arc<Progress>,
+    /// See `BreakQueue`.
+    #[pin]
+    pub(super) break_turn: Semaphore,
     #[pin]
     pub(crate) state: Mutex<State>,
     #[pin]
@@ -130,15 +135,11 @@ impl Node {
             seems_stuck: Atomic::new(false),
             unsent_breaks: Atomic::new(0),
             progress,
+            break_turn <- Semaphore::new(1),
             state <- new_mutex!(State::default()),
             meta <- NodeState::new(),
             cache_gate <- CacheGate::new(),
         })
-    }
-
-    /// Lets those who wait for this node try again.
-    pub(crate) fn announce_progress(&self) {
-        self.progress.announce();
     }
 }
 
@@ -154,8 +155,15 @@ impl Locked<'_> {
         Ticket::new(&self.node.progress)
     }
 
+    /// Lets the requests that wait for this node try again.
     pub(crate) fn announce_progress(&self) {
-        self.node.announce_progress();
+        self.node.progress.announce();
+    }
+
+    /// The same, and it wakes the break of the lease of `open` too.
+    pub(crate) fn announce_lease_progress(&self, open: &Open) {
+        open.lease_progress.announce();
+        self.announce_progress();
     }
 }
 
@@ -175,13 +183,10 @@ impl DerefMut for Locked<'_> {
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        let State { local, leases, .. } = &mut *self.state;
-        local.relax(leases);
-        release_room(&mut self.handles);
-        release_room(&mut self.leases);
+        let uses = self.opens.lease_uses();
+        self.local.relax(uses);
         release_room(&mut self.doomed);
-        self.locks.release_room();
-        let has_readers = self.leases.iter().any(Lease::is_shared);
+        let has_readers = uses.contains(LeaseUse::SHARED);
         self.node.has_readers.store(has_readers, Relaxed);
     }
 }

@@ -13,10 +13,12 @@ use crate::{
     backend::stream,
     error::{Error, Result},
     identity::Identity,
+    retry::Progress,
+    sharded::OpenId,
     tree::Tree,
 };
 use kapi::{
-    task::Latch,
+    task::{Latch, WaitQueue},
     vfs::{File, Path},
 };
 use kernel::{
@@ -28,13 +30,15 @@ use kernel::{
 };
 use proto::{
     access::Access,
-    file::{context::AppInstance, create::Action, CreateOptions},
+    file::{
+        context::AppInstance,
+        create::Action,
+        opens::{OpenKey, DEFAULT_STREAM},
+        CreateOptions,
+    },
     smb2::{channel_sequence::ChannelSequence, FileId, Guid},
     Status,
 };
-
-/// The id of the default stream. A named one has the id of its first open.
-pub(crate) const DEFAULT_STREAM: u64 = 0;
 
 /// A file that its node's kernel lease does not take for someone else's.
 pub(crate) struct OwnFile {
@@ -43,11 +47,11 @@ pub(crate) struct OwnFile {
 }
 
 impl OwnFile {
-    pub(crate) fn new(file: File, node: &Locked<'_>) -> Self {
-        node.node.own_opens.add(&file);
+    pub(crate) fn new(file: File, node: &Arc<Node>) -> Self {
+        node.own_opens.add(&file);
         Self {
             file,
-            node: node.node.clone(),
+            node: node.clone(),
         }
     }
 
@@ -93,8 +97,10 @@ pub struct Open {
     pub withheld: Access,
     pub(crate) options: CreateOptions,
     pub(crate) origin: Origin,
-    /// The id of its lease or oplock. Without one it is its own id, which no lease has.
+    /// The id of its lease or oplock. Without one it is its own serial number.
     pub(crate) lease_id: u64,
+    /// Wakes the break of its lease, whose opens share it.
+    pub(crate) lease_progress: Arc<Progress>,
     /// The directory lease that its changes do not break.
     pub(crate) parent_key: Option<Guid>,
     /// Changes, like `stream`, only under the node's lock.
@@ -114,6 +120,9 @@ pub struct Open {
     pub channel_sequence: SpinLock<ChannelSequence>,
     #[pin]
     pub(crate) closed: Latch,
+    /// Woken when its client has come back for it.
+    #[pin]
+    pub(crate) reconnected: WaitQueue,
     /// Its position and its mode.
     #[pin]
     pub meta: OpenState,
@@ -161,6 +170,15 @@ impl Open {
                 Err(Status::INVALID_DEVICE_REQUEST.into())
             }
             _ => Err(Status::ACCESS_DENIED.into()),
+        }
+    }
+
+    /// Its place in its node. That holds while the node is locked.
+    pub(crate) fn key(&self) -> OpenKey {
+        OpenKey {
+            stream: self.stream_id(),
+            lease: self.lease_id,
+            serial: OpenId(self.id).serial(),
         }
     }
 
@@ -248,6 +266,6 @@ pub struct BreakDeferral(pub Arc<Open>);
 impl Drop for BreakDeferral {
     fn drop(&mut self) {
         self.0.is_announced.store(true, Release);
-        self.0.node.announce_progress();
+        self.0.lease_progress.announce();
     }
 }

@@ -3,12 +3,12 @@
 //! Recognising a CREATE that a client sends again (MS-SMB2 3.3.5.9, 3.3.5.9.10).
 
 use super::{open::Open, store::Store};
-use crate::{error::Result, sharded::ClientKey};
+use crate::error::Result;
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
 };
-use proto::Status;
+use proto::{file::opens::ClientKey, Status};
 
 /// Marks a create GUID as under way until it is dropped or fulfilled.
 pub(crate) struct Claim<'a> {
@@ -39,7 +39,7 @@ pub(crate) fn claim(store: &Store, key: ClientKey, is_replay: bool) -> Result<At
 impl Claim<'_> {
     pub(crate) fn fulfil(self, open: &Arc<Open>) {
         // Under the node's lock, it cannot be closed between the check and the entry.
-        let mut state = open.node.state.lock();
+        let state = open.node.state.lock();
         let mut creates = self.store.creates.lock(&self.key);
         if let (Some(entry), Ok(_)) = (creates.get_mut(&self.key), state.handle(open)) {
             *entry = Some(open.clone());

@@ -10,7 +10,7 @@ use crate::{
     allowance::{Allowance, Allowances},
     backend::{context::Backend, stream},
     services::{IdMap, Meter},
-    sharded::{new_sharded, ClientKey, OpenId, Sharded},
+    sharded::{new_sharded, OpenId, Sharded},
 };
 use kapi::{
     cred::Cred,
@@ -24,6 +24,7 @@ use kernel::{
     rbtree::RBTree,
     sync::{atomic::Atomic, Arc},
 };
+use proto::file::opens::{ClientKey, Selection};
 
 /// What a [`Store`] is given by the server that runs it.
 pub struct Services {
@@ -131,7 +132,7 @@ impl Store {
                 let open = node
                     .state
                     .lock()
-                    .opens()
+                    .opens_in(Selection::ALL)
                     .find(|it| it.path.is_unlinked())
                     .cloned();
                 Ok(open.map_or(Ok(()), |open| visit(&open.path, &open.tree.cred))?)

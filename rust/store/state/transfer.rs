@@ -15,7 +15,6 @@ use super::{
 use crate::{
     bytes::{release_room, try_collect},
     error::Result,
-    sharded::ClientKey,
 };
 use kapi::task::sleep;
 use kernel::{
@@ -23,7 +22,7 @@ use kernel::{
     sync::Arc,
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
-use proto::{smb2::Guid, Status};
+use proto::{file::opens::ClientKey, smb2::Guid, Status};
 
 /// TCP does not tell when data is acknowledged, so a wait looks again after these many ms.
 const FIRST_DELAY_MS: i64 = 1;
@@ -229,8 +228,11 @@ impl Node {
     pub(crate) async fn drain(&self, lease: u64, release: Release) -> Result {
         let opens = {
             let state = self.state.lock();
-            let own = state.opens().filter(|open| open.lease_id == lease);
-            try_collect(own.cloned().map(Ok))?
+            let own = state
+                .opens
+                .lease(lease)
+                .map(|it| state.opens_in(it.opens()));
+            try_collect(own.into_iter().flatten().cloned().map(Ok))?
         };
         for open in opens.iter() {
             open.drain(release).await;
@@ -246,7 +248,13 @@ impl Store {
         let Some(node) = self.leased_node(&key) else {
             return Ok(());
         };
-        let Some(lease) = node.state.lock().lease_by_key(&key).map(|lease| lease.id) else {
+        let Some(lease) = node
+            .state
+            .lock()
+            .opens
+            .lease_by_key(key)
+            .map(|lease| lease.id)
+        else {
             return Ok(());
         };
         node.drain(lease, Release::Acknowledged).await

@@ -12,13 +12,13 @@ from typing import Any
 
 from labkit.network import Guest
 
-from . import probes, report, scale
+from . import one_file, probes, report, scale
 from .compare import GMAC, Comparison
 from .servers import CONTENDERS
 from .workloads import Workload, workloads
 
 OUTPUT = Path("/src/build/bench")
-PARTS = ["time", "probe", "scale"]
+PARTS = ["time", "probe", "scale", "one-file"]
 
 
 def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, Any]:
@@ -52,11 +52,13 @@ def main() -> None:
     if not chosen or options.rounds < 1:
         parser.error("nothing to measure")
 
-    results = compare(options, chosen) if options.parts != ["scale"] else {}
+    results = compare(options, chosen) if {"time", "probe"} & set(options.parts) else {}
     OUTPUT.with_suffix(".json").write_text(json.dumps(results, indent=1))
-    for name, value, target in scale.measure() if "scale" in options.parts else ():
+    growth = {"scale": scale.measure, "one-file": one_file.measure}
+    figures = (it for part in options.parts if part in growth for it in growth[part]())
+    for name, value, target in figures:
         print(
-            f"{name:70}{value:8.3f}  {'met' if value <= target else 'MISSED'} {target}", flush=True
+            f"{name:80}{value:8.3f}  {'met' if value <= target else 'MISSED'} {target}", flush=True
         )
         results.setdefault("scale", {})[name] = value
         OUTPUT.with_suffix(".json").write_text(json.dumps(results, indent=1))

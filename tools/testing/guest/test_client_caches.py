@@ -2,6 +2,7 @@
 """What a client caches outlives a dead channel, a reload and a stop."""
 
 import ctypes
+import os
 import shlex
 import socket
 import struct
@@ -10,7 +11,19 @@ import pytest
 
 from administration import afterwards
 from harness import CONFIG_PATH, GLOBAL, OTHER_USER, USER
-from leases import ALL, READ, background, caching, durable, granted, is_durable, lease, next_break
+from leases import (
+    ALL,
+    HANDLE,
+    READ,
+    acknowledgment,
+    background,
+    caching,
+    durable,
+    granted,
+    is_durable,
+    lease,
+    next_break,
+)
 from users import read, share_with, try_open, write
 from winclient import Access, Disposition, Offer, Status, requests
 
@@ -178,3 +191,19 @@ def test_linux_sends_its_cache_before_a_stop(server, local):
         end_writer = f"kill {writer}; while [ -e /proc/{writer} ]; do sleep 0.1; done"
         with afterwards(server.guest, f"rsmbctl serve --detach; {end_writer}"):
             assert local("stat -c %s f; rsmbctl stop; cat f").split() == ["0", "cached"]
+
+
+def test_an_open_waits_for_the_last_of_many_leases(alice, bob, local):
+    local("install -m 666 /dev/null f")
+    keys = [os.urandom(16) for _ in range(200)]
+    how = {"access": Access.READ, "share": 1}
+    files = [alice.open("f", **how, **lease(READ | HANDLE, key)) for key in keys]
+    assert {granted(file) for file in files} == {READ | HANDLE}
+    writer = bob.submit(requests.create("f"))
+    broken = [alice.channel.connection.wait_break().fields("<8x16s4xI") for _ in keys]
+    assert sorted(broken) == sorted((key, READ) for key in keys)
+    for key, file in zip(keys, files, strict=True):
+        if file is not files[-1]:
+            alice.call(acknowledgment(key, READ)).check()
+        file.close()
+    assert bob.channel.wait(writer).status == Status.SUCCESS

@@ -12,20 +12,18 @@ use crate::{
     },
     error::Result,
     ops::{close, metadata, streams},
-    retry::{Attempt, Retry},
+    retry::{Attempt, Progress, Retry},
     sharded::OpenId,
     state::{
-        durability::Durability,
         io::{IoState, WRITING},
-        lease::Lease,
         meta::OpenState,
-        node::{Attachment, Handle, Locked, Membership},
-        open::{Open, Origin, OwnFile, DEFAULT_STREAM},
+        node::{Attachment, Locked, Membership},
+        open::{Open, Origin, OwnFile},
         table::Reservation,
     },
 };
 use kapi::{
-    task::Latch,
+    task::{Latch, WaitQueue},
     vfs::{self, File, Mode},
 };
 use kernel::{
@@ -36,10 +34,10 @@ use kernel::{
 use proto::{
     access::Access,
     file::{
-        caching::{Caching, Contention, Grant, Kind},
+        caching::{Caching, Grant, Kind},
         context::LeaseRequest,
         create::Action,
-        Sharing,
+        opens::{Lease, OpenKey, OpenRecord, Selection, DEFAULT_STREAM},
     },
     fscc::Metadata,
     notify::Filter,
@@ -47,7 +45,7 @@ use proto::{
     Status,
 };
 
-/// Of one file. Opening and closing take time in proportion to it.
+/// Of one file. It bounds the breaks that one request can start.
 const MAX_OPENS: usize = 65_536;
 
 /// What is decided about an open before it exists.
@@ -55,13 +53,12 @@ struct Plan<'a> {
     found: &'a Found,
     is_new_file: bool,
     id: u64,
-    stream_id: u64,
+    key: OpenKey,
     stream: Option<Arc<stream::Name>>,
     action: Action,
     access: Access,
     withheld: Access,
     wanted_lease: Option<LeaseRequest>,
-    lease_id: u64,
 }
 
 impl Intent<'_> {
@@ -105,7 +102,13 @@ impl Intent<'_> {
                 && open.tree.share.name == self.tree.share.name
                 && open.entry().is_same_entry(found.entry())
         };
-        let Some(earlier) = node.state.lock().opens().find(is_earlier).cloned() else {
+        let Some(earlier) = node
+            .state
+            .lock()
+            .opens_in(Selection::ALL)
+            .find(is_earlier)
+            .cloned()
+        else {
             return Ok(());
         };
         if !earlier
@@ -135,7 +138,7 @@ impl Intent<'_> {
         self.make_way(&mut node, &plan)?;
         let file = self
             .open_data(&mut plan)?
-            .map(|file| OwnFile::new(file, &node));
+            .map(|file| OwnFile::new(file, node.node));
         let open = self.build(&node, &plan, membership, file)?;
         let registered = self.register(&mut node, reservation, &plan, &open);
         let mut opened = registered.inspect_err(|_| node.unregister(&open))?;
@@ -193,54 +196,41 @@ impl Intent<'_> {
         // Only version 2 has leases on directories.
         let is_directory = stream.is_none() && found.path.is_directory();
         let wanted_lease = wanted_lease.filter(|it| !is_directory || it.kind == Kind::LeaseV2);
-        let lease = wanted_lease.and_then(|it| node.lease_by_key(&self.client_key(it.key)));
+        let lease = wanted_lease.and_then(|it| node.opens.lease_by_key(self.client_key(it.key)));
         if lease.is_some_and(|lease| lease.stream != stream_id) {
             return Err(Status::INVALID_PARAMETER.into());
         }
-        let lease_id = lease.map_or(id, |lease| lease.id);
+        let serial = OpenId(id).serial();
+        let key = OpenKey {
+            stream: stream_id,
+            lease: lease.map_or(serial, |lease| lease.id),
+            serial,
+        };
         let stream = stream.map(|name| Arc::new(name, GFP_KERNEL)).transpose()?;
         Ok(Plan {
             found,
             is_new_file,
             id,
-            stream_id,
+            key,
             stream,
             action,
             access: access.without(withheld),
             withheld,
             wanted_lease,
-            lease_id,
         })
     }
 
     /// Checks the share modes, and breaks what the open does not go with.
     fn make_way(&self, node: &mut Locked<'_>, plan: &Plan<'_>) -> Attempt {
-        if node.handles.len() >= MAX_OPENS {
+        if node.opens.len() >= MAX_OPENS {
             return Err(self
                 .store
                 .backend
                 .over_limit(Status::INSUFFICIENT_RESOURCES)
                 .into());
         }
-        let truncates = plan.action.truncates();
-        let access = plan.access | Access::WRITE_DATA.when(truncates);
-        let sharing = Sharing::new(access, self.parameters.share);
-        let conflicts = |other: &Handle| match (plan.stream_id, other.open.stream_id()) {
-            (own, theirs) if own == theirs => sharing.conflicts_with(other.sharing),
-            (DEFAULT_STREAM, _) => truncates || sharing.conflicts_with_stream(other.sharing),
-            (_, DEFAULT_STREAM) => other.sharing.conflicts_with_stream(sharing),
-            _ => false,
-        };
-        if node.evict(
-            Contention::Violation { truncates },
-            plan.lease_id,
-            conflicts,
-        )? {
-            return Err(Status::SHARING_VIOLATION.into());
-        }
-        node.contend(Contention::Open { access, truncates }, |lease| {
-            lease.stream == plan.stream_id && lease.id != plan.lease_id
-        })
+        let wanted = (plan.access, self.parameters.share);
+        node.admit(plan.key, wanted, plan.action.truncates())
     }
 
     /// Opens the file if its data is wanted.
@@ -289,7 +279,12 @@ impl Intent<'_> {
         file: Option<OwnFile>,
     ) -> Result<Arc<Open>> {
         let options = self.parameters.options;
-        let inherited_key = node.lease(plan.lease_id).and_then(|lease| lease.parent_key);
+        let lease = node.opens.lease(plan.key.lease);
+        let inherited_key = lease.and_then(|lease| lease.parent_key);
+        let lease_progress = match lease.and_then(|it| node.opens_in(it.opens()).next()) {
+            Some(sibling) => sibling.lease_progress.clone(),
+            None => Arc::pin_init(Progress::new(), GFP_KERNEL)?,
+        };
         let open = pin_init!(Open {
             id: plan.id,
             store: self.store.clone(),
@@ -309,9 +304,10 @@ impl Intent<'_> {
                 app_instance: self.contexts.app_instance,
                 action: plan.action,
             },
-            lease_id: plan.lease_id,
+            lease_id: plan.key.lease,
+            lease_progress,
             parent_key: plan.wanted_lease.and_then(|it| it.parent_key).or(inherited_key),
-            stream_id: Atomic::new(plan.stream_id),
+            stream_id: Atomic::new(plan.key.stream),
             stream <- new_spinlock!(plan.stream.clone()),
             is_dirty: Atomic::new(false),
             is_replayable: Atomic::new(true),
@@ -319,6 +315,7 @@ impl Intent<'_> {
             delete_pending: Atomic::new(false),
             channel_sequence <- new_spinlock!(ChannelSequence::new(self.channel_sequence)),
             closed <- Latch::new(),
+            reconnected <- WaitQueue::new(),
             meta <- OpenState::new(self.parameters.options.0),
             notify: Default::default(),
             io <- IoState::new(&plan.found.path, plan.is_new_file),
@@ -354,8 +351,8 @@ impl Intent<'_> {
             }
             None => (None, Grant::new(Kind::Oplock, 0), self.oplock.caching()),
         };
-        if plan.lease_id == plan.id {
-            node.add_lease(Lease::new(open, key, grant))?;
+        if plan.key.lease == plan.key.serial {
+            node.add_lease(Lease::new(plan.key, key, open.parent_key, grant))?;
         }
         Ok(requested)
     }
@@ -367,14 +364,8 @@ impl Intent<'_> {
         plan: &Plan<'_>,
         open: &Arc<Open>,
     ) -> Result<Opened> {
-        let handle = Handle {
-            open: open.clone(),
-            sharing: Sharing::new(open.access, self.parameters.share),
-            attachment: None,
-            durability: None,
-            lock_sequences: None,
-        };
-        node.handles.push(handle, GFP_KERNEL)?;
+        let record = OpenRecord::new(plan.key, open.access, self.parameters.share);
+        node.opens.insert(record, open.clone())?;
         let id = OpenId(open.id);
         node.store
             .opens
@@ -382,17 +373,12 @@ impl Intent<'_> {
             .try_create_and_insert(id, open.clone(), GFP_KERNEL)?;
         let requested = self.add_lease(node, plan, open)?;
         let file_id = reservation.fill(open)?;
-        node.handle(open)?.attachment = Some(Attachment {
-            table: self.opens.clone(),
-            file_id,
-        });
+        let table = self.opens.clone();
+        node.opens.attach(plan.key, Attachment { table, file_id })?;
         let metadata = self.reset_data(open, plan.action)?;
         node.promote(open, requested);
-        let caches_handle = node
-            .lease(open.lease_id)
-            .is_some_and(|it| it.grant.state().contains(Caching::HANDLE));
-        if caches_handle && !open.is_directory() {
-            node.handle(open)?.durability = self.durability.and_then(Durability::durable);
+        if let Some(request) = self.durability.filter(|_| !open.is_directory()) {
+            node.opens.request_durability(plan.key, request)?;
         }
         let opened = Opened::new(node, open.clone(), file_id, plan.action)?;
         Ok(Opened { metadata, ..opened })
@@ -403,7 +389,7 @@ impl Intent<'_> {
 fn withdraw(open: &Arc<Open>, is_new_file: bool) {
     if let Some(name) = open.stream().filter(|_| !is_new_file) {
         let node = open.lock_node();
-        let mut users = node.opens().filter(|it| it.stream_id() == open.stream_id());
+        let mut users = node.opens_in(Selection::stream(open.stream_id()));
         if users.all(|it| it.id == open.id) {
             if let Err(error) = streams::remove(open, &name) {
                 open.log_failure("remove a new stream of", error);

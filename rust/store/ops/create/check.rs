@@ -7,11 +7,12 @@ use crate::{
     backend::{dos, place::Found, security, stream, symlink},
     error::Result,
     ops::delete::{self, require_deletable},
-    state::{io::WRITING, open::DEFAULT_STREAM},
+    state::io::WRITING,
 };
 use kapi::vfs::{Kind, Path};
 use proto::{
     access::Access,
+    file::opens::DEFAULT_STREAM,
     file::{context::LeaseRequest, create::Action, CreateOptions},
     fscc::Attributes,
     names::path::Implied,
@@ -211,17 +212,14 @@ impl Intent<'_> {
             return Ok(self.wanted_lease);
         };
         let state = other.state.lock();
-        let Some(lease) = state.lease_by_key(&key) else {
+        let Some(lease) = state.opens.lease_by_key(key) else {
             return Ok(self.wanted_lease);
         };
-        let is_leaving = state
-            .opens()
-            .filter(|open| open.lease_id == lease.id)
-            .any(|open| {
-                open.is_delete_pending()
-                    || open.options.contains(CreateOptions::DELETE_ON_CLOSE)
-                    || open.entry().is_unlinked()
-            });
+        let is_leaving = state.opens_in(lease.opens()).any(|open| {
+            open.is_delete_pending()
+                || open.options.contains(CreateOptions::DELETE_ON_CLOSE)
+                || open.entry().is_unlinked()
+        });
         refuse_if(
             !is_leaving && !lease.grant.state().is_empty(),
             Status::INVALID_PARAMETER,

@@ -7,12 +7,17 @@ use crate::{
     backend::place::{locate, Place},
     error::Result,
     ops::caller::Caller,
-    sharded::ClientKey,
-    state::{lease::Lease, open::Open},
+    state::open::Open,
 };
 use kernel::sync::Arc;
 use proto::{
-    file::{caching::OplockLevel, context::Contexts, create::Action, CreateOptions},
+    file::{
+        caching::OplockLevel,
+        context::Contexts,
+        create::Action,
+        opens::{ClientKey, Lease},
+        CreateOptions,
+    },
     names,
     smb2::Guid,
     Status,
@@ -58,7 +63,7 @@ pub(super) fn reconnect(
     if !has_same_lease(
         caller,
         arguments.contexts,
-        open.node.state.lock().lease(open.lease_id),
+        open.node.state.lock().opens.lease(open.lease_id),
     ) {
         return Err(Status::OBJECT_NAME_NOT_FOUND.into());
     }
@@ -73,7 +78,7 @@ pub(super) fn reconnect(
     let mut reservation = reserve(caller)?;
     let mut node = store.lock(&open.node);
     let file_id = node.reattach(caller, &mut reservation, &open)?;
-    let opened = Opened::new(&mut node, open.clone(), file_id, Action::Opened)?;
+    let opened = Opened::new(&node, open.clone(), file_id, Action::Opened)?;
     Ok(Opened {
         durable_timeout_ms: None,
         ..opened
@@ -88,7 +93,7 @@ pub(super) fn replay(
 ) -> Result<Opened> {
     let is_owner = open.origin.user.is_same_user(&caller.user);
     let mut node = caller.store.lock(&open.node);
-    if !is_owner || !has_same_lease(caller, arguments.contexts, node.lease(open.lease_id)) {
+    if !is_owner || !has_same_lease(caller, arguments.contexts, node.opens.lease(open.lease_id)) {
         return Err(Status::ACCESS_DENIED.into());
     }
     let file_id = match node.handle(&open)?.attachment.clone() {
@@ -96,7 +101,7 @@ pub(super) fn replay(
         Some(_) => return Err(Status::DUPLICATE_OBJECTID.into()),
         None => node.reattach(caller, &mut reserve(caller)?, &open)?,
     };
-    let mut opened = Opened::new(&mut node, open.clone(), file_id, open.origin.action)?;
+    let mut opened = Opened::new(&node, open.clone(), file_id, open.origin.action)?;
     // Like Windows, answer with no more of an oplock than the replay asks for.
     if opened.level != OplockLevel::LEASE {
         opened.level = OplockLevel::of(opened.level.caching() & arguments.oplock.caching());

@@ -7,7 +7,6 @@ use crate::{
     share::FruitOptions,
     state::{
         kernel_lease::{caching_under, level_for, ChangeListener, Guard},
-        lease::Lease,
         node::{Locked, Node},
         open::Open,
         store::Store,
@@ -19,7 +18,13 @@ use kapi::{
     task::{race, timeout, Either},
 };
 use kernel::{prelude::*, sync::Arc};
-use proto::file::caching::Caching;
+use proto::{
+    access::Access,
+    file::{
+        caching::{Caching, Contention},
+        opens::Selection,
+    },
+};
 
 impl Open {
     /// Call it after its file has moved to another directory.
@@ -84,12 +89,20 @@ impl Locked<'_> {
         let Some(Guard { kernel, .. }) = &self.local.0 else {
             return Ok(());
         };
-        let keep = caching_under(match kernel.tolerated() {
+        let tolerated = match kernel.tolerated() {
             // Any open first waits as a reader, but a writer is counted by then.
             Level::Read => kernel.uncontended(&self.node.own_opens).min(Level::Read),
             level => level,
-        });
-        self.revoke(|lease: &Lease| lease.is_guarded.then_some((keep, false)))
+        };
+        let contention = match tolerated {
+            Level::Write => return Ok(()),
+            Level::Read => Contention::Open {
+                access: Access::READ_DATA,
+                truncates: false,
+            },
+            Level::Unlocked => Contention::Change,
+        };
+        self.contend(contention, Selection::ALL, &|_, lease| lease.is_guarded)
             .map(drop)
     }
 }

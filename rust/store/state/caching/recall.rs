@@ -60,6 +60,7 @@ impl Recall<'_> {
             let mut node = open.lock_node();
             let is_outstanding = node.recall(open, Caching::NONE, self.time()).is_err()
                 || node
+                    .opens
                     .lease(open.lease_id)
                     .is_some_and(|it| it.may_cache_writes())
                 || open.node.unsent_breaks.load(Relaxed) != 0;
@@ -110,6 +111,7 @@ impl OpenTable {
         self.for_each(None, |open| {
             let mut node = open.lock_node();
             if node
+                .opens
                 .lease(open.lease_id)
                 .is_some_and(|it| it.may_cache_writes())
             {
