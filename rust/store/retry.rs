@@ -25,7 +25,7 @@ const LONGEST_DELAY_MS: i64 = 500;
 /// A little more than the time that the kernel gives the holder of a lease by default.
 const MAX_RECALL_MS: i64 = 50_000;
 
-/// Counts how often something was given up on one file: an open, a lock or some caching.
+/// A count of what was given up on one file or under one lease: an open, a lock or some caching.
 #[pin_data]
 pub(crate) struct Progress {
     version: Atomic<u64>,
@@ -38,7 +38,7 @@ impl Progress {
         pin_init!(Self { version: Atomic::new(0), waiters <- WaitQueue::new() })
     }
 
-    /// Lets the holders of tickets try again.
+    /// Lets the holders of marks try again.
     pub(crate) fn announce(&self) {
         self.version.fetch_add(1, Full);
         self.waiters.wake_all();
@@ -46,12 +46,12 @@ impl Progress {
 }
 
 /// A moment in the life of an open file, from which on its progress can be awaited.
-pub struct Ticket {
+pub struct ProgressMark {
     progress: Arc<Progress>,
     version: u64,
 }
 
-impl Ticket {
+impl ProgressMark {
     pub(crate) fn new(progress: &Arc<Progress>) -> Self {
         Self {
             progress: progress.clone(),
@@ -70,7 +70,7 @@ impl Ticket {
 pub(crate) enum Retry {
     Failed(Error),
     /// A client has to answer a break.
-    Break(Ticket),
+    Break(ProgressMark),
     /// Someone else changed a name that the attempt relied on.
     Raced,
     /// The kernel is recalling an NFS delegation or a local lease.
@@ -134,7 +134,7 @@ impl Backoff {
     ) -> Result {
         match retry {
             Retry::Failed(error) => Err(error),
-            Retry::Break(ticket) => waiter.wait_for(how, pin!(ticket.progress()))?.await,
+            Retry::Break(mark) => waiter.wait_for(how, pin!(mark.progress()))?.await,
             Retry::Raced if self.races < MAX_RACES => {
                 self.races = self.races.saturating_add(1);
                 yield_now().await;

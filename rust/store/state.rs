@@ -14,6 +14,7 @@ pub(crate) mod locking;
 pub(crate) mod meta;
 pub(crate) mod node;
 pub(crate) mod notify;
+mod objects;
 pub(crate) mod open;
 pub(crate) mod quota;
 pub(crate) mod replay;

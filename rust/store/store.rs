@@ -55,10 +55,10 @@ pub use allowance::{Allowance, Place};
 pub use backend::stream::Name as StreamName;
 pub use identity::Identity;
 pub use ops::closing::Closing;
-pub use retry::Ticket;
+pub use retry::ProgressMark;
 pub use services::{Event, IdMap, Meter, Wait, Waiter};
 pub use state::{
-    breaks::{Break, BreakQueue, Clients, Recipient, Sending, Stage},
+    breaks::{Break, BreakQueue, Clients, Reachability, Recipient, Sending},
     caching::Recall,
     meta::OpenState,
     open::{BreakDeferral, Open},

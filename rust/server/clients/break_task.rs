@@ -22,7 +22,7 @@ use proto::{
     smb2::Guid,
     Status,
 };
-use store::{Break, BreakQueue, Recipient, Stage};
+use store::{Break, BreakQueue, Reachability, Recipient};
 
 /// After this long, a break that the client's transport has not confirmed goes to all channels.
 const UNDELIVERED_TIME: Delta = Delta::from_secs(1);
@@ -76,11 +76,11 @@ impl BreakTask {
     async fn deliver_and_wait(&mut self, queue: &BreakQueue) {
         loop {
             let turn = queue.turn().await;
-            let (stage, ticket) = self.subject.stage();
-            let is_over = match stage {
-                Stage::Unreachable => return,
-                Stage::Unannounced => Ok(false),
-                Stage::Reachable(recipient) => self.advance(&recipient),
+            let (reachability, mark) = self.subject.reachability();
+            let is_over = match reachability {
+                Reachability::Unreachable => return,
+                Reachability::Unannounced => Ok(false),
+                Reachability::Reachable(recipient) => self.advance(&recipient),
             };
             drop(turn);
             let pause = match is_over {
@@ -89,7 +89,7 @@ impl BreakTask {
                 // Without memory for the break, the client would go on using its cache.
                 Err(_) => SHORTEST_PAUSE,
             };
-            timeout(pause, ticket.progress()).await;
+            timeout(pause, mark.progress()).await;
         }
     }
 

@@ -77,7 +77,7 @@ fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bo
     if !condition(node.handle(open)?) {
         return Err(Status::FILE_CLOSED.into());
     }
-    let doomed = match deletes.then(|| node.doom(open)) {
+    let marked = match deletes.then(|| node.set_delete_pending(open)) {
         Some(Err(error)) if error.status() != Status::DIRECTORY_NOT_EMPTY => Err(error),
         _ => Ok(()),
     };
@@ -95,7 +95,7 @@ fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bo
         _ if open.is_dirty.load(Relaxed) => open.entry_changed(),
         _ => {}
     }
-    doomed.and(removal).map(drop)
+    marked.and(removal).map(drop)
 }
 
 /// Closes an open for which nobody awaits a result.

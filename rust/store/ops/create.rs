@@ -21,7 +21,7 @@ use crate::{
         node::Locked,
         notify,
         open::Open,
-        replay::{self, Attempted},
+        replay::{self, CreateAttempt},
         store::Store,
         table::{OpenTable, Reservation},
     },
@@ -332,8 +332,8 @@ pub fn start<'a>(caller: &Caller<'a>, arguments: &Arguments<'_>) -> Result<Start
     };
     let client = caller.opens.client_guid;
     match replay::claim(caller.store, ClientKey { key, client }, arguments.is_replay)? {
-        Attempted::Replay(open) => resume::replay(caller, arguments, open).map(Start::Resumed),
-        Attempted::First(claim) => Ok(Start::New(NewOpen(Some(claim)))),
+        CreateAttempt::Replay(open) => resume::replay(caller, arguments, open).map(Start::Resumed),
+        CreateAttempt::First(claim) => Ok(Start::New(NewOpen(Some(claim)))),
     }
 }
 

@@ -63,7 +63,7 @@ impl Drop for DataChange<'_> {
         // Either this sees a new grant of read caching, or that grant's client reads the change.
         kapi::barrier::smp_mb(kapi::barrier::Full);
         if self.open.break_reads().is_err() {
-            self.open.lock_node().local.recall_later();
+            self.open.lock_node().kernel_lease.recall_later();
         }
     }
 }

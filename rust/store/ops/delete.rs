@@ -41,17 +41,17 @@ pub(crate) struct Removed {
     pub(crate) exempt: Option<Guid>,
 }
 
-/// Whether deleting what `doomed` refers to deletes what `other` refers to.
-fn covers(doomed: &Open, other: &Open) -> bool {
-    match doomed.stream_id() {
-        DEFAULT_STREAM => doomed.entry().is_same_entry(other.entry()),
+/// Whether deleting what `deleter` refers to deletes what `other` refers to.
+fn covers(deleter: &Open, other: &Open) -> bool {
+    match deleter.stream_id() {
+        DEFAULT_STREAM => deleter.entry().is_same_entry(other.entry()),
         stream => stream == other.stream_id(),
     }
 }
 
-/// The opens among which are all that `doomed` covers.
-fn candidates(doomed: &Open) -> Selection {
-    match doomed.stream_id() {
+/// The opens among which are all that `deleter` covers.
+fn candidates(deleter: &Open) -> Selection {
+    match deleter.stream_id() {
         DEFAULT_STREAM => Selection::ALL,
         stream => Selection::stream(stream),
     }
@@ -77,17 +77,17 @@ pub(crate) fn require_empty(open: &Open) -> Result {
     Err(Status::DIRECTORY_NOT_EMPTY.into())
 }
 
-/// Removes the entry of `doomed`, with the streams and resource forks that go with it.
-fn remove_entry(doomed: &Open) -> Attempt {
-    let (store, tree, entry) = (&doomed.store, &doomed.tree, doomed.entry());
+/// Removes the entry of `deleter`, with the streams and resource forks that go with it.
+fn remove_entry(deleter: &Open) -> Attempt {
+    let (store, tree, entry) = (&deleter.store, &deleter.tree, deleter.entry());
     let host = stream::Host {
         path: entry,
-        ..doomed.host()
+        ..deleter.host()
     };
     let (sidecar, keys) = (host.find_sidecar()?, host.keys_of_last_link());
     match unlink(&store.backend, tree, entry) {
         Err(ENOTEMPTY) => {
-            require_empty(doomed)?;
+            require_empty(deleter)?;
             host.remove_hidden_entries()?;
             dangling::remove_dangling_links(&store.backend, tree, entry)?;
             unlink(&store.backend, tree, entry)?;
@@ -115,17 +115,17 @@ fn bin_changed(store: &Arc<Store>, directory: &Path) {
 }
 
 /// Moves the entry to the recycle bin or removes it. Returns its directory, unless it was gone.
-fn dispose(doomed: &Open) -> Attempt<Option<Path>> {
-    let (tree, entry) = (&doomed.tree, doomed.entry());
+fn dispose(deleter: &Open) -> Attempt<Option<Path>> {
+    let (tree, entry) = (&deleter.tree, deleter.entry());
     if entry.is_unlinked() {
         return Ok(None);
     }
     let directory = entry.parent()?;
     tree.cred.apply(|| {
-        if !recycle::keep(&doomed.store.backend, tree, entry, &|it| {
-            bin_changed(&doomed.store, it)
+        if !recycle::keep(&deleter.store.backend, tree, entry, &|it| {
+            bin_changed(&deleter.store, it)
         })? {
-            remove_entry(doomed)?;
+            remove_entry(deleter)?;
         }
         Ok(Some(directory))
     })
@@ -134,25 +134,25 @@ fn dispose(doomed: &Open) -> Attempt<Option<Path>> {
 /// Finishes a deletion that has to wait for an NFS client or a local lease. The link stays
 /// delete-pending meanwhile, so nobody opens a file that is about to go. `closer` is the id of the
 /// open whose CLOSE waits for the result.
-async fn remove_later(doomed: Arc<Open>, closer: u64) {
-    let (store, mut backoff) = (&doomed.store, Backoff::default());
+async fn remove_later(deleter: Arc<Open>, closer: u64) {
+    let (store, mut backoff) = (&deleter.store, Backoff::default());
     loop {
         race(sleep(backoff.next_delay()), store.backend.stopping.wait()).await;
-        let mut node = doomed.lock_node();
-        let outcome = match dispose(&doomed) {
+        let mut node = deleter.lock_node();
+        let outcome = match dispose(&deleter) {
             Err(Retry::Recall) if !backoff.is_exhausted() && !store.backend.stopping.is_set() => {
                 continue
             }
             outcome => outcome.map_err(Retry::into_error),
         };
-        node.doomed.retain(|other| other.id != doomed.id);
+        node.deleters.retain(|other| other.id != deleter.id);
         node.failed_removal = outcome.as_ref().err().map(|&error| (closer, error));
         node.announce_progress();
         drop(node);
         match outcome {
             Ok(Some(directory)) => store.directory_changed(&directory, None),
             Ok(None) => {}
-            Err(error) => doomed.log_failure("delete", error),
+            Err(error) => deleter.log_failure("delete", error),
         }
         return;
     }
@@ -160,32 +160,36 @@ async fn remove_later(doomed: Arc<Open>, closer: u64) {
 
 impl State {
     /// Whether the link `entry`, or the stream with this id, is delete-pending.
-    pub(crate) fn is_doomed(&self, entry: &Path, stream: u64) -> bool {
-        self.doomed.iter().any(|doomed| match doomed.stream_id() {
-            DEFAULT_STREAM => doomed.entry().is_same_entry(entry),
-            own => own == stream,
-        })
+    pub(crate) fn is_delete_pending(&self, entry: &Path, stream: u64) -> bool {
+        self.deleters
+            .iter()
+            .any(|deleter| match deleter.stream_id() {
+                DEFAULT_STREAM => deleter.entry().is_same_entry(entry),
+                own => own == stream,
+            })
     }
 
-    fn publish_doom(&self) {
+    fn publish_delete_pending(&self) {
         for open in self.opens_in(Selection::ALL) {
-            open.delete_pending
-                .store(self.is_doomed(open.entry(), open.stream_id()), Release);
+            open.delete_pending.store(
+                self.is_delete_pending(open.entry(), open.stream_id()),
+                Release,
+            );
         }
     }
 }
 
 impl Locked<'_> {
-    pub(crate) fn doom(&mut self, open: &Arc<Open>) -> Result {
+    pub(crate) fn set_delete_pending(&mut self, open: &Arc<Open>) -> Result {
         let removes_directory = open.is_directory() && open.link.is_none();
         if removes_directory {
             require_empty(open)?;
         }
-        if !self.doomed.iter().any(|doomed| {
-            is_same_target(doomed, open) && (doomed.tree.is_posix || !open.tree.is_posix)
+        if !self.deleters.iter().any(|deleter| {
+            is_same_target(deleter, open) && (deleter.tree.is_posix || !open.tree.is_posix)
         }) {
-            self.doomed.push(open.clone(), GFP_KERNEL)?;
-            self.publish_doom();
+            self.deleters.push(open.clone(), GFP_KERNEL)?;
+            self.publish_delete_pending();
         }
         if removes_directory {
             notify::delete_pending(self.store, &open.path);
@@ -193,9 +197,10 @@ impl Locked<'_> {
         Ok(())
     }
 
-    fn reprieve(&mut self, open: &Open) {
-        self.doomed.retain(|doomed| !is_same_target(doomed, open));
-        self.publish_doom();
+    fn clear_delete_pending(&mut self, open: &Open) {
+        self.deleters
+            .retain(|deleter| !is_same_target(deleter, open));
+        self.publish_delete_pending();
     }
 
     /// Asks other clients to close the handles that they only cache to what `open` refers to.
@@ -214,7 +219,7 @@ impl Locked<'_> {
         }
         self.evict_from_link(closed)?;
         match self.abandoned(closed) {
-            Some(_) => Err(Retry::Break(self.ticket())),
+            Some(_) => Err(Retry::Break(self.progress_mark())),
             None => Ok(()),
         }
     }
@@ -222,49 +227,49 @@ impl Locked<'_> {
     /// The delete-pending link or stream whose last open was `closed`. A POSIX unlink waits for no
     /// other open.
     fn abandoned(&self, closed: &Open) -> Option<Arc<Open>> {
-        let is_open = |doomed: &Open| {
-            if doomed.tree.is_posix {
-                self.handle(doomed).is_ok()
+        let is_open = |deleter: &Open| {
+            if deleter.tree.is_posix {
+                self.handle(deleter).is_ok()
             } else {
-                self.opens_in(candidates(doomed))
-                    .any(|open| covers(doomed, open))
+                self.opens_in(candidates(deleter))
+                    .any(|open| covers(deleter, open))
             }
         };
-        self.doomed
+        self.deleters
             .iter()
-            .find(|doomed| covers(doomed, closed) && !is_open(doomed))
+            .find(|deleter| covers(deleter, closed) && !is_open(deleter))
             .cloned()
     }
 
     /// Deletes the stream and the link that only `closed` kept.
     pub(crate) fn remove_abandoned(&mut self, closed: &Open) -> Result<Option<Removed>> {
         let (mut outcome, mut postponed) = (Ok(None), None);
-        while let Some(doomed) = self.abandoned(closed) {
-            self.doomed.retain(|other| other.id != doomed.id);
-            self.publish_doom();
+        while let Some(deleter) = self.abandoned(closed) {
+            self.deleters.retain(|other| other.id != deleter.id);
+            self.publish_delete_pending();
             let exempt = closed
                 .parent_key
-                .filter(|_| closed.parent_key == doomed.parent_key);
-            if let Some(name) = doomed.stream() {
-                let removed = streams::remove(&doomed, &name);
+                .filter(|_| closed.parent_key == deleter.parent_key);
+            if let Some(name) = deleter.stream() {
+                let removed = streams::remove(&deleter, &name);
                 removed
                     .iter()
-                    .for_each(|()| notify::stream_removed(self.store, &doomed));
+                    .for_each(|()| notify::stream_removed(self.store, &deleter));
                 outcome = removed.and(outcome);
                 continue;
             }
-            match dispose(&doomed) {
+            match dispose(&deleter) {
                 Ok(Some(directory)) => outcome = Ok(Some(Removed { directory, exempt })),
                 Ok(None) => {}
-                Err(Retry::Recall) => postponed = Some(doomed),
+                Err(Retry::Recall) => postponed = Some(deleter),
                 Err(retry) => outcome = Err(retry.into_error()),
             }
         }
-        if let Some(doomed) = postponed {
-            self.doomed.reserve(1, GFP_KERNEL)?;
-            let task = remove_later(doomed.clone(), closed.id);
+        if let Some(deleter) = postponed {
+            self.deleters.reserve(1, GFP_KERNEL)?;
+            let task = remove_later(deleter.clone(), closed.id);
             closed.store.spawner.spawn(task)?;
-            self.doomed.push(doomed, GFP_KERNEL)?;
+            self.deleters.push(deleter, GFP_KERNEL)?;
         }
         outcome
     }
@@ -305,7 +310,7 @@ pub(crate) fn prepare(store: &Arc<Store>, tree: &Tree, entry: &Path) -> Result {
 pub async fn set_disposition(waiter: &mut dyn Waiter, open: &Arc<Open>, delete: bool) -> Result {
     open.require(Access::DELETE)?;
     if !delete {
-        open.lock_node().reprieve(open);
+        open.lock_node().clear_delete_pending(open);
         return Ok(());
     }
     let attributes = dos::binding_attributes(&open.tree, &open.path, &open.path.stat()?)?;
@@ -318,7 +323,7 @@ pub async fn set_disposition(waiter: &mut dyn Waiter, open: &Arc<Open>, delete: 
         let mut node = open.lock_node();
         node.handle(open)?;
         node.evict_from_link(open)?;
-        Ok(node.doom(open)?)
+        Ok(node.set_delete_pending(open)?)
     })
     .await
 }

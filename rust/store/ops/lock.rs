@@ -37,9 +37,9 @@ pub async fn apply(
     let mut backoff = Backoff::default();
     while let Some(obstacle) = open.attempt_locking(&operation, sequence)? {
         match (obstacle, &operation) {
-            (Obstacle::Client(ticket), Operation::Lock { waits: true, .. }) => {
+            (Obstacle::Client(mark), Operation::Lock { waits: true, .. }) => {
                 waiter
-                    .wait_for(Wait::Announced, pin!(ticket.progress()))?
+                    .wait_for(Wait::Announced, pin!(mark.progress()))?
                     .await?;
             }
             (Obstacle::Local, Operation::Lock { waits: true, .. }) => {

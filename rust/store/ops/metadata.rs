@@ -10,7 +10,7 @@ use crate::{
     },
     error::Result,
     share::{FruitOptions, ShareOptions},
-    state::{meta::Shown, node::Node, open::Open},
+    state::{meta::ShownMetadata, node::Node, open::Open},
     tree::Tree,
 };
 use kapi::vfs::{Kind, Path, Stat};
@@ -51,7 +51,7 @@ impl<'a> Describer<'a> {
         let (share, stored) = (&self.tree.share, dos::load(self.tree, path, stat)?);
         let hidden = is_dot_file && share.options.contains(ShareOptions::HIDE_DOT_FILES);
         let attributes = stored.attributes | Attributes::HIDDEN.when(hidden);
-        let shown = Shown::of(stat, node.map(|node| &node.meta));
+        let shown = ShownMetadata::of(stat, node.map(|node| &node.meta));
         let volume = Some(volume_digest(path, stat)).filter(|&volume| volume != self.root_volume);
         let mut metadata = Metadata {
             times: Times::new(

@@ -7,7 +7,7 @@ use crate::{
     backend::dos::Stored,
     error::{if_permitted, Result},
     state::{
-        meta::{ChangeTime, HeldTime, Shown},
+        meta::{ChangeTime, HeldTime, ShownMetadata},
         open::Open,
     },
 };
@@ -85,7 +85,8 @@ impl<'a> Modification<'a> {
 
     fn hold_change_time(&mut self) -> Result {
         let open = self.open;
-        self.change_time = Some(Shown::of(&open.path.stat()?, Some(&open.node.meta)).change);
+        self.change_time =
+            Some(ShownMetadata::of(&open.path.stat()?, Some(&open.node.meta)).change);
         Ok(())
     }
 

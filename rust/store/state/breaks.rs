@@ -1,17 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Breaks of leases and oplocks that are under way, and the way to their clients.
+//! Breaks of leases and oplocks that are under way.
+
+pub use super::objects::{Break, Clients};
 
 use super::{
     node::{Locked, Node},
+    objects::Unsent,
     open::Open,
-    quota::Permit,
-    store::Store,
+    quota::QuotaUnit,
 };
-use crate::{
-    error::Result,
-    retry::{Progress, Ticket},
-};
+use crate::{error::Result, retry::ProgressMark};
 use kapi::task::{self, yield_now};
 use kernel::{
     sync::{
@@ -25,18 +24,6 @@ use proto::{
     smb2::{FileId, Guid},
 };
 
-/// The store's way to the clients. A link is a path to one of them, with an id of the server's.
-pub trait Clients: Send + Sync {
-    /// Starts to deliver a break. Unless that fails, [`Break::conclude`] must follow.
-    fn send_break(&self, notice: Break) -> Result;
-
-    /// The position up to which the client has what was sent on `link`. `None` once that is closed.
-    fn delivered(&self, link: u64) -> Option<u64>;
-
-    /// Closes `link` and discards what it has queued, since its client takes no data.
-    fn reset(&self, link: u64);
-}
-
 /// Where the client of a lease is.
 pub struct Recipient {
     /// The owner of the table that has one of its opens.
@@ -48,7 +35,7 @@ pub struct Recipient {
 }
 
 /// Whether a break can be sent now.
-pub enum Stage {
+pub enum Reachability {
     /// All of the lease's opens are closed or disconnected.
     Unreachable,
     /// The client has not been told of the open yet.
@@ -56,9 +43,6 @@ pub enum Stage {
     /// It can be sent.
     Reachable(Recipient),
 }
-
-/// Counts a break in its node's `unsent_breaks` until a transport has taken it.
-struct Unsent(Arc<Node>);
 
 impl Unsent {
     fn new(node: &Arc<Node>) -> Self {
@@ -75,12 +59,12 @@ impl Drop for Unsent {
 
 /// One copy of a break. Keep it until a transport has taken that copy.
 pub struct Sending {
-    _permit: Permit,
+    _quota: QuotaUnit,
     _unsent: Unsent,
 }
 
-/// Lets the breaks of one file take their steps one at a time, between the server's other tasks.
-/// So however many there are, they hold one worker and one place in its queue.
+/// The queue in which the breaks of one file take their steps, between the server's other tasks.
+/// However many there are, they hold one worker and one place in its queue.
 pub struct BreakQueue(Arc<Node>);
 
 impl BreakQueue {
@@ -91,21 +75,6 @@ impl BreakQueue {
         yield_now().await;
         turn
     }
-}
-
-/// One break, from the decision until the client has answered or its time is up.
-pub struct Break {
-    /// What the client is told.
-    pub notice: Notice,
-    /// How long the client has to acknowledge.
-    pub time: Delta,
-    pub(crate) node: Arc<Node>,
-    /// As it was when the break began.
-    pub(crate) lease: Lease,
-    pub(crate) lease_progress: Arc<Progress>,
-    store: Arc<Store>,
-    _permit: Permit,
-    unsent: Option<Unsent>,
 }
 
 impl Break {
@@ -119,7 +88,7 @@ impl Break {
                 lease: *lease,
                 lease_progress: open.lease_progress.clone(),
                 store: open.store.clone(),
-                _permit: Permit::overdraw(&open.store.quotas.breaks),
+                _quota: QuotaUnit::overdraw(&open.store.quotas.breaks),
                 unsent: Some(Unsent::new(&open.node)),
             })?)
         }
@@ -139,21 +108,21 @@ impl Break {
         self.lease.key.map(|it| (it.client, it.key))
     }
 
-    /// Whether it can be sent, and a ticket to wait for that to change.
-    pub fn stage(&self) -> (Stage, Ticket) {
+    /// Whether it can be sent, and a mark to wait for that to change.
+    pub fn reachability(&self) -> (Reachability, ProgressMark) {
         let node = self.lock();
-        // An announcement takes no lock, so the ticket must be the older.
-        let ticket = Ticket::new(&self.lease_progress);
-        let stage = match node.opens.first_attached(self.lease.id) {
-            None => Stage::Unreachable,
-            Some((open, _)) if !open.is_announced.load(Acquire) => Stage::Unannounced,
-            Some((open, attachment)) => Stage::Reachable(Recipient {
+        // An announcement takes no lock, so the mark must be the older.
+        let mark = ProgressMark::new(&self.lease_progress);
+        let reachability = match node.opens.first_attached(self.lease.id) {
+            None => Reachability::Unreachable,
+            Some((open, _)) if !open.is_announced.load(Acquire) => Reachability::Unannounced,
+            Some((open, attachment)) => Reachability::Reachable(Recipient {
                 owner: attachment.table.owner,
                 file_id: attachment.file_id,
                 is_encrypted: open.tree.encrypted,
             }),
         };
-        (stage, ticket)
+        (reachability, mark)
     }
 
     /// Whether it still matters. One that needs no answer does only while it `may_be_lost`.
@@ -168,7 +137,7 @@ impl Break {
 
     /// Whether a local program or an NFS client waits for it.
     pub fn is_awaited_locally(&self) -> bool {
-        self.lock().local.is_awaited()
+        self.lock().kernel_lease.is_awaited()
     }
 
     /// Whether any break of its file still waits for a transport.
@@ -184,7 +153,7 @@ impl Break {
     /// Counts a copy that `start` is to send. Once that has worked, only copies count as queued.
     pub fn send(&mut self, start: impl FnOnce(Sending) -> Result) -> Result {
         start(Sending {
-            _permit: Permit::overdraw(&self.store.quotas.breaks),
+            _quota: QuotaUnit::overdraw(&self.store.quotas.breaks),
             _unsent: Unsent::new(&self.node),
         })?;
         self.unsent = None;

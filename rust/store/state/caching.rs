@@ -68,9 +68,9 @@ impl Locked<'_> {
         };
         self.opens.update_lease(lease.id, |it| it.has_writer = true);
         if lease.is_guarded && lease.grant.state().contains(Caching::WRITE) {
-            let covered = self.raise_local_lease(open, true, Caching::ALL);
+            let covered = self.raise_kernel_lease(open, true, Caching::ALL);
             if self.recall(open, covered, ACKNOWLEDGMENT_TIME).is_err() {
-                self.local.recall_later();
+                self.kernel_lease.recall_later();
             }
         }
     }
@@ -106,7 +106,7 @@ impl Locked<'_> {
             return;
         }
         if lease.is_guarded || !options.contains(ShareOptions::SMB_ONLY) {
-            allowed = allowed & self.raise_local_lease(open, lease.has_writer, trial.state());
+            allowed = allowed & self.raise_kernel_lease(open, lease.has_writer, trial.state());
             self.opens.update_lease(lease.id, |it| it.is_guarded = true);
         }
         self.opens.promote(lease.id, requested, allowed);
@@ -129,7 +129,7 @@ impl Locked<'_> {
         let send = Break::sender(ACKNOWLEDGMENT_TIME);
         match self.opens.admit(key, wanted, truncates, &send)? {
             Admission::Granted => Ok(()),
-            Admission::Delayed => Err(Retry::Break(self.ticket())),
+            Admission::Delayed => Err(Retry::Break(self.progress_mark())),
             Admission::SharingViolation => Err(Status::SHARING_VIOLATION.into()),
         }
     }
@@ -158,7 +158,7 @@ impl Locked<'_> {
             lease.id != own_lease && opens.select(lease.opens()).any(&in_the_way)
         };
         if self.contend(Contention::Unlink, selection, &affected)? {
-            return Err(Retry::Break(self.ticket()));
+            return Err(Retry::Break(self.progress_mark()));
         }
         Ok(self.opens.select(selection).any(in_the_way))
     }
@@ -253,7 +253,7 @@ impl Store {
             .contend(Contention::Change, listing, &affected)
             .is_err()
         {
-            node.local.recall_later();
+            node.kernel_lease.recall_later();
         }
     }
 }

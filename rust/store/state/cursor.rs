@@ -2,7 +2,7 @@
 
 //! A place in the names of a directory.
 
-use super::quota::{Permit, Quota};
+use super::quota::{Quota, QuotaUnit};
 use crate::{
     backend::security,
     error::{Error, Result},
@@ -24,7 +24,7 @@ pub(crate) struct Cursor {
     /// `None` once all of its names were fetched.
     directory: Option<File>,
     /// That file and the batch take more memory than another open would.
-    permits: Option<[Permit; 2]>,
+    permits: Option<[QuotaUnit; 2]>,
     /// Names that each end in a NUL, of which those before `next` are done.
     batch: KVec<u8>,
     next: usize,
@@ -54,7 +54,7 @@ impl Cursor {
     }
 
     pub(crate) fn add_all(&mut self, tree: &Tree, path: &Path, opens: &Arc<Quota>) -> Result {
-        let permit = || Permit::take(opens);
+        let permit = || QuotaUnit::take(opens);
         self.permits = Some([permit()?, permit()?]);
         let needed = security::to_open(Mode::Read);
         self.directory = Some(security::acting(tree, &[(path, needed)], || {

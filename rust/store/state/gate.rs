@@ -11,8 +11,8 @@ use kernel::{
 /// The direct writes to one file that may be under way.
 const MAX_WRITES: usize = 1024;
 
-/// Keeps a file's cached writes apart from its direct ones. If a folio turned dirty while a direct
-/// write to another part of it was under way, the kernel would keep stale data and report an error.
+/// The gate that all writes to one file pass. If a folio turned dirty while a direct write to
+/// another part of it was under way, the kernel would keep stale data and report an error.
 #[pin_data]
 pub(crate) struct CacheGate {
     is_used: Atomic<bool>,

@@ -11,8 +11,8 @@ use kapi::{
 };
 use proto::file::{caching::Caching, opens::LeaseUse};
 
-/// Recalls a lease for the changes that the kernel's does not cover. A directory's covers its
-/// names, but clients also cache the entries' sizes and times.
+/// The listener that recalls a lease for changes that the kernel's does not cover. A directory's
+/// covers its names, but clients also cache the entries' sizes and times.
 pub(crate) struct ChangeListener(pub(super) Recaller);
 
 impl Listener for ChangeListener {
@@ -24,19 +24,19 @@ impl Listener for ChangeListener {
 }
 
 /// A kernel lease, and the mark that reports what it does not cover.
-pub(super) struct Guard {
+pub(super) struct Delegation {
     pub(super) kernel: filelock::Lease,
     pub(super) mark: Option<Mark>,
 }
 
 /// The kernel lease of a node, while a client caches anything of it.
 #[derive(Default)]
-pub(crate) struct Local(pub(super) Option<Guard>);
+pub(crate) struct KernelLease(pub(super) Option<Delegation>);
 
-impl Local {
+impl KernelLease {
     /// Lets in those whom the clients' leases, which have these `uses`, keep out no more.
     pub(super) fn relax(&mut self, uses: LeaseUse) {
-        let Some(Guard { kernel, .. }) = &mut self.0 else {
+        let Some(Delegation { kernel, .. }) = &mut self.0 else {
             return;
         };
         if !uses.contains(LeaseUse::GUARDED) {
@@ -48,14 +48,14 @@ impl Local {
 
     /// Whether a local program or an NFS client waits for a client's cached writes.
     pub(crate) fn is_awaited(&self) -> bool {
-        self.0.as_ref().is_some_and(|Guard { kernel, .. }| {
+        self.0.as_ref().is_some_and(|Delegation { kernel, .. }| {
             kernel.level() == Level::Write && kernel.tolerated() != Level::Write
         })
     }
 
     /// Has all caching broken soon. It allocates nothing, so it serves where a break failed.
     pub(crate) fn recall_later(&self) {
-        if let Some(Guard { kernel, .. }) = &self.0 {
+        if let Some(Delegation { kernel, .. }) = &self.0 {
             kernel.recaller().recall();
         }
     }

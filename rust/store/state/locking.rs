@@ -13,7 +13,7 @@ use super::{
 use crate::{
     backend::units::round_to_clusters,
     error::{Error, Result},
-    retry::Ticket,
+    retry::ProgressMark,
     share::ShareOptions,
 };
 use core::ops::RangeInclusive;
@@ -84,7 +84,7 @@ fn check_running(open: &Open) -> Result {
 
 /// Who keeps a lock from being granted.
 pub(crate) enum Obstacle {
-    Client(Ticket),
+    Client(ProgressMark),
     Local,
 }
 
@@ -192,7 +192,7 @@ impl Locked<'_> {
             self.announce_progress();
         }
         Ok(outcome?.map(|conflict| match conflict {
-            Conflict::Client => Obstacle::Client(self.ticket()),
+            Conflict::Client => Obstacle::Client(self.progress_mark()),
             Conflict::Local => Obstacle::Local,
         }))
     }

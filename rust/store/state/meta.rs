@@ -90,7 +90,8 @@ pub(crate) struct HeldTime {
     pub(crate) holders: usize,
 }
 
-/// Linux lets nobody set a change time, so a client's is shown until the real one moves on.
+/// A change time that a client has set. Linux cannot store it, so it is shown until the real one
+/// moves on.
 #[derive(Clone, Copy)]
 pub(crate) struct ChangeTime {
     pub(crate) shown: FileTime,
@@ -106,7 +107,7 @@ pub(crate) struct Overrides {
 
 /// What the opens of one inode know of its metadata beyond the inode itself.
 #[pin_data]
-pub(crate) struct NodeState {
+pub(crate) struct NodeMetadata {
     /// Saves every write but the first from looking at the stored attributes.
     pub(crate) is_archived: Atomic<bool>,
     /// The allocation size that a client asked for.
@@ -118,7 +119,7 @@ pub(crate) struct NodeState {
     pub(crate) overrides: Mutex<Overrides>,
 }
 
-impl NodeState {
+impl NodeMetadata {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             is_archived: Atomic::new(false),
@@ -130,14 +131,14 @@ impl NodeState {
 }
 
 /// What clients are told, where a node knows better than the inode.
-pub(crate) struct Shown {
+pub(crate) struct ShownMetadata {
     pub(crate) write: FileTime,
     pub(crate) change: FileTime,
     pub(crate) reserved: u64,
 }
 
-impl Shown {
-    pub(crate) fn of(stat: &Stat, node: Option<&NodeState>) -> Self {
+impl ShownMetadata {
+    pub(crate) fn of(stat: &Stat, node: Option<&NodeMetadata>) -> Self {
         let overrides = node.map_or_else(Overrides::default, |node| *node.overrides.lock());
         let change = overrides.change.filter(|time| time.real == stat.changed);
         Self {

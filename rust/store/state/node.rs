@@ -1,21 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the opens of one inode have in common.
+//! Finding, locking and releasing the node that the opens of one inode share.
+
+pub(crate) use super::objects::{Attachment, Handle, KernelHeap, Node, NodeRef, Opens, State};
 
 use super::{
     gate::CacheGate,
-    kernel_lease::Local,
-    meta::NodeState,
-    open::{Open, OwnFile},
-    quota::Permit,
-    store::Store,
-    table::OpenTable,
+    meta::NodeMetadata,
+    objects::{Open, Store},
+    quota::QuotaUnit,
 };
 use crate::{
     backend::stream,
     bytes::release_room,
     error::Result,
-    retry::{Attempt, Progress, Ticket},
+    retry::{Attempt, Progress, ProgressMark},
     sharded::OpenId,
 };
 use core::ops::{Deref, DerefMut};
@@ -30,54 +29,10 @@ use kernel::{
     rbtree::{Entry, RBTreeNodeReservation},
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc, Mutex, MutexGuard,
+        Arc, MutexGuard,
     },
 };
-use proto::{
-    file::{
-        lock::LockTable,
-        opens::{self, LeaseUse, Selection},
-    },
-    smb2::FileId,
-    summary_tree::Heap,
-    Status,
-};
-
-/// Gives `proto`'s tables their memory.
-pub(crate) struct KernelHeap;
-
-impl Heap for KernelHeap {
-    type Box<T> = KBox<T>;
-
-    fn allocate<T>(value: T) -> proto::Result<KBox<T>> {
-        KBox::new(value, GFP_KERNEL).map_err(|_| Status::INSUFFICIENT_RESOURCES)
-    }
-}
-
-/// Where an open can be used, and under which id.
-#[derive(Clone)]
-pub(crate) struct Attachment {
-    pub(crate) table: Arc<OpenTable>,
-    pub(crate) file_id: FileId,
-}
-
-/// The part of an open that changes under its node's lock. An open is closed by removing it.
-pub(crate) type Handle = opens::Handle<Arc<Open>, Attachment>;
-pub(crate) type Opens = opens::Opens<Arc<Open>, Attachment, KernelHeap>;
-
-/// The opens, leases and locks of one inode, under its node's lock.
-#[derive(Default)]
-pub(crate) struct State {
-    pub(crate) opens: Opens,
-    pub(crate) locks: LockTable<KernelHeap>,
-    /// The owner of the POSIX locks that mirror them.
-    pub(crate) lock_mirror: Option<OwnFile>,
-    /// The opens that made a link or a stream delete-pending, even if they are closed since.
-    pub(crate) doomed: KVec<Arc<Open>>,
-    /// Why a postponed deletion failed, and the id of the open whose CLOSE waits for it.
-    pub(crate) failed_removal: Option<(u64, crate::error::Error)>,
-    pub(crate) local: Local,
-}
+use proto::file::opens::{LeaseUse, Selection};
 
 impl State {
     pub(crate) fn handle(&self, open: &Open) -> Result<&Handle> {
@@ -96,34 +51,6 @@ impl State {
     }
 }
 
-/// One inode that is open.
-#[pin_data]
-pub(crate) struct Node {
-    pub(crate) key: InodeKey,
-    pub(crate) own_opens: OwnOpens,
-    /// These two let reads and writes skip `state`, under whose lock they change.
-    pub(crate) has_locks: Atomic<bool>,
-    /// Whether there is a lease that a write might have to break.
-    pub(crate) has_readers: Atomic<bool>,
-    /// Lets a recall see that its clients are still sending what they cached.
-    pub(crate) was_written: Atomic<bool>,
-    /// The administrator's last look at it gave up waiting for `state`.
-    pub(crate) seems_stuck: Atomic<bool>,
-    /// The breaks that no transport has taken yet.
-    pub(crate) unsent_breaks: Atomic<usize>,
-    /// For requests that wait for a lock, a break or a deletion.
-    progress: Arc<Progress>,
-    /// See `BreakQueue`.
-    #[pin]
-    pub(super) break_turn: Semaphore,
-    #[pin]
-    pub(crate) state: Mutex<State>,
-    #[pin]
-    pub(crate) meta: NodeState,
-    #[pin]
-    pub(crate) cache_gate: CacheGate,
-}
-
 impl Node {
     fn new(key: InodeKey, progress: Arc<Progress>) -> impl PinInit<Self> {
         pin_init!(Self {
@@ -137,7 +64,7 @@ impl Node {
             progress,
             break_turn <- Semaphore::new(1),
             state <- new_mutex!(State::default()),
-            meta <- NodeState::new(),
+            meta <- NodeMetadata::new(),
             cache_gate <- CacheGate::new(),
         })
     }
@@ -151,8 +78,8 @@ pub(crate) struct Locked<'a> {
 }
 
 impl Locked<'_> {
-    pub(crate) fn ticket(&self) -> Ticket {
-        Ticket::new(&self.node.progress)
+    pub(crate) fn progress_mark(&self) -> ProgressMark {
+        ProgressMark::new(&self.node.progress)
     }
 
     /// Lets the requests that wait for this node try again.
@@ -184,33 +111,25 @@ impl DerefMut for Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         let uses = self.opens.lease_uses();
-        self.local.relax(uses);
-        release_room(&mut self.doomed);
+        self.kernel_lease.relax(uses);
+        release_room(&mut self.deleters);
         let has_readers = uses.contains(LeaseUse::SHARED);
         self.node.has_readers.store(has_readers, Relaxed);
     }
 }
 
-/// Keeps a node in the table. An open has one for as long as it has its file, which may be longer
-/// than it is open, so that the next lease on the inode knows whose file that is.
-pub(crate) struct Membership {
-    store: Arc<Store>,
-    _permit: Permit,
-    pub(crate) node: Arc<Node>,
-}
-
-impl Membership {
+impl NodeRef {
     /// It must not outlive every `Path` to the inode.
     pub(crate) fn new(store: &Arc<Store>, path: &Path) -> Result<Self> {
         Ok(Self {
-            _permit: Permit::take(&store.quotas.opens)?,
+            _quota: QuotaUnit::take(&store.quotas.opens)?,
             store: store.clone(),
             node: store.join_node(path.inode_key())?,
         })
     }
 }
 
-impl Drop for Membership {
+impl Drop for NodeRef {
     fn drop(&mut self) {
         let (store, key) = (&self.store, &self.node.key);
         let mut nodes = store.nodes.lock(key);

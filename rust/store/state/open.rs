@@ -1,50 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An open file, directory or named stream.
+//! What can be asked of an open file, directory or named stream.
 
-use super::{
-    io::IoState,
-    meta::OpenState,
-    node::{Locked, Membership, Node},
-    store::Store,
-    watch,
-};
+pub use super::objects::Open;
+pub(crate) use super::objects::{Origin, OwnFile};
+
+use super::node::{Locked, Node};
 use crate::{
     backend::stream,
     error::{Error, Result},
-    identity::Identity,
-    retry::Progress,
     sharded::OpenId,
-    tree::Tree,
 };
-use kapi::{
-    task::{Latch, WaitQueue},
-    vfs::{File, Path},
-};
+use kapi::vfs::{File, Path};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
-        Arc, SpinLock,
+        atomic::{Acquire, Relaxed, Release},
+        Arc,
     },
 };
 use proto::{
     access::Access,
-    file::{
-        context::AppInstance,
-        create::Action,
-        opens::{OpenKey, DEFAULT_STREAM},
-        CreateOptions,
-    },
-    smb2::{channel_sequence::ChannelSequence, FileId, Guid},
+    file::opens::{OpenKey, DEFAULT_STREAM},
+    smb2::FileId,
     Status,
 };
-
-/// A file that its node's kernel lease does not take for someone else's.
-pub(crate) struct OwnFile {
-    file: File,
-    node: Arc<Node>,
-}
 
 impl OwnFile {
     pub(crate) fn new(file: File, node: &Arc<Node>) -> Self {
@@ -64,71 +44,6 @@ impl Drop for OwnFile {
     fn drop(&mut self) {
         self.node.own_opens.remove(&self.file);
     }
-}
-
-/// Who made an open and how, for those who later claim it.
-pub(crate) struct Origin {
-    pub(crate) user: Arc<Identity>,
-    pub(crate) client: Guid,
-    pub(crate) create_guid: Option<Guid>,
-    pub(crate) app_instance: Option<AppInstance>,
-    pub(crate) action: Action,
-}
-
-/// One open file, directory or named stream (MS-FSA 2.1.1.6).
-#[pin_data]
-pub struct Open {
-    /// The persistent half of its file id.
-    pub id: u64,
-    pub(crate) store: Arc<Store>,
-    /// The tree that made it, also after a reconnect to another of the same share and user.
-    pub tree: Arc<Tree>,
-    pub(crate) node: Arc<Node>,
-    /// These three are dropped in this order.
-    pub(crate) file: Option<OwnFile>,
-    pub(crate) _membership: Membership,
-    /// The file, or the one that has the stream.
-    pub path: Path,
-    /// The symbolic link through which `path` was reached, if the name itself was one.
-    pub(crate) link: Option<Path>,
-    /// The rights that it has.
-    pub access: Access,
-    /// What it was granted and cannot use, since its file is in a snapshot.
-    pub withheld: Access,
-    pub(crate) options: CreateOptions,
-    pub(crate) origin: Origin,
-    /// The id of its lease or oplock. Without one it is its own serial number.
-    pub(crate) lease_id: u64,
-    /// Wakes the break of its lease, whose opens share it.
-    pub(crate) lease_progress: Arc<Progress>,
-    /// The directory lease that its changes do not break.
-    pub(crate) parent_key: Option<Guid>,
-    /// Changes, like `stream`, only under the node's lock.
-    pub(crate) stream_id: Atomic<u64>,
-    #[pin]
-    pub(crate) stream: SpinLock<Option<Arc<stream::Name>>>,
-    /// Its directory entry has changed, and directory leases are yet to hear of that.
-    pub(crate) is_dirty: Atomic<bool>,
-    /// No request has used it yet, so the client may have missed the reply to its CREATE.
-    pub(crate) is_replayable: Atomic<bool>,
-    /// The reply to its CREATE is on its way, so the client will know what a break is about.
-    pub(crate) is_announced: Atomic<bool>,
-    /// Follows the node's list of what is doomed.
-    pub(crate) delete_pending: Atomic<bool>,
-    /// Tells which requests are older than a channel's failure.
-    #[pin]
-    pub channel_sequence: SpinLock<ChannelSequence>,
-    #[pin]
-    pub(crate) closed: Latch,
-    /// Woken when its client has come back for it.
-    #[pin]
-    pub(crate) reconnected: WaitQueue,
-    /// Its position and its mode.
-    #[pin]
-    pub meta: OpenState,
-    pub(crate) notify: watch::Slot,
-    #[pin]
-    pub(crate) io: IoState,
 }
 
 impl Open {
@@ -259,8 +174,7 @@ impl Open {
     }
 }
 
-/// Defers the breaks of a new open until it is dropped, so that none overtakes the reply to the
-/// CREATE.
+/// A guard that defers the breaks of a new open, so that none overtakes the reply to its CREATE.
 pub struct BreakDeferral(pub Arc<Open>);
 
 impl Drop for BreakDeferral {

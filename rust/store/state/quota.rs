@@ -53,9 +53,9 @@ impl Quota {
 }
 
 /// One unit of a quota, until it is dropped.
-pub(crate) struct Permit(Arc<Quota>);
+pub(crate) struct QuotaUnit(Arc<Quota>);
 
-impl Permit {
+impl QuotaUnit {
     pub(crate) fn take(quota: &Arc<Quota>) -> Result<Self> {
         quota.take().map(|()| Self(quota.clone()))
     }
@@ -67,7 +67,7 @@ impl Permit {
     }
 }
 
-impl Drop for Permit {
+impl Drop for QuotaUnit {
     fn drop(&mut self) {
         self.0.give_back(1);
     }

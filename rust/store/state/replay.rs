@@ -10,30 +10,30 @@ use kernel::{
 };
 use proto::{file::opens::ClientKey, Status};
 
-/// Marks a create GUID as under way until it is dropped or fulfilled.
+/// The claim of a running CREATE to its create GUID, until it is dropped or fulfilled.
 pub(crate) struct Claim<'a> {
     store: &'a Store,
     key: ClientKey,
 }
 
 /// Whether a CREATE is the first with its create GUID.
-pub(crate) enum Attempted<'a> {
+pub(crate) enum CreateAttempt<'a> {
     First(Claim<'a>),
     Replay(Arc<Open>),
 }
 
-pub(crate) fn claim(store: &Store, key: ClientKey, is_replay: bool) -> Result<Attempted<'_>> {
+pub(crate) fn claim(store: &Store, key: ClientKey, is_replay: bool) -> Result<CreateAttempt<'_>> {
     let mut creates = store.creates.lock(&key);
     match creates.get(&key) {
         Some(Some(open)) if !open.is_replayable.load(Relaxed) => {}
         Some(_) if !is_replay => return Err(Status::DUPLICATE_OBJECTID.into()),
-        Some(Some(open)) => return Ok(Attempted::Replay(open.clone())),
+        Some(Some(open)) => return Ok(CreateAttempt::Replay(open.clone())),
         Some(None) => return Err(Status::FILE_NOT_AVAILABLE.into()),
         None => {}
     }
     let replaced = creates.try_create_and_insert(key, None, GFP_KERNEL)?;
     drop((creates, replaced));
-    Ok(Attempted::First(Claim { store, key }))
+    Ok(CreateAttempt::First(Claim { store, key }))
 }
 
 impl Claim<'_> {

@@ -1,30 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The store's tables of all that is open.
+//! Making a store, and finding what is open in it.
+
+pub use super::objects::Store;
 
 use super::{
-    breaks::Clients, kernel_lease::ChangeListener, node::Node, open::Open, quota::Quotas,
+    objects::{Clients, Open},
+    quota::Quotas,
     watch::Watches,
 };
 use crate::{
     allowance::{Allowance, Allowances},
     backend::{context::Backend, stream},
     services::{IdMap, Meter},
-    sharded::{new_sharded, OpenId, Sharded},
+    sharded::{new_sharded, OpenId},
 };
 use kapi::{
     cred::Cred,
     filelock::Recalls,
     fsnotify::{Group, OpenHook},
     task::{Latch, Spawner},
-    vfs::{InodeKey, Path},
+    vfs::Path,
 };
 use kernel::{
     prelude::*,
     rbtree::RBTree,
     sync::{atomic::Atomic, Arc},
 };
-use proto::file::opens::{ClientKey, Selection};
+use proto::file::opens::Selection;
 
 /// What a [`Store`] is given by the server that runs it.
 pub struct Services {
@@ -38,40 +41,6 @@ pub struct Services {
     pub spawner: Spawner,
     /// Ends those tasks when it is set.
     pub stopping: Arc<Latch>,
-}
-
-/// All files that are open on one server.
-#[pin_data]
-pub struct Store {
-    #[pin]
-    pub(crate) backend: Backend,
-    pub(crate) clients: Arc<dyn Clients>,
-    pub(crate) spawner: Spawner,
-    /// It starts at random, so that an id from before a restart names nothing.
-    pub(crate) opens_made: Atomic<u64>,
-    pub(crate) quotas: Quotas,
-    #[pin]
-    allowances: Allowances,
-    /// The inodes that are open, each with the number of its `Membership`s.
-    #[pin]
-    pub(crate) nodes: Sharded<RBTree<InodeKey, (Arc<Node>, usize)>>,
-    #[pin]
-    pub(crate) opens: Sharded<RBTree<OpenId, Arc<Open>>>,
-    #[pin]
-    pub(crate) leases: Sharded<RBTree<ClientKey, Arc<Node>>>,
-    /// By create GUID, with `None` while the CREATE is under way.
-    #[pin]
-    pub(crate) creates: Sharded<RBTree<ClientKey, Option<Arc<Open>>>>,
-
-    #[pin]
-    pub(crate) notify: Watches,
-
-    pub(crate) recalls: Arc<Recalls>,
-    pub(crate) leased_inodes: Group<ChangeListener>,
-    #[pin]
-    pub(crate) open_hook: OpenHook,
-    /// The server is about to stop, and grants no more caching.
-    pub(crate) is_draining: Atomic<bool>,
 }
 
 impl Store {

@@ -2,43 +2,22 @@
 
 //! The opens of one logged-on client, by volatile id.
 
-use super::open::Open;
+pub use super::objects::OpenTable;
+
+use super::objects::{Open, Slot, Slots};
 use crate::error::Result;
 use kernel::{
     new_mutex,
     prelude::*,
-    rbtree::RBTree,
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc, Mutex,
+        Arc,
     },
 };
 use proto::{
     smb2::{FileId, Guid},
     Status,
 };
-
-/// What one volatile id stands for.
-enum Slot {
-    Reserved {
-        tree: u32,
-    },
-    /// Its tree was disconnected while its CREATE was under way.
-    Revoked,
-    Used {
-        tree: u32,
-        open: Arc<Open>,
-    },
-}
-
-/// The slots of one table. A tree and not an array, so that its size follows the number of opens,
-/// which has a quota.
-#[derive(Default)]
-struct Slots {
-    slots: RBTree<u32, Slot>,
-    next_index: u32,
-    used: usize,
-}
 
 impl Slots {
     fn get(&mut self, index: u32) -> Option<&mut Slot> {
@@ -86,19 +65,6 @@ fn file_id(open: &Open, index: u32) -> FileId {
 fn slot_index(id: FileId) -> u32 {
     let [a, b, c, d, ..] = id.volatile.to_bytes();
     u32::from_le_bytes([a, b, c, d])
-}
-
-/// The opens that one logon of a client can use.
-#[pin_data]
-pub struct OpenTable {
-    /// The server's id for the logon that has these opens.
-    pub(crate) owner: u64,
-    pub(crate) client_guid: Guid,
-    /// The client has kept a local program waiting, and has answered no break since. It caches no
-    /// writes.
-    pub is_overdue: Atomic<bool>,
-    #[pin]
-    slots: Mutex<Slots>,
 }
 
 impl OpenTable {

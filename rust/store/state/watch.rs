@@ -36,14 +36,13 @@ impl Watches {
     }
 }
 
+// The stages of a `WatchSlot`.
 pub(super) const IDLE: u32 = 0;
-
 pub(super) const WATCHED: u32 = 1;
-
 pub(super) const CLOSED: u32 = 2;
 
 /// An open's part in change notification.
-pub(crate) struct Slot {
+pub(crate) struct WatchSlot {
     /// Lets the close of an open that never watched take no lock.
     pub(super) stage: Atomic<u32>,
     /// Set under the registry's lock.
@@ -51,7 +50,7 @@ pub(crate) struct Slot {
     pub(super) was_renamed: Atomic<bool>,
 }
 
-impl Default for Slot {
+impl Default for WatchSlot {
     fn default() -> Self {
         Self {
             stage: Atomic::new(IDLE),

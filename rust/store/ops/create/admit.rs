@@ -17,7 +17,7 @@ use crate::{
     state::{
         io::{IoState, WRITING},
         meta::OpenState,
-        node::{Attachment, Locked, Membership},
+        node::{Attachment, Locked, NodeRef},
         open::{Open, Origin, OwnFile},
         table::Reservation,
     },
@@ -131,15 +131,15 @@ impl Intent<'_> {
         wanted_lease: Option<LeaseRequest>,
         is_new_file: bool,
     ) -> Attempt<Opened> {
-        let membership = Membership::new(self.store, &found.path)?;
-        let unlocked = membership.node.clone();
+        let node_ref = NodeRef::new(self.store, &found.path)?;
+        let unlocked = node_ref.node.clone();
         let mut node = self.store.lock(&unlocked);
         let mut plan = self.plan(&node, found, wanted_lease, is_new_file)?;
         self.make_way(&mut node, &plan)?;
         let file = self
             .open_data(&mut plan)?
             .map(|file| OwnFile::new(file, node.node));
-        let open = self.build(&node, &plan, membership, file)?;
+        let open = self.build(&node, &plan, node_ref, file)?;
         let registered = self.register(&mut node, reservation, &plan, &open);
         let mut opened = registered.inspect_err(|_| node.unregister(&open))?;
         drop(node);
@@ -181,7 +181,7 @@ impl Intent<'_> {
         let stream_id = stream
             .as_ref()
             .map_or(DEFAULT_STREAM, |name| node.stream_id(name).unwrap_or(id));
-        if node.is_doomed(found.entry(), stream_id) {
+        if node.is_delete_pending(found.entry(), stream_id) {
             return Err(Status::DELETE_PENDING.into());
         }
         let action = self.parameters.disposition.action(exists)?;
@@ -275,7 +275,7 @@ impl Intent<'_> {
         &self,
         node: &Locked<'_>,
         plan: &Plan<'_>,
-        membership: Membership,
+        node_ref: NodeRef,
         file: Option<OwnFile>,
     ) -> Result<Arc<Open>> {
         let options = self.parameters.options;
@@ -296,7 +296,7 @@ impl Intent<'_> {
             withheld: plan.withheld,
             options,
             file,
-            _membership: membership,
+            _node_ref: node_ref,
             origin: Origin {
                 user: self.user.clone(),
                 client: self.opens.client_guid,

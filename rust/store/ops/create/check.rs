@@ -70,9 +70,9 @@ impl Intent<'_> {
             require_deletable(tree, None, attributes)?;
         }
         let node = self.store.node(parent);
-        let is_doomed =
-            node.is_some_and(|node| node.state.lock().is_doomed(parent, DEFAULT_STREAM));
-        refuse_if(is_doomed, Status::DELETE_PENDING).map(|()| is_directory)
+        let is_delete_pending =
+            node.is_some_and(|node| node.state.lock().is_delete_pending(parent, DEFAULT_STREAM));
+        refuse_if(is_delete_pending, Status::DELETE_PENDING).map(|()| is_directory)
     }
 
     fn check_kind(&self, found: &Found, action: Action) -> Result {

@@ -6,7 +6,7 @@ use super::RETRY_DELAY;
 use crate::{
     share::FruitOptions,
     state::{
-        kernel_lease::{caching_under, level_for, ChangeListener, Guard},
+        kernel_lease::{caching_under, level_for, ChangeListener, Delegation},
         node::{Locked, Node},
         open::Open,
         store::Store,
@@ -29,7 +29,7 @@ use proto::{
 impl Open {
     /// Call it after its file has moved to another directory.
     pub(crate) fn follow_rename(&self) {
-        if let Some(Guard { kernel, .. }) = &mut self.lock_node().local.0 {
+        if let Some(Delegation { kernel, .. }) = &mut self.lock_node().kernel_lease.0 {
             kernel.follow_rename();
         }
     }
@@ -37,7 +37,7 @@ impl Open {
 
 impl Locked<'_> {
     /// Tries to cover `wanted` for the lease of `open`, and returns what is covered.
-    pub(super) fn raise_local_lease(
+    pub(super) fn raise_kernel_lease(
         &mut self,
         open: &Open,
         has_writer: bool,
@@ -53,9 +53,9 @@ impl Locked<'_> {
 
     fn cover(&mut self, open: &Open, has_writer: bool, wanted: Caching) -> Result<Caching> {
         let (store, own, path) = (self.store, &self.node.own_opens, &open.path);
-        let Guard { kernel, mark } = match &mut self.local.0 {
+        let Delegation { kernel, mark } = match &mut self.kernel_lease.0 {
             Some(guard) => guard,
-            none => none.insert(Guard {
+            none => none.insert(Delegation {
                 kernel: filelock::Lease::new(path, &store.recalls)?,
                 mark: None,
             }),
@@ -86,7 +86,7 @@ impl Locked<'_> {
     }
 
     fn answer_recall(&mut self) -> crate::error::Result {
-        let Some(Guard { kernel, .. }) = &self.local.0 else {
+        let Some(Delegation { kernel, .. }) = &self.kernel_lease.0 else {
             return Ok(());
         };
         let tolerated = match kernel.tolerated() {

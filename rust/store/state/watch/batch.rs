@@ -37,7 +37,7 @@ impl Budget {
     }
 }
 
-/// Names are as on disk, and so hold no NUL.
+/// One change to a directory. Names are as on disk, and so hold no NUL.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Change<'a> {
     pub(crate) action: Action,

@@ -14,7 +14,8 @@ use proto::Status;
 const MAX_WATCHES: usize = 65_536;
 const MAX_WATCHES_PER_OWNER: usize = 4096;
 
-/// A directory's mark does not cover its subdirectories, so the whole file system has one.
+/// The mark on a file system that has watches. A directory's own would not cover its
+/// subdirectories.
 struct FileSystem {
     key: FileSystemKey,
     watches: usize,
