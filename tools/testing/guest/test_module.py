@@ -85,6 +85,7 @@ def test_a_kernel_thread_that_never_sleeps_does_not_keep_the_module(server):
         guest.run("rsmbctl stop; rmmod rsmbd", timeout=60)
         assert guest.attempt(polls).status == 0
     assert guest.attempt("test -d /sys/module/rsmbd").status == 1
+    guest.run("modprobe rsmbd")
 
 
 def test_a_module_without_smb_direct_needs_no_rdma_and_serves_tcp(server, tmp_path):
