@@ -88,6 +88,13 @@ fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bo
         let _ = node.evict_from_link(open);
     }
     let removal = node.remove_abandoned(open);
+    // An open that has made its file delete-pending may stay in memory for long.
+    if node.deleters.is_empty() {
+        let uses = node.opens.lease_uses();
+        if let Some(lease) = node.kernel_lease.take_if_awaited(uses) {
+            *open.last_kernel_lease.lock() = lease;
+        }
+    }
     drop(node);
     open.pace_close();
     match &removal {

@@ -53,6 +53,12 @@ impl KernelLease {
         })
     }
 
+    /// Hands over a lease that someone waits for and no client needs, so that it can end after the
+    /// file of its last open. A program that was let in before that could not run.
+    pub(crate) fn take_if_awaited(&mut self, uses: LeaseUse) -> Option<Self> {
+        (!uses.contains(LeaseUse::GUARDED) && self.is_awaited()).then(|| core::mem::take(self))
+    }
+
     /// Has all caching broken soon. It allocates nothing, so it serves where a break failed.
     pub(crate) fn recall_later(&self) {
         if let Some(Delegation { kernel, .. }) = &self.0 {

@@ -180,8 +180,11 @@ pub struct Open {
     /// The tree that made it, also after a reconnect to another of the same share and user.
     pub tree: Arc<Tree>,
     pub(crate) node: Arc<Node>,
-    /// These three are dropped in this order.
+    /// These four are dropped in this order.
     pub(crate) file: Option<OwnFile>,
+    /// See [`KernelLease::take_if_awaited`].
+    #[pin]
+    pub(crate) last_kernel_lease: Mutex<KernelLease>,
     pub(crate) _node_ref: NodeRef,
     /// The file, or the one that has the stream.
     pub path: Path,

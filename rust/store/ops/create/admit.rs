@@ -16,6 +16,7 @@ use crate::{
     sharded::OpenId,
     state::{
         io::{IoState, WRITING},
+        kernel_lease::KernelLease,
         meta::OpenState,
         node::{Attachment, Locked, NodeRef},
         open::{Open, Origin, OwnFile},
@@ -27,7 +28,7 @@ use kapi::{
     vfs::{self, File, Mode},
 };
 use kernel::{
-    new_spinlock,
+    new_mutex, new_spinlock,
     prelude::*,
     sync::{atomic::Atomic, Arc},
 };
@@ -296,6 +297,7 @@ impl Intent<'_> {
             withheld: plan.withheld,
             options,
             file,
+            last_kernel_lease <- new_mutex!(KernelLease::default()),
             _node_ref: node_ref,
             origin: Origin {
                 user: self.user.clone(),
