@@ -19,6 +19,7 @@ pub(crate) mod open;
 pub(crate) mod quota;
 pub(crate) mod replay;
 pub(crate) mod store;
+mod stuck;
 pub(crate) mod table;
 pub(crate) mod transfer;
 pub(crate) mod watch;

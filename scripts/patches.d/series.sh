@@ -51,6 +51,14 @@ commit "$CODE/proto" <<-'END'
 	unsafe code, does not allocate and is linted against panics.
 END
 
+commit "$CODE/transport" <<-'END'
+	smb: rsmbd: add the TCP and SMB Direct transports
+
+	Both take replies as references to pages, so that a read needs no copy.
+	Whether an address can do RDMA is asked of the connection manager, and not
+	guessed from the topology of network devices.
+END
+
 commit "$CODE/store" <<-'END'
 	smb: rsmbd: add the object store
 
@@ -67,19 +75,11 @@ commit "$CODE/server/command*" <<-'END'
 	charged.
 END
 
-commit "$CODE/server" ":!$CODE/server/transport*" ":!$CODE/server/network*" <<-'END'
+commit "$CODE/server" <<-'END'
 	smb: rsmbd: add connections, sessions and control
 
 	One place decrypts, verifies and charges requests, and one place grants
 	credits, signs and encrypts replies, so no command can skip a check.
-END
-
-commit "$CODE/server" <<-'END'
-	smb: rsmbd: add the TCP and SMB Direct transports
-
-	Both take replies as references to pages, so that a read needs no copy.
-	Whether an address can do RDMA is asked of the connection manager, and not
-	guessed from the topology of network devices.
 END
 
 commit "$MANUAL" Documentation/filesystems/smb/index.rst <<-'END'

@@ -6,8 +6,8 @@ use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
 };
-use proto::{file::lock::Request, smb2::Dialect};
-use store::ops::lock;
+use proto::{file::lock::{Operation, Request}, smb2::Dialect};
+use store::{ops::lock, Release};
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<Request>(Request::SIZE)?;
@@ -18,6 +18,11 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         _ => body.sequence.get(),
     };
     let multichannel = request.connection.negotiated()?.is_multichannel();
+    if matches!(operation, Operation::Unlock(_)) {
+        request.leave_storage().await;
+        open.drain(Release::Requested).await;
+        request.enter_storage().await;
+    }
     lock::apply(request, &open, operation, sequence, multichannel).await?;
     reply.put_empty_body()
 }

@@ -161,7 +161,10 @@ async fn scavenge(open: Arc<Open>, durability: Durability) {
     let ended = race(open.closed.wait(), open.reconnected.until(is_back));
     let limit = Delta::from_millis(durability.timeout_ms.into());
     timeout(limit, race(ended, open.store.backend.stopping.wait())).await;
-    let _place = open.tree.allowance.enter().await;
+    let allowance = open.tree.allowance.clone();
+    let _place = allowance.enter().await;
     let _ = close_if(&open, is_absent);
     open.store.quotas.disconnected.give_back(1);
+    // The last reference releases the file, which can block.
+    drop(open);
 }

@@ -116,14 +116,33 @@ impl Closing {
 }
 
 impl Batch {
-    async fn run(self, may_survive: bool, tally: Arc<Tally>) {
+    async fn run(mut self, may_survive: bool, tally: Arc<Tally>) {
+        // A client that reconnects must not find its durable opens queued behind a slow close.
+        if may_survive {
+            self.opens.retain(|open| {
+                let is_kept = !open.is_stuck() && preserve(open);
+                if is_kept {
+                    tally.count_one();
+                }
+                !is_kept
+            });
+        }
+        if self.opens.is_empty() {
+            return;
+        }
         let _place = self.allowance.enter().await;
         for open in self.opens {
             finish(&open, may_survive);
             drop(open);
-            if tally.left.fetch_sub(1, Full) == 1 {
-                tally.done.wake_all();
-            }
+            tally.count_one();
+        }
+    }
+}
+
+impl Tally {
+    fn count_one(&self) {
+        if self.left.fetch_sub(1, Full) == 1 {
+            self.done.wake_all();
         }
     }
 }

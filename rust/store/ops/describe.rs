@@ -3,10 +3,6 @@
 //! Describing an open to the administrator.
 
 use crate::state::open::Open;
-use kernel::{
-    sync::atomic::Relaxed,
-    time::{delay::fsleep, Delta, Instant, Monotonic},
-};
 use proto::file::{opens::Lease, ShareAccess};
 
 /// What an open holds at one moment.
@@ -25,24 +21,10 @@ pub struct Holdings {
 
 /// What `open` holds now, or `None` if an operation is stuck in the storage with its file locked.
 pub fn holdings(open: &Open) -> Option<Holdings> {
-    let (node, start) = (&open.node, Instant::<Monotonic>::now());
-    let patience = if open.tree.allowance.is_slow() {
-        10
-    } else {
-        1000
-    };
-    let state = loop {
-        if let Some(state) = node.state.try_lock() {
-            break state;
-        }
-        // Its other opens are then described without a wait.
-        if node.seems_stuck.load(Relaxed) || start.elapsed().as_millis() >= patience {
-            node.seems_stuck.store(true, Relaxed);
-            return None;
-        }
-        fsleep(Delta::from_micros(100));
-    };
-    node.seems_stuck.store(false, Relaxed);
+    if open.is_stuck() {
+        return None;
+    }
+    let state = open.node.state.lock();
     let (lease, locks) = (
         state.opens.lease(open.lease_id).copied(),
         state.locks.count(open.id),

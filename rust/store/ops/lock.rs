@@ -6,13 +6,15 @@ use crate::{
     error::Result,
     retry::Backoff,
     services::{Wait, Waiter},
-    state::{locking::Obstacle, open::Open, transfer::Release},
+    state::{locking::Obstacle, open::Open},
 };
 use core::pin::pin;
 use kapi::task::{race, sleep};
 use proto::{access::Access, file::lock::Operation, Status};
 
 /// Locks or unlocks ranges of `open`. `sequence` is zero where the dialect has none.
+///
+/// Before an unlock, the caller awaits [`Open::drain`].
 pub async fn apply(
     waiter: &mut dyn Waiter,
     open: &Open,
@@ -30,9 +32,6 @@ pub async fn apply(
         .is_lock_replay(open.key(), sequence, multichannel)?
     {
         return Ok(());
-    }
-    if matches!(operation, Operation::Unlock(_)) {
-        open.drain(Release::Requested).await;
     }
     let mut backoff = Backoff::default();
     while let Some(obstacle) = open.attempt_locking(&operation, sequence)? {

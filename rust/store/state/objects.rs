@@ -97,7 +97,7 @@ pub(crate) struct Node {
     pub(crate) was_written: Atomic<bool>,
     /// The breaks that no transport has taken yet.
     pub(crate) unsent_breaks: Atomic<usize>,
-    /// The administrator's last look at it gave up waiting for `state`.
+    /// The last `Open::is_stuck` gave up waiting for `state`.
     pub(crate) seems_stuck: Atomic<bool>,
     /// For requests that wait for a lock, a break or a deletion.
     pub(super) progress: Arc<Progress>,

@@ -109,6 +109,10 @@ impl OpenTable {
     /// Asks for all writes that the client has cached, and gives it `time` to send them.
     pub fn recall_writes(&self, time: Delta) {
         self.for_each(None, |open| {
+            // The break that asks for this must still be able to time out.
+            if open.is_stuck() {
+                return;
+            }
             let mut node = open.lock_node();
             if node
                 .opens
