@@ -24,6 +24,7 @@ use zerocopy::IntoBytes;
 const CHANNEL_RDMA: u32 = 1;
 const CHANNEL_RDMA_INVALIDATE: u32 = 2;
 const CHANNEL_TRANSFORM: u32 = 3;
+const RESPONSE_RDMA_TRANSFORM: u32 = 1;
 
 /// The pieces of the memory that hold the data of one request, in the order of that data.
 pub struct Buffer<'a> {
@@ -57,12 +58,8 @@ impl Buffer<'_> {
 
     fn descriptors(&self) -> Vec<u8> {
         let describe = |piece| self.memory.describe(piece, self.window);
-        self.pieces
-            .iter()
-            .map(describe)
-            .collect::<Vec<_>>()
-            .as_bytes()
-            .into()
+        let descriptors: Vec<_> = self.pieces.iter().map(describe).collect();
+        descriptors.as_bytes().into()
     }
 
     fn channel(&self) -> u32 {
@@ -73,6 +70,28 @@ impl Buffer<'_> {
 
 /// The signature and the nonce of data in a [`Buffer`], or nothing if it is not protected.
 pub struct DataTransform(Option<(RdmaTransforms, [u8; 16], Vec<u8>)>);
+
+impl Reply {
+    /// The signature and the nonce in the reply to a placed read, checked as MS-SMB2 3.2.5.11 says.
+    pub(super) fn transform(
+        &self,
+        expected: RdmaTransforms,
+        nonce_len: usize,
+    ) -> Result<[[u8; 16]; 2]> {
+        let body: &ReadResponse = self.body(DATA_RESPONSE_SIZE)?;
+        let is_flagged = body.flags.get() & RESPONSE_RDMA_TRANSFORM != 0;
+        require(is_flagged, "its read has no transform")?;
+        let info = wire::field(&self.message, body.data_offset, body.data_length)?;
+        let (headers, rest) = wire::split::<[U16; 12]>(info)?;
+        let [.., count, _, _, _, kind, tag_len, given_len, _] = headers.map(U16::get);
+        let is_expected =
+            [count, kind, tag_len, given_len] == [1, expected.0, 16, nonce_len as u16];
+        require(is_expected, "its read has the wrong transform")?;
+        let ((tag, rest), mut nonce) = (wire::split::<[u8; 16]>(rest)?, [0; 16]);
+        nonce[..nonce_len].copy_from_slice(wire::array(rest, nonce_len)?.0);
+        Ok([*tag, nonce])
+    }
+}
 
 impl<T: Transport> Channel<T> {
     /// What protects placed data, given the protection of the requests.
@@ -156,6 +175,7 @@ impl<T: Transport> Channel<T> {
         let info = buffer.descriptors();
         let request = ReadRequest {
             channel: buffer.channel().into(),
+            remaining_bytes: (buffer.len() as u32).into(),
             channel_info_offset: after::<ReadRequest>(),
             channel_info_length: (info.len() as u16).into(),
             ..read_request(file, offset, buffer.len())
@@ -186,22 +206,13 @@ impl<T: Transport> Channel<T> {
         let Some(expected) = self.transform()? else {
             return Ok(Some(data));
         };
-        let body: &ReadResponse = reply.body(DATA_RESPONSE_SIZE)?;
-        let info = wire::field(&reply.message, body.data_offset, body.data_length)?;
-        let ([.., kind, tag_len, nonce_len, _], rest) = wire::split::<[U16; 12]>(info)?;
-        let (tag, rest) = wire::split::<[u8; 16]>(rest)?;
-        let is_expected = kind.get() == expected.0 && tag_len.get() == 16 && nonce_len.get() <= 16;
-        require(is_expected, "its read has the wrong transform")?;
-        let (used, mut nonce) = (wire::field(rest, 0u32, nonce_len.get())?, [0; 16]);
-        nonce[..used.len()].copy_from_slice(used);
         let is_valid = if expected == RdmaTransforms::ENCRYPTION {
-            self.ciphers()?
-                .incoming
-                .decrypt(&nonce, &[], &mut data, tag)
+            let key = &self.ciphers()?.incoming;
+            let [tag, nonce] = reply.transform(expected, key.nonce_len())?;
+            key.decrypt(&nonce, &[], &mut data, &tag)
         } else {
-            self.signer
-                .as_ref()
-                .is_some_and(|it| it.verifies(&data, tag))
+            let ([tag, _], signer) = (reply.transform(expected, 0)?, self.signer.as_ref());
+            signer.is_some_and(|it| it.verifies(&data, &tag))
         };
         Ok(is_valid.then_some(data))
     }

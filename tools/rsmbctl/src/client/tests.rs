@@ -11,8 +11,10 @@ use crate::{
 use proto::{
     smb2::{
         self,
+        data::ReadResponse,
         keys::Purpose,
-        negotiate::{self, Allowed, Contexts},
+        negotiate::{self, Allowed, Contexts, RdmaTransforms},
+        placement::Transform,
         session::{SessionFlags, SetupRequest, SetupResponse},
         Command, Dialect, Header, HeaderFlags, SIGNATURE,
     },
@@ -193,6 +195,29 @@ fn reads_the_interface_list_and_survives_damage_to_it() {
             damaged[place] = value;
             assert!(interfaces::parse(&damaged).unwrap_or_default().len() <= 2);
         }
+    }
+}
+
+#[test]
+fn a_transform_that_windows_would_refuse_is_refused() {
+    let (kind, signature, nonce) = (RdmaTransforms::ENCRYPTION, &[7; 16], &[9; 12]);
+    let (header, mut info) = (Header::from_server(Command::Read, 0), [0; 56]);
+    let transform = Transform {
+        kind,
+        signature,
+        nonce,
+    };
+    transform.encode(&mut SliceSink::new(&mut info)).unwrap();
+    let body = ReadResponse::placed(1, info.len()).unwrap();
+    let message = [header.as_bytes(), body.as_bytes(), &info].concat();
+    let parse = |message| Reply { header, message }.transform(kind, nonce.len());
+    let [tag, padded] = parse(message.clone()).unwrap();
+    assert_eq!((&tag, &padded[..12]), (signature, &nonce[..]));
+    // The flag, the count of transforms, the type, and the lengths of signature and nonce.
+    for place in [76, 88, 96, 98, 100] {
+        let mut damaged = message.clone();
+        damaged[place] ^= 1;
+        assert!(parse(damaged).is_err(), "byte {place}");
     }
 }
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 use std::time::Duration;
 
 // enum ibv_wc_status
+const WINDOW_NOT_BOUND: i32 = 6;
 const RETRY_EXCEEDED: i32 = 12;
 const RECEIVER_NOT_READY: i32 = 13;
 /// The reason with which InfiniBand and RoCE reject a connection that nobody listens for.
@@ -25,6 +26,8 @@ const ROUTE: &str = "with `ip route get ADDRESS` that the route leaves by an int
                      `rdma link` shows as ACTIVE, and that the address answers ping";
 const LOCKED_MEMORY: &str =
     "the limit on locked memory: raise `ulimit -l` to 32768, or run as root";
+const WRONG_DATA: &str = "nothing more: data is being damaged, so do not use RDMA between these \
+                          machines, and report this with --json";
 const LOCAL_ADAPTER: &str = "this machine's kernel log, and its adapter's driver and firmware";
 
 #[derive(Serialize)]
@@ -122,7 +125,7 @@ fn refusal(step: Step, status: Status) -> (&'static str, &'static str) {
         ),
         (_, Status::INVALID_SIGNATURE | Status::AUTH_TAG_MISMATCH) => (
             "the data reached the server with a wrong signature",
-            wrong_data_check(),
+            WRONG_DATA,
         ),
         (Step::Bind, _) => (
             "the server refused the channel",
@@ -221,6 +224,13 @@ fn rdma_failure(step: Step, fault: &VerbsFault) -> (String, &'static str) {
             "the server granted a credit and had no buffer for it",
             SERVER_STATE,
         ),
+        VerbsFault::Completion {
+            status: WINDOW_NOT_BOUND,
+            ..
+        } => (
+            "the server left the token valid, or the adapter here cannot bind one",
+            SERVER_STATE,
+        ),
         VerbsFault::Completion { .. } | VerbsFault::ConnectionManager { .. } => {
             ("the RDMA connection ended", SERVER_STATE)
         }
@@ -246,13 +256,8 @@ fn connect_failure(fault: &VerbsFault) -> (&'static str, &'static str) {
     }
 }
 
-fn wrong_data_check() -> &'static str {
-    "nothing more: data is being damaged, so do not use RDMA between these machines, and report \
-     this with --json"
-}
-
 pub fn wrong_data(cause: impl Into<String>) -> Fault {
-    Fault::explained(cause, wrong_data_check())
+    Fault::explained(cause, WRONG_DATA)
 }
 
 pub fn no_device() -> Fault {

@@ -98,16 +98,16 @@ impl<'a> Transfers<'a> {
 
     /// The server ends each with a Send with Invalidate, as Windows has it do.
     pub fn check_invalidation(&mut self) -> std::result::Result<(), Failure> {
-        self.each(
-            &[cases::through_a_window()],
-            MAX_TRANSFERS - 1,
-            |this, case, data| {
-                let window = this.rdma.transport.verbs.bind_window(cases::SLACK)?;
-                this.write(case, data, Some(window))?;
-                let window = this.rdma.transport.verbs.bind_window(cases::SLACK)?;
-                this.read(case, data, Some(window))
-            },
-        )
+        let cases = [cases::through_a_window()];
+        self.each(&cases, MAX_TRANSFERS - 1, |this, case, data| {
+            let window = this.rdma.transport.verbs.bind_window(cases::SLACK)?;
+            this.write(case, data, Some(window))?;
+            let window = this.rdma.transport.verbs.bind_window(cases::SLACK)?;
+            this.read(case, data, Some(window))?;
+            // An adapter binds a window again only if it was invalidated, which proves both.
+            let verbs = &mut this.rdma.transport.verbs;
+            verbs.bind_window(cases::SLACK).map(drop)
+        })
     }
 
     fn buffer(&self, case: &Case, window: Option<u32>) -> Buffer<'a> {
