@@ -30,6 +30,7 @@ pub trait Transport {
     fn receive(&mut self) -> Result<Vec<u8>>;
 }
 
+/// What protects a request and its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Protection {
@@ -66,6 +67,7 @@ impl Reply {
     }
 }
 
+/// One connection to the server, and the session on it.
 pub struct Channel<T> {
     pub transport: T,
     pub negotiated: Negotiated,

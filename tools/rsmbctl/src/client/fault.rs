@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 
 pub type Result<T = ()> = std::result::Result<T, Fault>;
 
+/// The ways in which the client can fail.
 #[derive(Debug)]
 pub enum Fault {
     Timeout,

@@ -21,6 +21,7 @@ const RDMA_CAPABLE: u32 = 2;
 const INTER_NETWORK: u16 = 0x02;
 const INTER_NETWORK_V6: u16 = 0x17;
 
+/// One address that the server advertises.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Interface {
     pub address: IpAddr,

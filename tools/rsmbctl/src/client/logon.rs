@@ -27,6 +27,7 @@ pub struct Session {
     ciphers: Option<Ciphers>,
 }
 
+/// The session's encryption keys, one for each direction.
 pub struct Ciphers {
     pub outgoing: Box<dyn CipherKey>,
     pub incoming: Box<dyn CipherKey>,

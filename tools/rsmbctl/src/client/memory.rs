@@ -8,25 +8,15 @@ use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
 /// A file in memory that rsmbd-rdma has mapped and registered.
 pub struct Memory {
-    file: File,
+    pub(super) file: File,
     pub len: usize,
     /// Whether the adapter can give a part of it a token that the server may invalidate.
     pub has_window: bool,
-    address: u64,
-    token: u32,
+    pub(super) address: u64,
+    pub(super) token: u32,
 }
 
 impl Memory {
-    pub fn new(file: File, len: usize, address: u64, token: u32, has_window: bool) -> Self {
-        Self {
-            file,
-            len,
-            has_window,
-            address,
-            token,
-        }
-    }
-
     pub fn put(&self, at: usize, bytes: &[u8]) -> Result {
         Ok(self.file.write_all_at(bytes, at as u64)?)
     }

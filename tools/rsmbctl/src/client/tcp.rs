@@ -10,6 +10,7 @@ use std::{
     thread,
 };
 
+/// A TCP connection to the server.
 pub struct Tcp(Timed<TcpStream>);
 
 /// The resolver has no time limit, so it gets a thread that can be left behind.

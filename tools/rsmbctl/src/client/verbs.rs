@@ -5,6 +5,7 @@
 use super::{stream::Timed, Deadline, Fault, Memory, Result, VerbsFault};
 use nix::{
     errno::Errno,
+    libc::ENOMEM,
     sys::memfd::{memfd_create, MFdFlags},
 };
 use serde::Serialize;
@@ -28,8 +29,9 @@ const PROGRAM: &str = "rsmbd-rdma";
 const IWARP_PORT: u16 = 5445;
 const INFINIBAND_PORT: u16 = 445;
 /// The time that the program gets to disconnect in order.
-const FAREWELL: Duration = Duration::from_millis(500);
+const DISCONNECT_TIME: Duration = Duration::from_millis(500);
 
+/// What rsmbd-rdma can be told to do, numbered as its `enum order`.
 enum Order {
     FindDevices,
     ResolveAddress,
@@ -179,22 +181,16 @@ impl Verbs {
         for len in sizes {
             match self.call(Order::Register, [len as i64, 0, 0, 0], &[]) {
                 Ok(([address, token, window, _], _)) => {
-                    let file = self.memory.try_clone()?;
-                    return Ok(Memory::new(
-                        file,
+                    return Ok(Memory {
+                        file: self.memory.try_clone()?,
                         len,
-                        address as u64,
-                        token as u32,
-                        window != 0,
-                    ));
+                        has_window: window != 0,
+                        address: address as u64,
+                        token: token as u32,
+                    });
                 }
-                Err(
-                    fault @ Fault::Verbs(VerbsFault::Call {
-                        errno: nix::libc::ENOMEM,
-                        ..
-                    }),
-                ) => {
-                    refusal = fault;
+                Err(fault @ Fault::Verbs(VerbsFault::Call { errno: ENOMEM, .. })) => {
+                    refusal = fault
                 }
                 Err(fault) => return Err(fault),
             }
@@ -280,7 +276,7 @@ impl Verbs {
 impl Drop for Verbs {
     fn drop(&mut self) {
         let stream = self.socket.get_mut();
-        stream.deadline = Deadline::after(FAREWELL);
+        stream.deadline = Deadline::after(DISCONNECT_TIME);
         let _ = stream.socket.shutdown(Shutdown::Write);
         let _ = io::copy(stream, &mut io::sink());
         // A driver that hangs must not hang the report, so this does not wait.

@@ -82,6 +82,7 @@ struct PortSymptom {
     symptom: Symptom,
 }
 
+/// What `rsmbctl rdma test --json` prints.
 #[derive(Serialize)]
 struct Report<'a> {
     passed: bool,

@@ -30,6 +30,7 @@ const WRONG_DATA: &str = "nothing more: data is being damaged, so do not use RDM
                           machines, and report this with --json";
 const LOCAL_ADAPTER: &str = "this machine's kernel log, and its adapter's driver and firmware";
 
+/// The cause of a failed step, and what the user should check.
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub cause: String,

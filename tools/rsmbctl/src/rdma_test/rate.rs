@@ -26,6 +26,7 @@ pub fn wanted_memory(largest: usize) -> usize {
     MAX_SLOTS * largest.min(MAX_REQUEST)
 }
 
+/// The result of measuring one direction.
 #[derive(Clone, Copy, Serialize)]
 pub struct Rate {
     bytes: u64,
@@ -43,6 +44,7 @@ struct Slot<'a> {
     last: Option<Reply>,
 }
 
+/// Keeps requests in flight for a time, and counts those that end.
 pub struct Meter<'a> {
     slots: Vec<Slot<'a>>,
     request_size: usize,

@@ -8,7 +8,7 @@ use crate::client::{DirectParameters, Endpoint, Interface, Negotiated, Protectio
 use serde::Serialize;
 use std::net::{IpAddr, SocketAddr};
 
-/// Each part is there once the test has got that far.
+/// All that the test has found. Each part is there once the test has got that far.
 #[derive(Default, Serialize)]
 pub struct Findings {
     pub tcp: Option<TcpFindings>,
@@ -18,6 +18,7 @@ pub struct Findings {
     pub paths: Vec<PathFindings>,
 }
 
+/// What was found over TCP.
 #[derive(Serialize)]
 pub struct TcpFindings {
     pub local: SocketAddr,
@@ -25,7 +26,7 @@ pub struct TcpFindings {
     pub negotiated: Option<Negotiated>,
 }
 
-/// For one of the server's RDMA addresses.
+/// What was found for one of the server's RDMA addresses.
 #[derive(Serialize)]
 pub struct PathFindings {
     pub address: IpAddr,

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// A part of the test that passes or fails by itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Devices,
@@ -86,6 +87,7 @@ impl From<Fault> for Failure {
     }
 }
 
+/// The result of a step.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
@@ -144,11 +146,11 @@ impl Steps {
         self.run_or_skip(step, |_| false, work).ok()
     }
 
-    /// A step with a fault that `excuses` is skipped, and does not fail the test.
+    /// A step with a fault that `is_excused` is skipped, and does not fail the test.
     pub(super) fn run_or_skip<T>(
         &mut self,
         step: Step,
-        excuses: impl FnOnce(&Fault) -> bool,
+        is_excused: impl FnOnce(&Fault) -> bool,
         work: impl FnOnce(&Deadline) -> Result<T, Failure>,
     ) -> Result<T, Outcome> {
         let (start, own) = (Instant::now(), self.limit.mul_f64(step.part_of_time()));
@@ -164,7 +166,7 @@ impl Steps {
                 failure.fault = advice::out_of_time();
             }
             diagnosis = Some(advice::diagnose(step, &failure, limit));
-            if excuses(&failure.fault) {
+            if is_excused(&failure.fault) {
                 Outcome::Skipped
             } else {
                 Outcome::Failed

@@ -8,6 +8,7 @@ use std::str::FromStr;
 /// Keeps a name within the 16-bit lengths of SMB.
 pub const MAX_NAME: usize = 1024;
 
+/// The directory of a share in which the test runs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Target {
     pub server: String,
