@@ -6,7 +6,10 @@ use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
 };
-use proto::{file::lock::{Operation, Request}, smb2::Dialect};
+use proto::{
+    file::lock::{Operation, Request},
+    smb2::Dialect,
+};
 use store::{ops::lock, Release};
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
