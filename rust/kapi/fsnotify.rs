@@ -8,6 +8,7 @@ mod link;
 mod open_hook;
 
 pub use link::{Directory, Link};
+pub(crate) use open_hook::BeforeOpen;
 pub use open_hook::OpenHook;
 
 use crate::{

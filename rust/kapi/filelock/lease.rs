@@ -13,7 +13,7 @@ use super::{
 use crate::{
     barrier::smp_mb,
     cred::Cred,
-    fsnotify::OpenHook,
+    fsnotify::{BeforeOpen, OpenHook},
     module::ModuleUse,
     task::WaitQueue,
     vfs::{File, InodeKey, Mode, Path},
@@ -61,17 +61,15 @@ impl Recalls {
             owner.map(|owner| owner.inode)
         })
     }
+}
 
+impl BeforeOpen for Recalls {
     /// Holds up an open of `inode`, whatever its flags, until the write lease on that file or those
     /// in that directory are lowered.
     ///
     /// A program cannot run while its file is open for writing, so one that `executes` it waits as
     /// a writer does. That makes a client close the handles that it only caches.
-    ///
-    /// # Safety
-    ///
-    /// The caller holds `inode`, and may sleep.
-    pub(crate) unsafe fn before_open(
+    unsafe fn before_open(
         &self,
         inode: *mut bindings::inode,
         is_directory: bool,

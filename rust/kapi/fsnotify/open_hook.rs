@@ -7,7 +7,7 @@
 //! not freed meanwhile.
 
 use super::{bindings, super_block, Mark, RawGroup};
-use crate::{errno::EOPNOTSUPP, filelock::Recalls, vfs::Path};
+use crate::{errno::EOPNOTSUPP, vfs::Path};
 use kernel::{
     error::to_result,
     new_mutex,
@@ -15,6 +15,21 @@ use kernel::{
     sync::{Arc, Mutex},
     types::Opaque,
 };
+
+/// What an [`OpenHook`] asks before an open goes on.
+pub(crate) trait BeforeOpen: Send + Sync + 'static {
+    /// May wait. An error fails the open.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds `inode`, and may sleep.
+    unsafe fn before_open(
+        &self,
+        inode: *mut bindings::inode,
+        is_directory: bool,
+        executes: bool,
+    ) -> Result;
+}
 
 /// One mark on each file system that has had a write lease.
 ///
@@ -34,7 +49,7 @@ pub struct OpenHook {
 #[repr(C)]
 struct Inner {
     mark: Opaque<bindings::fsnotify_mark>,
-    recalls: Arc<Recalls>,
+    guard: Arc<dyn BeforeOpen>,
 }
 
 const OPS: &bindings::fsnotify_ops = &bindings::fsnotify_ops {
@@ -60,9 +75,9 @@ impl OpenHook {
         })
     }
 
-    /// Covers the leases of `recalls` on the file system of `path` until that is unmounted, which
-    /// this does not prevent.
-    pub(crate) fn cover(&self, path: &Path, recalls: &Arc<Recalls>) -> Result {
+    /// Has `guard` see the opens on the file system of `path` until that is unmounted, which this
+    /// does not prevent.
+    pub(crate) fn cover<G: BeforeOpen>(&self, path: &Path, guard: &Arc<G>) -> Result {
         if !bindings::HAS_PERMISSION_EVENTS {
             return Err(EOPNOTSUPP);
         }
@@ -81,7 +96,7 @@ impl OpenHook {
         marks.reserve(1, GFP_KERNEL)?;
         let inner = Inner {
             mark: Opaque::uninit(),
-            recalls: recalls.clone(),
+            guard: Arc::<G>::clone(guard),
         };
         let raw = KBox::into_raw(KBox::new(inner, GFP_KERNEL)?).cast::<bindings::fsnotify_mark>();
         // SAFETY: The mark is the first field, and nothing else has seen it. From here on its last
@@ -128,14 +143,14 @@ unsafe extern "C" fn handle_open(
         let mark = bindings::fsnotify_iter_mark(marks, bindings::ITER_TYPE_SB);
         mark.cast::<Inner>().as_ref()
     };
-    let Some(Inner { recalls, .. }) = inner else {
+    let Some(Inner { guard, .. }) = inner else {
         return 0;
     };
     // SAFETY: `data` is of `data_type`. The marks ask only for the permission events of an open,
     // which may sleep, and whose file holds the inode.
     let result = unsafe {
         let inode = bindings::fsnotify_data_inode(data, data_type);
-        recalls.before_open(inode, is_directory, executes)
+        guard.before_open(inode, is_directory, executes)
     };
     result.map_or_else(Error::to_errno, |()| 0)
 }

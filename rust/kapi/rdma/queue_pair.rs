@@ -2,12 +2,16 @@
 
 //! A connection, from its request to its teardown.
 
+mod read;
+mod receive;
+mod send;
+
+pub use read::ReadId;
+pub use send::{Carry, MAX_COPIED};
+
 use super::{
     bindings,
-    read::{Reads, READ},
-    receive::{Receives, RECEIVED},
-    send::{Sends, SENT},
-    verbs::{DeviceRef, Handles, Verbs},
+    verbs::{DeviceRef, Handles, Sizes, Verbs},
     Events, Fault, Protocol, Request,
 };
 use crate::{
@@ -20,6 +24,9 @@ use kernel::{
     sync::Arc,
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
+use read::{Reads, READ};
+use receive::{Receives, RECEIVED};
+use send::{Sends, SENT};
 
 const POLL_BATCH: usize = 16;
 /// The batches after which other work on the CPU gets its turn.
@@ -29,31 +36,6 @@ const RNR_RETRIES: u8 = 6;
 /// A working adapter flushes its queue in milliseconds. One that was reset may never do so.
 const FLUSH_TIME: Delta = Delta::from_secs(2);
 const FLUSH_POLL_TIME: Delta = Delta::from_millis(1);
-
-/// The sizes of a queue pair's queues. The device must allow them.
-pub struct Sizes {
-    /// The work requests of the send queue.
-    pub send_depth: u32,
-    /// The buffers that can be posted or kept.
-    pub receive_depth: u16,
-    /// The segments of each work request of the send queue.
-    pub segments: u32,
-    /// The chunks of RDMA Reads in flight. On iWARP each takes a memory region.
-    pub reads: u32,
-}
-
-impl Sizes {
-    pub(super) fn capacity(&self) -> bindings::ib_qp_cap {
-        bindings::ib_qp_cap {
-            max_send_wr: self.send_depth,
-            max_recv_wr: self.receive_depth.into(),
-            max_send_sge: self.segments,
-            max_recv_sge: 1,
-            max_inline_data: 0,
-            max_rdma_ctxs: self.reads,
-        }
-    }
-}
 
 /// What a poll has found.
 #[derive(Default)]
@@ -109,9 +91,9 @@ impl WorkStatus {
 /// can fail, and all need the device, which `_device` keeps.
 pub struct QueuePair {
     verbs: Verbs,
-    pub(super) sends: Sends,
-    pub(super) reads: Reads,
-    pub(super) receives: Receives,
+    sends: Sends,
+    reads: Reads,
+    receives: Receives,
     handles: Handles,
     completions: KVec<bindings::ib_wc>,
     status: WorkStatus,

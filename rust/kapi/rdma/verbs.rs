@@ -2,7 +2,7 @@
 
 //! The verbs objects of one connection.
 
-use super::{bindings, cm::Id, Events, Sizes};
+use super::{bindings, cm::Id, Events};
 use crate::module::ModuleUse;
 use core::ptr;
 use kernel::{
@@ -16,6 +16,31 @@ use kernel::{
 
 /// Counts completion queues, to spread them over a device's interrupts.
 static QUEUES: Atomic<u32> = Atomic::new(0);
+
+/// The sizes of a queue pair's queues. The device must allow them.
+pub struct Sizes {
+    /// The work requests of the send queue.
+    pub send_depth: u32,
+    /// The buffers that can be posted or kept.
+    pub receive_depth: u16,
+    /// The segments of each work request of the send queue.
+    pub segments: u32,
+    /// The chunks of RDMA Reads in flight. On iWARP each takes a memory region.
+    pub reads: u32,
+}
+
+impl Sizes {
+    fn capacity(&self) -> bindings::ib_qp_cap {
+        bindings::ib_qp_cap {
+            max_send_wr: self.send_depth,
+            max_recv_wr: self.receive_depth.into(),
+            max_send_sge: self.segments,
+            max_recv_sge: 1,
+            max_inline_data: 0,
+            max_rdma_ctxs: self.reads,
+        }
+    }
+}
 
 /// An `ib_cqe` whose address tells completions of one kind from the others. It has no state.
 #[repr(transparent)]

@@ -2,15 +2,16 @@
 
 //! The receive queue.
 
-use super::{
+use super::QueuePair;
+use crate::errno::ENOBUFS;
+use crate::rdma::{
     bindings,
     dma::BounceShare,
     fifo::Fifo,
     memory::{Slot, FROM_DEVICE},
     verbs::{Handles, Marker},
-    Port, QueuePair,
+    Port,
 };
-use crate::errno::ENOBUFS;
 use core::ptr;
 use kernel::{error::to_result, prelude::*, types::Opaque};
 

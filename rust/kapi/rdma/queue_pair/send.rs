@@ -2,16 +2,17 @@
 
 //! Sends and RDMA Writes. Nobody waits for them: they own their memory until they complete.
 
-use super::{
+use super::QueuePair;
+use crate::buffer::Payload;
+use crate::rdma::{
     bindings,
     dma::DmaLimits,
     memory::{Gather, SendSlots, MAX_GATHERED, TO_DEVICE},
     transfer::{Chunk, Remote},
     verbs::{Handles, Marker},
     work::{Entry, Message, Work, WorkQueue},
-    Port, QueuePair,
+    Port,
 };
-use crate::buffer::Payload;
 use core::ops::Range;
 use kernel::{prelude::*, types::Opaque};
 

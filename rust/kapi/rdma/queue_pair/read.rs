@@ -2,16 +2,17 @@
 
 //! RDMA Reads, which append to buffers.
 
-use super::{
+use super::QueuePair;
+use crate::buffer::Buffer;
+use crate::rdma::{
     bindings,
     dma::DmaLimits,
     memory::FROM_DEVICE,
     transfer::{Chunk, Remote},
     verbs::{Handles, Marker},
     work::{Entry, WorkQueue},
-    Port, QueuePair, Sizes,
+    Port, Protocol, Sizes,
 };
-use crate::buffer::Buffer;
 use core::task::{Context, Poll, Waker};
 use kernel::prelude::*;
 
@@ -63,7 +64,7 @@ impl Reads {
         let segments = sizes.segments.min(port.max_sge_rd);
         // iWARP reads through one region, whatever its number of pieces.
         let segments = match port.protocol {
-            Some(super::Protocol::Iwarp) => u32::MAX,
+            Some(Protocol::Iwarp) => u32::MAX,
             _ => segments,
         };
         let limits = DmaLimits::of(handles);
