@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness import PASSWORD, ROCE_ADDRESS, USER, Server
@@ -18,7 +18,6 @@ TIME_LIMIT, SLOW_TIME_LIMIT = 150, 900
 # Most of a test's time is waiting for breaks that must not come.
 DEFAULT_JOBS = 12
 SUCCESS = "success"
-FAILED = ("failure", "timeout")
 
 
 def rows(name: str) -> list[list[str]]:
@@ -45,7 +44,6 @@ class Result:
     verdict: str
     seconds: float
     output: str
-    first_try: "Result | None" = None
 
     def reason(self) -> str:
         found = re.search(r"^(?:failure|error|skip): .*?\[\n(.*?)\n\]", self.output, re.M | re.S)
@@ -104,20 +102,4 @@ def run(
         results = {result.test: result for result in pool.map(run_on, shares)}
     if relay_pid:
         server.guest.attempt(f"kill {relay_pid}")
-    return results
-
-
-def run_with_retry(
-    server: Server,
-    tests: Sequence[str],
-    over_rdma: bool = False,
-    report: Callable[[Result], None] = lambda _: None,
-) -> dict[str, Result]:
-    """Gives a test that has passed anywhere a second try with less load, as the peers got."""
-    results = run(server, tests, over_rdma=over_rdma, report=report)
-    hopeful = {test for test, verdicts in peers().items() if SUCCESS in verdicts} | set(expected())
-    failed = [test for test in tests if results[test].verdict in FAILED and test in hopeful]
-    if failed and server.guest.qemu.poll() is None:
-        for test, result in run(server, failed, DEFAULT_JOBS // 3, over_rdma, report).items():
-            results[test] = replace(result, first_try=results[test])
     return results

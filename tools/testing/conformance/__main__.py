@@ -12,7 +12,7 @@ from pathlib import Path
 from harness import Server
 from labkit.network import Guest
 
-from . import HERE, SUCCESS, Result, expected, peers, run, run_with_retry
+from . import HERE, SUCCESS, Result, expected, peers, run
 
 LOGS = Path("/src/build/conformance")
 
@@ -48,7 +48,6 @@ def main() -> int:
     parser.add_argument("--rdma", action="store_true", help="go through the SMB Direct relay")
     parser.add_argument("--peers", action="store_true", help="only tests that a peer passes")
     parser.add_argument("--new", action="store_true", help="only tests not expected to pass")
-    parser.add_argument("--once", action="store_true", help="give failures no second try")
     parser.add_argument("--record", action="store_true", help="add the passes to expected.txt")
     options = parser.parse_args()
     known = set(expected())
@@ -65,8 +64,7 @@ def main() -> int:
     LOGS.mkdir(exist_ok=True)
     print(f"running {len(tests)} tests; their output goes to build/conformance/", flush=True)
     with closing(Guest()) as guest:
-        runner = run if options.once else run_with_retry
-        results = runner(Server(guest), tests, over_rdma=options.rdma, report=report)
+        results = run(Server(guest), tests, over_rdma=options.rdma, report=report)
         if guest.qemu.poll() is None:
             guest.run("rsmbctl stop && rmmod rsmbd", timeout=90)
         (LOGS / "kernel.log").write_text(guest.log())

@@ -31,7 +31,7 @@ def results(request, shared_server):
     chosen = [(it.callspec.params["transport"], it.callspec.params["test"]) for it in items]
     shared_server.reset()
     return {
-        transport: conformance.run_with_retry(shared_server, tests, transport == "rdma")
+        transport: conformance.run(shared_server, tests, over_rdma=transport == "rdma")
         for transport in ("tcp", "rdma")
         if (tests := [test for over, test in chosen if over == transport])
     }
@@ -39,10 +39,8 @@ def results(request, shared_server):
 
 @pytest.mark.timeout(2400)
 @pytest.mark.parametrize(("transport", "test"), CASES)
-def test_no_regression(results, transport, test, record_property):
+def test_no_regression(results, transport, test):
     result = results[transport][test]
-    if result.first_try:
-        record_property(f"second try of {test} over {transport}", result.first_try.reason())
     assert result.verdict == "success", result.reason()
 
 

@@ -22,7 +22,8 @@ def test_linux_copies_renames_lists_and_deletes(server, guest, transport):
     with server.mount(transport) as mount:
         listing = guest.run(f"""
             head -c 2M /dev/urandom >/tmp/original
-            mkdir {mount}/folder; cp /tmp/original {mount}/first; mv {mount}/first {mount}/folder/second
+            mkdir {mount}/folder; cp /tmp/original {mount}/first
+            mv {mount}/first {mount}/folder/second
             cmp /tmp/original /srv/share/folder/second
             dd if={mount}/folder/second iflag=direct bs=1M status=none | cmp - /tmp/original
             ls {mount}/folder; rm -r {mount}/folder /tmp/original; ls /srv/share
