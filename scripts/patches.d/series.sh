@@ -11,7 +11,7 @@ commit "$CODE/kapi/"{,c/}{'task*','buffer*'} <<-'END'
 	whether the server, a device or the page cache owns their bytes.
 END
 
-commit "$CODE/kapi/"{,c/}{'vfs*','cred*','acl*','file*','fsnotify*'} <<-'END'
+commit "$CODE/kapi/"{,c/}{'vfs*','cred*','acl*','file*','fsnotify*'} "$CODE/kapi/c/extent*" <<-'END'
 	smb: rsmbd: add abstractions of the VFS
 
 	The kernel crate cannot look up, create or change files. Wrap that, and
@@ -48,7 +48,8 @@ commit "$CODE/proto" <<-'END'
 
 	This completes the proto crate with the messages and credit schemes of
 	MS-SMB2 and MS-SMBD. The crate parses what clients send, so it forbids
-	unsafe code, does not allocate and is linted against panics.
+	unsafe code, allocates only through its caller and is linted against
+	panics.
 END
 
 commit "$CODE/transport" <<-'END'
