@@ -90,8 +90,6 @@ FIXTURE(rsmbd) {
 
 FIXTURE_SETUP(rsmbd)
 {
-	/* S-1-5-21-1-2-3 */
-	static const __u8 sid[24] = { 1, 4, [7] = 5, [8] = 21, [12] = 1, [16] = 2, [20] = 3 };
 	struct message m = message(GENL_ID_CTRL, CTRL_CMD_GETFAMILY);
 	__u16 port = PORT;
 
