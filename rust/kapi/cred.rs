@@ -106,3 +106,9 @@ impl Cred {
         unsafe { bindings::current_cred_is_registered() }
     }
 }
+
+/// Frees the empty nodes that failed registrations left behind, as the module exits.
+pub(crate) fn destroy_registry() {
+    // SAFETY: The registry has its own lock, and stays valid when it is empty.
+    unsafe { bindings::destroy_cred_registry() };
+}

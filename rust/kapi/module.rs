@@ -65,15 +65,17 @@ pub struct ExitBarrier;
 impl Drop for ExitBarrier {
     fn drop(&mut self) {
         let (start, mut has_warned) = (Instant::<Monotonic>::now(), false);
-        // Only this thread and the callbacks of a use run the module's code, so zero is final.
         // SAFETY: The function has no requirements.
-        while uses().load(Acquire) != 0 || unsafe { bindings::module_is_busy() } {
+        let is_used = || uses().load(Acquire) != 0 || unsafe { bindings::module_is_busy() };
+        // After a failed init, a netlink dump can make a use and end between the two tests.
+        while is_used() || is_used() {
             if !has_warned && start.elapsed() > WARNING_TIME {
                 has_warned = true;
                 pr_warn!("unloading waits for objects that the kernel can still call\n");
             }
             fsleep(POLL_TIME);
         }
+        crate::cred::destroy_registry();
     }
 }
 

@@ -404,6 +404,9 @@ impl<H: Handler> Registration<H> {
 
 impl<H: Handler> Drop for Registration<H> {
     fn drop(&mut self) {
+        // Such a kernel counts no dumps, so an init that fails from now on must not free the module.
+        #[cfg(all(MODULE, not(CONFIG_MODULE_UNLOAD)))]
+        core::mem::forget(ModuleUse::new());
         // SAFETY: Both are registered. A module exits only when no dump holds it, and the family
         // is not used again.
         unsafe {

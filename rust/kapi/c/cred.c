@@ -37,6 +37,11 @@ void rsmbd_helper_unregister_cred(const struct cred *cred)
 	xa_erase(&own_creds, index_of(cred));
 }
 
+void rsmbd_helper_destroy_cred_registry(void)
+{
+	xa_destroy(&own_creds);
+}
+
 bool rsmbd_helper_current_cred_is_registered(void)
 {
 	const struct cred *cred = current_cred();
