@@ -96,7 +96,8 @@ fn it_agrees_with_a_plain_map_and_stays_balanced() {
         let (mut tree, mut map) = (SummaryTree::<Item, TestHeap>::default(), BTreeMap::new());
         for _ in 0..600 {
             let (key, bit) = (random.u16(..200), 1 << random.u8(..8));
-            if !map.contains_key(&key) {
+            let is_new = !map.contains_key(&key);
+            if is_new {
                 tree.insert(Slot::new(Item(key, bit)).unwrap());
                 map.insert(key, bit);
             } else if random.bool() {

@@ -83,7 +83,7 @@ impl Traits {
     #[inline]
     fn sharing(uses: ShareAccess, denies: ShareAccess) -> Self {
         let bits = |set: ShareAccess| u16::from((set & ShareAccess::ALL).0.to_le_bytes()[0]);
-        Self(bits(uses) | bits(denies) << 3)
+        Self(bits(uses) | (bits(denies) << 3))
     }
 }
 

@@ -85,7 +85,7 @@ fn request(command: Command, size: u16, message: &[u8], dialect: Dialect) -> Res
             let (lock::Operation::Unlock(elements) | lock::Operation::Lock { elements, .. }) =
                 smb2::body::<lock::Request>(message, size)?.operation(message)?;
             for element in elements {
-                let _ = black_box((element.lock(0), element.unlock()));
+                let _ = black_box((element.lock(), element.unlock()));
             }
         }
         _ => drop(black_box(Ioctl::parse(message)?.referral_request())),
