@@ -14,7 +14,7 @@
 //! # Lock order
 //!
 //! 1. A file's cache gate, which is awaited with no other lock held.
-//! 2. The state of one node.
+//! 2. The state of one node, then the lock under which its files close.
 //! 3. An open's listing cursor.
 //! 4. A node's `xattrs`, then its `overrides`.
 //! 5. An open table, a shard of one of the store's tables, an open's transfers or last kernel

@@ -22,7 +22,7 @@ use proto::{
     smb2::Guid,
     Status,
 };
-use store::{Break, BreakQueue, Reachability, Recipient};
+use store::{Break, BreakQueue, ProgressMark, Reachability, Recipient};
 
 /// After this long, a break that the client's transport has not confirmed goes to all channels.
 const UNDELIVERED_TIME: Delta = Delta::from_secs(1);
@@ -30,6 +30,9 @@ const UNDELIVERED_TIME: Delta = Delta::from_secs(1);
 const OVERDUE_TIME: Delta = Delta::from_secs(4);
 const SHORTEST_PAUSE: Delta = Delta::from_millis(250);
 const LONGEST_PAUSE: Delta = Delta::from_secs(8);
+
+/// How long to wait at most, and the progress that ends the wait sooner.
+type Pause = (Delta, ProgressMark);
 
 /// The delivery of one break.
 pub(super) struct BreakTask {
@@ -57,12 +60,17 @@ impl BreakTask {
 
     pub(super) async fn run(mut self) {
         let queue = self.subject.queue();
-        let is_in_time = timeout(self.subject.time, self.deliver_and_wait(&queue))
+        // A file that its storage keeps locked must not use up the client's time.
+        let next = self.step(&queue).await;
+        self.started = Instant::now();
+        let is_in_time = timeout(self.subject.time, self.wait_for_answer(&queue, next))
             .await
             .is_some();
         if self.subject.notice.needs_acknowledgment() {
             if !is_in_time {
                 self.clients.counters.count(Counter::BreakTimeouts);
+                // While the file is stuck, only the break whose turn it is holds a worker.
+                drop(queue.turn().await);
                 self.subject.expire().await;
             } else if let Some(session) = &self.session {
                 session.opens.is_overdue.store(false, Relaxed);
@@ -73,24 +81,29 @@ impl BreakTask {
     }
 
     /// Ends when the break is answered, or there is nobody to answer it.
-    async fn deliver_and_wait(&mut self, queue: &BreakQueue) {
-        loop {
-            let turn = queue.turn().await;
-            let (reachability, mark) = self.subject.reachability();
-            let is_over = match reachability {
-                Reachability::Unreachable => return,
-                Reachability::Unannounced => Ok(false),
-                Reachability::Reachable(recipient) => self.advance(&recipient),
-            };
-            drop(turn);
-            let pause = match is_over {
-                Ok(true) => return,
-                Ok(false) => self.started.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
-                // Without memory for the break, the client would go on using its cache.
-                Err(_) => SHORTEST_PAUSE,
-            };
-            timeout(pause, mark.progress()).await;
+    async fn wait_for_answer(&mut self, queue: &BreakQueue, mut next: Option<Pause>) {
+        while let Some((time, mark)) = next {
+            timeout(time, mark.progress()).await;
+            next = self.step(queue).await;
         }
+    }
+
+    /// Sends what is due. Unless the break is over, returns the pause before the next step.
+    async fn step(&mut self, queue: &BreakQueue) -> Option<Pause> {
+        let _turn = queue.turn().await;
+        let (reachability, mark) = self.subject.reachability();
+        let is_over = match reachability {
+            Reachability::Unreachable => return None,
+            Reachability::Unannounced => Ok(false),
+            Reachability::Reachable(recipient) => self.advance(&recipient),
+        };
+        let time = match is_over {
+            Ok(true) => return None,
+            Ok(false) => self.started.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+            // Without memory for the break, the client would go on using its cache.
+            Err(_) => SHORTEST_PAUSE,
+        };
+        Some((time, mark))
     }
 
     /// Sends the break wherever that is due by now, and returns whether it is over.

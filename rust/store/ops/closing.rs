@@ -14,7 +14,7 @@ use kapi::task::{timeout, Spawner, WaitQueue};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full},
+        atomic::{Acquire, Atomic, Full, Relaxed},
         Arc,
     },
     time::{delay::fsleep, Delta, Instant, Monotonic},
@@ -126,6 +126,7 @@ impl Batch {
                 }
                 !is_kept
             });
+            self.put_stuck_opens_first();
         }
         if self.opens.is_empty() {
             return;
@@ -135,6 +136,19 @@ impl Batch {
             finish(&open, may_survive);
             drop(open);
             tally.count_one();
+        }
+    }
+
+    /// Their reconnects wait for the same locks, and must not get those first. A sort could panic,
+    /// since the key may change meanwhile.
+    fn put_stuck_opens_first(&mut self) {
+        let is_stuck = |open: &Arc<Open>| open.node.seems_stuck.load(Relaxed);
+        let mut front = 0;
+        for index in 0..self.opens.len() {
+            if self.opens.get(index).is_some_and(is_stuck) {
+                self.opens.swap(front, index);
+                front = front.saturating_add(1);
+            }
         }
     }
 }

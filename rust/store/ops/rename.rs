@@ -80,6 +80,10 @@ fn clear_beneath(open: &Open) -> Attempt {
             && !other.open.entry().is_same_entry(&open.path)
     };
     open.store.for_each_node(|node| {
+        // Another file system may be stalled, with this node locked.
+        if !node.may_be_named_on(open.entry().device()) {
+            return Ok(());
+        }
         clear(
             open,
             Some(node.clone()),

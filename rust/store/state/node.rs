@@ -52,9 +52,11 @@ impl State {
 }
 
 impl Node {
-    fn new(key: InodeKey, progress: Arc<Progress>) -> impl PinInit<Self> {
+    fn new(key: InodeKey, device: u32, progress: Arc<Progress>) -> impl PinInit<Self> {
         pin_init!(Self {
             key,
+            device,
+            has_foreign_link: Atomic::new(false),
             own_opens: OwnOpens::default(),
             has_locks: Atomic::new(false),
             has_readers: Atomic::new(false),
@@ -64,9 +66,22 @@ impl Node {
             progress,
             break_turn <- Semaphore::new(1),
             state <- new_mutex!(State::default()),
+            closing_file <- new_mutex!(()),
             meta <- NodeMetadata::new(),
             cache_gate <- CacheGate::new(),
         })
+    }
+
+    /// Notes that it is being opened through the symbolic link `link`.
+    pub(crate) fn note_link(&self, link: &Path) {
+        if link.device() != self.device {
+            self.has_foreign_link.store(true, Relaxed);
+        }
+    }
+
+    /// Whether any of its opens can have its name on the file system `device`. It takes no lock.
+    pub(crate) fn may_be_named_on(&self, device: u32) -> bool {
+        self.device == device || self.has_foreign_link.load(Relaxed)
     }
 }
 
@@ -115,6 +130,7 @@ impl Drop for Locked<'_> {
         release_room(&mut self.deleters);
         let has_readers = uses.contains(LeaseUse::SHARED);
         self.node.has_readers.store(has_readers, Relaxed);
+        self.node.seems_stuck.store(false, Relaxed);
     }
 }
 
@@ -124,7 +140,7 @@ impl NodeRef {
         Ok(Self {
             _quota: QuotaUnit::take(&store.quotas.opens)?,
             store: store.clone(),
-            node: store.join_node(path.inode_key())?,
+            node: store.join_node(path)?,
         })
     }
 }
@@ -168,13 +184,14 @@ impl Store {
             .map(|(node, _)| node.clone())
     }
 
-    fn join_node(&self, key: InodeKey) -> Result<Arc<Node>> {
+    fn join_node(&self, path: &Path) -> Result<Arc<Node>> {
+        let key = path.inode_key();
         let mut nodes = self.nodes.lock(&key);
         let (node, members) = match nodes.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacant) => {
                 let progress = Arc::pin_init(Progress::new(), GFP_KERNEL)?;
-                let node = Arc::pin_init(Node::new(key, progress), GFP_KERNEL)?;
+                let node = Arc::pin_init(Node::new(key, path.device(), progress), GFP_KERNEL)?;
                 vacant.insert((node, 0), RBTreeNodeReservation::new(GFP_KERNEL)?)
             }
         };

@@ -88,6 +88,10 @@ pub struct Store {
 #[pin_data]
 pub(crate) struct Node {
     pub(crate) key: InodeKey,
+    /// The number of its file system.
+    pub(super) device: u32,
+    /// Whether it was ever opened through a symbolic link on another file system.
+    pub(super) has_foreign_link: Atomic<bool>,
     pub(crate) own_opens: OwnOpens,
     /// These two let reads and writes skip `state`, under whose lock they change.
     pub(crate) has_locks: Atomic<bool>,
@@ -106,6 +110,9 @@ pub(crate) struct Node {
     pub(super) break_turn: Semaphore,
     #[pin]
     pub(crate) state: Mutex<State>,
+    /// Held while a [`DataFile`] closes.
+    #[pin]
+    pub(super) closing_file: Mutex<()>,
     #[pin]
     pub(crate) meta: NodeMetadata,
     #[pin]
@@ -148,8 +155,9 @@ pub(crate) struct State {
     pub(crate) kernel_lease: KernelLease,
 }
 
-/// A reference that keeps a node in the store's table. An open has one for as long as it has its file, which may be longer
-/// than it is open, so that the next lease on the inode knows whose file that is.
+/// A reference that keeps a node in the store's table. An open has one for as long as it has its
+/// file, which may be longer than it is open, so that the next lease on the inode knows whose file
+/// that is.
 pub(crate) struct NodeRef {
     pub(super) store: Arc<Store>,
     pub(super) _quota: QuotaUnit,
@@ -161,6 +169,10 @@ pub(crate) struct OwnFile {
     pub(super) file: File,
     pub(super) node: Arc<Node>,
 }
+
+/// The file of an open, if it has one. While that closes, it looks like someone else's, so grants of
+/// caching wait.
+pub(crate) struct DataFile(pub(crate) Option<OwnFile>);
 
 /// Who made an open and how, for those who later claim it.
 pub(crate) struct Origin {
@@ -181,7 +193,7 @@ pub struct Open {
     pub tree: Arc<Tree>,
     pub(crate) node: Arc<Node>,
     /// These four are dropped in this order.
-    pub(crate) file: Option<OwnFile>,
+    pub(crate) file: DataFile,
     /// See [`KernelLease::take_if_awaited`].
     #[pin]
     pub(crate) last_kernel_lease: Mutex<KernelLease>,

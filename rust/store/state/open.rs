@@ -3,7 +3,7 @@
 //! What can be asked of an open file, directory or named stream.
 
 pub use super::objects::Open;
-pub(crate) use super::objects::{Origin, OwnFile};
+pub(crate) use super::objects::{DataFile, Origin, OwnFile};
 
 use super::node::{Locked, Node};
 use crate::{
@@ -46,6 +46,16 @@ impl Drop for OwnFile {
     }
 }
 
+impl Drop for DataFile {
+    fn drop(&mut self) {
+        if let Some(own) = self.0.take() {
+            let node = own.node.clone();
+            let _no_grant = node.closing_file.lock();
+            drop(own);
+        }
+    }
+}
+
 impl Open {
     /// Fails unless it has `all` of these rights.
     #[inline]
@@ -79,7 +89,7 @@ impl Open {
 
     /// Only the default stream of a regular file has one, and only with access to its data.
     pub(crate) fn file(&self) -> Result<&File> {
-        match &self.file {
+        match &self.file.0 {
             Some(own) if self.stream_id() == DEFAULT_STREAM => Ok(&own.file),
             _ if self.path.is_directory() || self.stream_id() != DEFAULT_STREAM => {
                 Err(Status::INVALID_DEVICE_REQUEST.into())

@@ -69,10 +69,12 @@ impl Transfer {
     /// Notes that the client has the pages once `link` has delivered up to `position`.
     pub fn sent(self, link: u64, position: u64) {
         let mut transfers = self.open.io.transfers.lock();
-        let stage = TransferStage::Sent(position);
         let mut entries = transfers.entries.iter_mut();
         if let Some(earlier) = entries.find(|it| it.is_sent() && it.link == link) {
-            earlier.stage = stage;
+            // A later reply may have been noted first.
+            if let TransferStage::Sent(known) = &mut earlier.stage {
+                *known = position.max(*known);
+            }
             earlier.serial = earlier.serial.min(self.serial);
             return;
         }
@@ -82,7 +84,7 @@ impl Transfer {
             .retain(|entry| !entry.is_sent() || entry.borrower(&self.open).is_some());
         let mut entries = transfers.entries.iter_mut();
         if let Some(own) = entries.find(|entry| entry.serial == self.serial) {
-            own.stage = stage;
+            own.stage = TransferStage::Sent(position);
         }
     }
 }

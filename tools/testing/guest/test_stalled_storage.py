@@ -3,12 +3,15 @@
 
 import hashlib
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 import stalls
+from file_information import rename
+from leases import READ, granted, lease, next_break
 from stalls import await_interim, dead, frozen, start_writes
 from winclient import (
     Access,
@@ -141,6 +144,34 @@ def test_status_lists_a_file_that_is_stuck(server, guest):
             assert "stalled" in guest.run("rsmbctl status")
         client.tcp.wait(overwrite)
         assert not any(it["stalled"] for it in server.status()["opens"])
+
+
+def test_a_directory_is_renamed_while_a_file_of_another_share_is_stuck(server, guest):
+    with server.client() as client:
+        tree = client.tree("frozen")
+        file = tree.open("file")
+        directory = client.tree("healthy").open(
+            "old", access=Access.READ | Access.DELETE, options=Option.DIRECTORY
+        )
+        with frozen(guest):
+            overwrite = tree.submit(requests.create("file", disposition=Disposition.OVERWRITE))
+            await_interim(file, overwrite)
+            rename(directory, "new")
+        client.tcp.wait(overwrite)
+    assert guest.run(f"ls {stalls.HEALTHY}").split() == ["new"]
+
+
+def test_readers_hear_of_an_overwrite_that_stalled_beyond_the_time_of_a_break(server, guest):
+    guest.run(f"echo old | install -m 666 /dev/stdin {stalls.FROZEN}/file")
+    with ExitStack() as stack:
+        writer, *readers = (stack.enter_context(server.client()).tree("frozen") for _ in range(4))
+        files = [it.open("file", access=Access.READ, **lease(READ)) for it in readers]
+        assert [granted(it) for it in files] == [READ] * 3
+        with frozen(guest):
+            overwrite = writer.submit(requests.create("file", disposition=Disposition.OVERWRITE))
+            time.sleep(37)
+        writer.channel.wait(overwrite).check()
+        assert [next_break(it)[0] for it in readers] == [0] * 3
 
 
 def test_connects_to_a_dead_share_leave_room_for_logons(server, guest):

@@ -19,7 +19,7 @@ use crate::{
         kernel_lease::KernelLease,
         meta::OpenState,
         node::{Attachment, Locked, NodeRef},
-        open::{Open, Origin, OwnFile},
+        open::{DataFile, Open, Origin, OwnFile},
         table::Reservation,
     },
 };
@@ -286,6 +286,9 @@ impl Intent<'_> {
             Some(sibling) => sibling.lease_progress.clone(),
             None => Arc::pin_init(Progress::new(), GFP_KERNEL)?,
         };
+        if let Some(link) = &plan.found.link {
+            node.node.note_link(link);
+        }
         let open = pin_init!(Open {
             id: plan.id,
             store: self.store.clone(),
@@ -296,7 +299,7 @@ impl Intent<'_> {
             access: plan.access,
             withheld: plan.withheld,
             options,
-            file,
+            file: DataFile(file),
             last_kernel_lease <- new_mutex!(KernelLease::default()),
             _node_ref: node_ref,
             origin: Origin {

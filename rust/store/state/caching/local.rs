@@ -43,6 +43,8 @@ impl Locked<'_> {
         has_writer: bool,
         wanted: Caching,
     ) -> Caching {
+        let node = self.node;
+        let _no_close = node.closing_file.lock();
         let covered = self
             .store
             .backend
