@@ -53,6 +53,7 @@ build() {
 		install_module "$module/rsmbd.ko" "$install"
 		install -s "$CARGO_TARGET_DIR/debug/rsmbctl" "$install/usr/sbin"
 		make -s -C /src/tools/rsmbctl O="$BUILD/rsmbctl" DESTDIR="$install" PREFIX=/usr install-programs
+		gcc -O2 -D_GNU_SOURCE -Wall -Wextra -Werror -o "$install/agent" /src/scripts/lab.d/labkit/agent.c
 		# Test tools in C.
 		for makefile in /src/tools/testing/{*,*/*}/Makefile; do
 			[ ! -e "$makefile" ] ||

@@ -39,7 +39,7 @@ create_clean_root() {
 	cat /etc/apt/sources.list /etc/apt/sources.list.d/backports.list |
 		mmdebstrap --variant=apt --dpkgopt=force-unsafe-io --skip=cleanup/apt/lists \
 			--aptopt=/etc/apt/apt.conf.d/99mmdebstrap \
-			--include=ca-certificates,iproute2,kmod,mount,passwd,socat,systemd-sysv \
+			--include=ca-certificates,iproute2,kmod,mount,passwd,systemd-sysv \
 			--include="linux-binary-unsigned-$RELEASE,linux-modules-$RELEASE" \
 			trixie "$CLEAN_ROOT" -
 }

@@ -80,11 +80,12 @@ class Server:
         """Leaves it running on the default configuration, with /srv/share empty."""
         text = GLOBAL + "\n" + textwrap.dedent(SHARES)
         self.guest.run(f"""
-            umount -alf -t cifs
+            [[ $(</proc/mounts) != *" cifs "* ]] || umount -alf -t cifs
             rm -rf /srv/share
             mkdir -m 777 /srv/share
             config={shlex.quote(text)}
-            if [ "$(cat {CONFIG_PATH} 2>/dev/null; echo .)" != "$config." ]; then
+            IFS= read -rd '' current 2>/dev/null <{CONFIG_PATH} || true
+            if [ "$current" != "$config" ]; then
                 printf %s "$config" >{CONFIG_PATH}
                 rsmbctl stop 2>/dev/null || true
                 rsmbctl serve --detach

@@ -18,16 +18,6 @@ HOST_ADDRESS = "198.18.0.1"
 HOST_ADDRESS6 = "fd00:18::1"
 STATUS_MARK = "\n\0status "
 
-AGENT = r"""
-script=$(cat)
-output=$(mktemp -p /run)
-bash -e -o pipefail -c "$script" </dev/null >"$output" 2>&1
-status=$?
-cat "$output"
-printf '\n\0status %d' $status
-rm "$output"
-"""
-
 BUSY_TASKS = r"""
 ps -eLo tid=,state=,time=,comm= | while read -r task state rest; do
     case $state in D | R) echo "$task $state $rest"; cat /proc/$task/stack || true ;; esac
@@ -81,12 +71,10 @@ class Guest(Machine):
             ip link set eth0 mtu 9000 up
             ip address add {self.address}/24 dev eth0
             ip address add {self.address6}/64 dev eth0 nodad
-            cp /exchange/agent /run/agent
-            socat -t 86400 TCP-LISTEN:{AGENT_PORT},fork,reuseaddr,backlog=64 \
-                EXEC:'bash /run/agent',nofork
+            cp /exchange/install/agent /run/agent
+            /run/agent {AGENT_PORT}
         """
         super().__init__(job, cpus, memory_mib, dma)
-        (self.exchange / "agent").write_text(AGENT)
         create_bridge()
         tap = f"tap{number}"
         ip(f"tuntap add {tap} mode tap\nlink set {tap} mtu 9000 master {BRIDGE} up")
