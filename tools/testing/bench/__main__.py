@@ -7,18 +7,19 @@ import json
 import re
 import sys
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from labkit.network import Guest
 
-from . import one_file, probes, report, scale
+from . import instructions, one_file, probes, report, scale, stall
 from .compare import GMAC, Comparison
 from .servers import CONTENDERS
 from .workloads import Workload, workloads
 
 OUTPUT = Path("/src/build/bench")
-PARTS = ["time", "probe", "scale", "one-file"]
+PARTS = ["time", "probe", "instructions", "scale", "stall", "one-file"]
 
 
 def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, Any]:
@@ -40,6 +41,16 @@ def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, An
     return {"samples": comparison.samples, "profiles": comparison.profiles}
 
 
+def meter(options: argparse.Namespace, rows: list[instructions.Row]) -> dict[str, Any]:
+    contenders = [it for it in CONTENDERS if it.name in options.servers]
+    readings = instructions.measure(contenders, rows)
+    instructions.print_tables(readings, options.servers)
+    return {
+        row: {name: asdict(reading) for name, reading in by_server.items()}
+        for row, by_server in readings.items()
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/lab bench", description=__doc__)
     names = [contender.name for contender in CONTENDERS]
@@ -49,12 +60,15 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     chosen = [it for it in (*workloads(), *GMAC) if re.search(options.pattern, it.name)]
-    if not chosen or options.rounds < 1:
+    rows = [it for it in instructions.ROWS if re.search(options.pattern, it.name)]
+    if not (chosen or rows) or options.rounds < 1:
         parser.error("nothing to measure")
 
-    results = compare(options, chosen) if {"time", "probe"} & set(options.parts) else {}
+    results = compare(options, chosen) if chosen and {"time", "probe"} & set(options.parts) else {}
+    if rows and "instructions" in options.parts:
+        results["instructions"] = meter(options, rows)
     OUTPUT.with_suffix(".json").write_text(json.dumps(results, indent=1))
-    growth = {"scale": scale.measure, "one-file": one_file.measure}
+    growth = {"scale": scale.measure, "stall": stall.measure, "one-file": one_file.measure}
     figures = (it for part in options.parts if part in growth for it in growth[part]())
     for name, value, target in figures:
         print(

@@ -15,7 +15,7 @@ from winclient import Credentials, Offer, Protection, Signing, WindowsClient
 
 from . import probes
 from .report import Samples
-from .servers import PREPARE, Contender
+from .servers import PREPARE, PREPARE_CLIENT, WARM_UP, Contender
 from .workloads import MIB, Workload
 
 # A command in the guest still uses CPU after it has answered.
@@ -39,7 +39,7 @@ class Comparison:
         self.samples: Samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
         self.profiles: dict[str, dict[str, float]] = {}
         server.run(PREPARE)
-        client.run("modprobe -a rdma_rxe cifs rpcrdma; rdma link add rxe0 type rxe netdev eth0")
+        client.run(PREPARE_CLIENT)
         # What asking the guest costs by itself.
         counts = [self.switches() for _ in range(4)]
         self.idle_switches = min(later - earlier for earlier, later in itertools.pairwise(counts))
@@ -66,12 +66,9 @@ class Comparison:
                 for workload in group if contender.name == "rsmbd" else ():
                     yield workload, partial(self.with_gmac, workload)
             elif mount := contender.mount(self.server.address, rdma, protection):
-                # The first I/O makes the emulator translate the code.
-                self.client.run(f"{mount}; dd if=/mnt/data of=/mnt/data bs=1M count=2 conv=notrunc")
+                self.client.run(f"{mount}; {WARM_UP}")
                 for workload in group:
-                    script = f"cd /mnt\n{workload.script}"
-                    if not contender.is_smb:
-                        script = script.replace("--invalidate=0", "--direct=1")
+                    script = contender.on_mount(workload.script)
                     yield workload, lambda it=script: float(self.client.run(it, 900))  # type: ignore[misc]
                 self.client.run("umount /mnt")
         self.server.run(contender.stop)

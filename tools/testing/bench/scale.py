@@ -14,7 +14,6 @@ from labkit.network import Guest
 from winclient import Access, Disposition, File, Protection, Request, Tree, requests
 
 from .compare import cpu_ms
-from .stall import lost_rate
 from .workloads import MIB
 
 # A name, what was measured, and the most that it should be.
@@ -141,12 +140,8 @@ def cache(server: Server) -> Iterator[Figure]:
         yield f"Share of memory cached after a {mode} write of twice as much", cached / memory, 0.1
 
 
-def stalled(server: Server) -> Iterator[Figure]:
-    yield "Share of its rate that a share loses while two others stall", lost_rate(server), 0.2
-
-
 def measure() -> Iterator[Figure]:
-    guests = [(2, 384, [parallelism, cache]), (1, 2048, [clients, files]), (2, 2048, [stalled])]
+    guests = [(2, 384, [parallelism, cache]), (1, 2048, [clients, files])]
     for cpus, memory_mib, parts in guests:
         with closing(Guest(cpus, memory_mib)) as guest:
             server = Server(guest)

@@ -33,6 +33,9 @@ PREPARE = rf"""
     exportfs -o rw,no_root_squash,no_subtree_check,insecure,async,fsid=0 '*:/srv/share'
     rpc.mountd -N 2 -N 3
 """
+PREPARE_CLIENT = "modprobe -a rdma_rxe cifs rpcrdma; rdma link add rxe0 type rxe netdev eth0"
+# The first I/O makes the emulator translate the code.
+WARM_UP = "dd if=/mnt/data of=/mnt/data bs=1M count=2 conv=notrunc"
 
 LISTENING = "until ss -Hltn | grep -q ':445 '; do sleep 0.2; done"
 GONE = "while ss -Hltn | grep -q ':445 '; do sleep 0.2; done"
@@ -55,6 +58,11 @@ class Contender:
             return f"mount -t nfs4 {address}:/ /mnt -o {transport},rsize=1048576,wsize=1048576"
         options = f"user={USER},password={PASSWORD},cache=none,{protection}" + ",rdma" * rdma
         return f"mount -t cifs //{address}/share /mnt -o {options}"
+
+    def on_mount(self, script: str) -> str:
+        """Makes `script` run in the mount. NFS has no option that turns its client's cache off."""
+        script = script if self.is_smb else script.replace("--invalidate=0", "--direct=1")
+        return f"cd /mnt\n{script}"
 
 
 CONTENDERS = [

@@ -3,12 +3,17 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import closing
 from statistics import median
 
 import stalls
 from harness import Server
+from labkit.network import Guest
 from winclient import File, Protection, requests
 from winclient.constants import KIB
+
+from .scale import Figure
 
 BLOCK = os.urandom(64 * KIB)
 
@@ -44,3 +49,12 @@ def lost_rate(server: Server) -> float:
         for sent in (it for writes in held for it in writes):
             stalled.tcp.wait(sent).check()
         return 1 - (before + seconds_for_work(healthy)) / 2 / during
+
+
+def measure() -> Iterator[Figure]:
+    with closing(Guest(2, 2048)) as guest:
+        server = Server(guest)
+        server.reset()
+        yield "Share of its rate that a share loses while two others stall", lost_rate(server), 0.2
+        if fault := guest.kernel_report():
+            raise RuntimeError(f"the guest's kernel reported a fault:\n{fault}")
