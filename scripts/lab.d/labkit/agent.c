@@ -38,8 +38,7 @@ static void serve(int lab)
 	int status;
 	pid_t bash;
 
-	/* An empty connection only asks whether the guest is up. */
-	if (len <= 0)
+	if (len < 0)
 		return;
 	if (len == sizeof(script))
 		errx(1, "the script is too long");
