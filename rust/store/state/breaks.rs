@@ -65,7 +65,7 @@ pub struct Sending {
 
 /// The queue in which the breaks of one file take their steps, between the server's other tasks.
 /// However many there are, they hold one worker and one place in its queue.
-pub struct BreakQueue(Arc<Node>);
+pub struct BreakQueue(pub(super) Arc<Node>);
 
 impl BreakQueue {
     /// Resolves when a break may take its next step. It must not await during that.

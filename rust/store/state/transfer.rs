@@ -7,6 +7,7 @@
 //! long. If the client does not take them, its connection is reset, which discards them.
 
 use super::{
+    breaks::BreakQueue,
     io::{TransferEntry, TransferStage},
     node::Node,
     open::Open,
@@ -250,6 +251,8 @@ impl Store {
         let Some(node) = self.leased_node(&key) else {
             return Ok(());
         };
+        // The reply must not overtake the client's other breaks that began with this one.
+        drop(BreakQueue(node.clone()).turn().await);
         let Some(lease) = node
             .state
             .lock()
