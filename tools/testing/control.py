@@ -39,7 +39,7 @@ class Samba(Server):
     """Drives smbd in the guest of `server`, which it stops. `configure` starts it."""
 
     def __init__(self, server: Server) -> None:
-        self.guest, self.address = server.guest, server.address
+        self.guest, self.address, self.fabric = server.guest, server.address, server.fabric
         self.guest.run("rsmbctl stop")
 
     def configure(self, options: str = "", shares: str = SHARES) -> None:

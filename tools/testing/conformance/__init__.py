@@ -14,7 +14,8 @@ from harness import PASSWORD, ROCE_ADDRESS, USER, Server
 
 HERE = Path(__file__).parent
 RELAY_PORT = 4450
-TIME_LIMIT, SLOW_TIME_LIMIT = 150, 900
+# A test that is expected to pass may only be slow, beside other load. Many of the others hang.
+TIME_LIMIT, EXPECTED_TIME_LIMIT = 150, 900
 # Most of a test's time is waiting for breaks that must not come.
 DEFAULT_JOBS = 12
 SUCCESS = "success"
@@ -53,7 +54,7 @@ class Result:
 def run_one(address: str, port: int, share: str, test: str) -> Result:
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
-        limit = SLOW_TIME_LIMIT if test in names("slow.txt") else TIME_LIMIT
+        limit = EXPECTED_TIME_LIMIT if test in expected() else TIME_LIMIT
         command = ["timeout", str(limit), "smbtorture", f"//{address}/{share}", test]
         command += ["-p", str(port), "-U", f"{USER}%{PASSWORD}", f"--basedir={scratch}"]
         process = subprocess.run(

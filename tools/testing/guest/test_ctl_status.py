@@ -75,7 +75,7 @@ def test_metrics_count_what_was_moved(server, guest):
     def written():
         lines = guest.run("rsmbctl metrics").splitlines()
         samples = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-        assert all(re.fullmatch(r'rsmbd_\w+(\{\w+="[^"]*"\})?', name) for name in samples)
+        assert all(re.fullmatch(r'rsmbd_\w+(\{(\w+="[^"]*",?)+\})?', name) for name in samples)
         assert samples["rsmbd_up"] == samples["rsmbd_open_files"] == "1"
         names = ["write_bytes_tcp_total", 'share_write_bytes_tcp_total{share="share"}']
         return [int(samples[f"rsmbd_{name}"]) for name in names]
