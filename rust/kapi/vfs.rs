@@ -14,6 +14,7 @@ mod direct;
 mod directory;
 pub mod extent;
 mod file;
+mod folios;
 mod lookup;
 mod path;
 mod writeback;

@@ -2,6 +2,7 @@
 
 #include <linux/fadvise.h>
 #include <linux/filelock.h>
+#include <linux/folio_batch.h>
 #include <linux/fs.h>
 #include <linux/fsnotify.h>
 #include <linux/mount.h>
@@ -12,6 +13,7 @@
 #include <linux/security.h>
 #include <linux/splice.h>
 #include <linux/statfs.h>
+#include <linux/swap.h>
 #include <linux/uio.h>
 
 #ifdef __BINDGEN__
@@ -189,6 +191,34 @@ bool rsmbd_helper_folio_test_uptodate(const struct folio *folio)
 loff_t rsmbd_helper_folio_next_pos(const struct folio *folio)
 {
 	return folio_next_pos(folio);
+}
+
+loff_t rsmbd_helper_folio_pos(const struct folio *folio)
+{
+	return folio_pos(folio);
+}
+
+struct page *rsmbd_helper_folio_page(struct folio *folio, size_t index)
+{
+	return folio_page(folio, index);
+}
+
+bool rsmbd_helper_folio_is_ready(struct folio *folio)
+{
+	return folio_test_uptodate(folio) && !folio_test_readahead(folio) &&
+	       !folio_contain_hwpoisoned_page(folio);
+}
+
+/* With a writable mapping, some architectures have to flush each folio before it is read. */
+bool rsmbd_helper_file_reads_from_cache(const struct file *file, struct page *spliced)
+{
+	return READ_ONCE(page_folio(spliced)->mapping) == file->f_mapping &&
+	       !mapping_writably_mapped(file->f_mapping);
+}
+
+void rsmbd_helper_file_set_last_read(struct file *file, loff_t end)
+{
+	file->f_ra.prev_pos = end;
 }
 
 void rsmbd_helper_folio_put(struct folio *folio)

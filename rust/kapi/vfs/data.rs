@@ -9,6 +9,9 @@ use crate::{
 };
 use kernel::{error::to_result, page::PAGE_SHIFT, prelude::*, sync::Arc};
 
+/// Up to here, splicing all pages is cheaper than looking for their folios.
+const MAX_SPLICED: u64 = 16 * 1024;
+
 /// The options of a write through the page cache.
 #[derive(Clone, Copy, Default)]
 pub struct WriteOptions {
@@ -24,7 +27,7 @@ impl File {
     pub fn read_shared(&self, pool: &Arc<Pool>, offset: u64, len: usize) -> Result<Payload> {
         // SAFETY: The file is referenced, and its operations never change.
         if unsafe { (*(*self.as_ptr()).f_op).splice_read.is_some() } {
-            let pages = self.splice(offset, len).ok();
+            let pages = self.lend_pages(offset, len).ok();
             // A short splice may hide an error, which the copy then reports.
             let complete = |pages: &PageList| {
                 pages.len() == len || offset.saturating_add(pages.len() as u64) >= self.size()
@@ -38,26 +41,37 @@ impl File {
         Ok(Payload::Owned(buffer))
     }
 
-    fn splice(&self, offset: u64, len: usize) -> Result<PageList> {
+    fn lend_pages(&self, offset: u64, len: usize) -> Result<PageList> {
         let mut pages = PageList::for_len(len)?;
+        let (file, direction) = (self.as_ptr(), bindings::READ as c_int);
+        // SAFETY: The file is referenced.
+        to_result(unsafe { bindings::rw_verify_area(direction, file, &to_offset(offset)?, len) })?;
+        // The check has ruled out an overflow.
+        let range = offset..self.size().min(offset + len as u64);
+        if range.end > offset + MAX_SPLICED && self.is_cached(offset, 1) {
+            self.splice(&mut pages, offset, 1)?;
+            self.continue_from_cache(&mut pages, range)?;
+        }
+        if let missing @ 1.. = len - pages.len() {
+            self.splice(&mut pages, offset + (len - missing) as u64, missing)?;
+        }
+        // SAFETY: The file is referenced.
+        unsafe { bindings::fsnotify_access(file) };
+        Ok(pages)
+    }
+
+    fn splice(&self, pages: &mut PageList, offset: u64, len: usize) -> Result {
         let mut splice = bindings::splice_desc {
             total_len: len,
             pos: to_offset(offset)?,
             ..Default::default()
         };
-        splice.u.data = (&raw mut pages).cast();
-        let (file, direction) = (self.as_ptr(), bindings::READ as c_int);
+        splice.u.data = core::ptr::from_mut(pages).cast();
         // SAFETY: The file is referenced, and `splice` carries the list that `take_page` expects.
-        unsafe {
-            to_result(bindings::rw_verify_area(direction, file, &splice.pos, len))?;
-            to_count(bindings::splice_direct_to_actor(
-                file,
-                &mut splice,
-                Some(drain_pipe),
-            ))?;
-            bindings::fsnotify_access(file);
-        }
-        Ok(pages)
+        let count = unsafe {
+            bindings::splice_direct_to_actor(self.as_ptr(), &mut splice, Some(drain_pipe))
+        };
+        to_count(count).map(drop)
     }
 
     /// Appends up to `len` bytes at `offset` to `buffer`. Fewer mean the end of the file.

@@ -2,13 +2,14 @@
 """Everyday work on each file system, and on a share that spans them all."""
 
 import os
+import random
 import struct
 
 import pytest
 
 import file_information as fi
 from file_information import ARCHIVE, EARLIER, HIDDEN, LATER, connect, create, existing
-from winclient import Status
+from winclient import Protection, Status
 from winclient.constants import KIB, MIB
 from windows_site import refused
 
@@ -45,6 +46,26 @@ def volumes(shared_server):
 def tree(volumes, kind):
     with connect(volumes, kind) as tree:
         yield tree
+
+
+@each_file_system
+def test_long_reads_cross_holes_gaps_in_the_cache_and_the_end(volumes, kind):
+    chance, model = random.Random(1), bytearray(4 * MIB + 1234)
+    with volumes.client(Protection.PLAIN) as client, client.tree(kind).open("patchy") as file:
+        # Writes of different lengths leave folios of different sizes, and holes between them.
+        lengths = [5 * KIB, 70 * KIB, MIB] * 3
+        writes = [(chance.randrange(len(model) - it), it) for it in lengths]
+        for offset, length in [*writes, (len(model) - 300 * KIB, 300 * KIB)]:
+            model[offset : offset + length] = data = chance.randbytes(length)
+            file.write(data, offset)
+        path = f"/srv/all/{kind}/patchy"
+        drop = f"sync {path}; dd if={path} of=/dev/null iflag=nocache bs=256K"
+        for change in ("true", f"{drop} skip=5 count=3", f"{drop} count=0"):
+            volumes.guest.run(change)
+            for _ in range(12):
+                offset, length = chance.randrange(len(model)), chance.randrange(16 * KIB, MIB)
+                assert file.read(length, offset) == model[offset : offset + length]
+        assert file.read(MIB, len(model) - 200 * KIB) == model[-200 * KIB :]
 
 
 @each_file_system
