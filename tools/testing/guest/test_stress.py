@@ -58,17 +58,18 @@ def watch(tree):
     return directory, leave_waiting(tree, requests.change_notify(directory.id, ANY_CHANGE))
 
 
-def obstruct(server, stack):
-    """A blocked lock, an unanswered lease break, a pending notify and replies that nobody reads."""
+def obstruct(server, stack, with_break):
+    """A blocked lock, a pending notify, replies that nobody reads and an unanswered lease break."""
     holder, waiter, deaf = (
         stack.enter_context(server.client(Protection.PLAIN)).tree("share") for _ in range(3)
     )
     holder.call(requests.lock(holder.open("locked").id, 0, 1, EXCLUSIVE)).check()
     leave_waiting(waiter, requests.lock(waiter.open("locked").id, 0, 1, EXCLUSIVE))
     watch(waiter)
-    lease = os.urandom(16) + struct.pack("<I12x", ALL_CACHING)
-    holder.open("leased", oplock=LEASE, contexts={b"RqLs": lease})
-    leave_waiting(waiter, requests.create("leased"))
+    if with_break:
+        lease = os.urandom(16) + struct.pack("<I12x", ALL_CACHING)
+        holder.open("leased", oplock=LEASE, contexts={b"RqLs": lease})
+        leave_waiting(waiter, requests.create("leased"))
     large = deaf.open("large")
     large.write(b"x", 1024 * KIB)
     for _ in range(24):
@@ -81,7 +82,8 @@ def test_stopping_and_unloading_during_io(server, rounds, record_property):
     with traffic(guest, **mounts, tcp=f"ip={server.address}") as flow:
         for number in rounds(2, 100):
             with ExitStack() as stack:
-                obstruct(server, stack)
+                # A stop waits 10 seconds for the answer to a break.
+                obstruct(server, stack, with_break=number % 10 < 2)
                 started = time.monotonic()
                 guest.run(STOPS[number % 2], timeout=STOP_LIMIT)
                 slowest = max(slowest, time.monotonic() - started)
