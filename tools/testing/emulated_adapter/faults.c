@@ -27,6 +27,8 @@ static struct plan {
 
 bool fault_strikes(enum fault_kind kind)
 {
+	if (READ_ONCE(plan.kind) != kind)
+		return false;
 	guard(raw_spinlock_irqsave)(&lock);
 	if (plan.kind != kind || plan.struck == plan.count)
 		return false;

@@ -51,6 +51,7 @@ static struct queue_pair *to_queue_pair(struct ib_qp *qp)
 	return (void *)qp + adapter_of(qp->device)->driver.size_ib_qp;
 }
 
+/* It runs in a hard interrupt, which lockdep takes for one that could be threaded, as an adapter's. */
 static void interrupt(struct irq_work *work)
 {
 	struct ib_cq *cq = container_of(work, struct completion_queue, interrupt)->cq;
@@ -78,7 +79,7 @@ static int create_cq(struct ib_cq *cq, const struct ib_cq_init_attr *attr,
 		     "there is no completion vector %u", attr->comp_vector))
 		return -EINVAL;
 	*to_completion_queue(cq) = (struct completion_queue){
-		.cq = cq, .interrupt = IRQ_WORK_INIT_HARD(interrupt), .size = attr->cqe
+		.cq = cq, .interrupt = IRQ_WORK_INIT(interrupt), .size = attr->cqe
 	};
 	return adapter->driver.create_cq(cq, attr, attrs);
 }
