@@ -5,7 +5,7 @@
 mod break_task;
 
 use crate::{
-    connections::Connections,
+    connections::{Connections, FreshBreak},
     counters::{Counter, Counters},
     error::Result,
     session::Sessions,
@@ -26,9 +26,9 @@ pub(crate) struct Clients {
 impl store::Clients for Clients {
     fn send_break(&self, notice: Break) -> Result {
         self.counters.count(Counter::Breaks);
-        Ok(self
-            .spawner
-            .spawn(break_task::BreakTask::new(self.clone(), notice).run())?)
+        let task = break_task::BreakTask::new(self.clone(), notice);
+        let fresh = FreshBreak::new(&self.connections);
+        Ok(self.spawner.spawn(task.run(fresh))?)
     }
 
     fn delivered(&self, link: u64) -> Option<u64> {

@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     session::SessionTable,
 };
-use kapi::task::{timeout, Latch};
+use kapi::task::{timeout, yield_now, Latch};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -21,6 +21,7 @@ use kernel::{
 };
 use proto::{smb2::Guid, Status};
 
+const TURNS_OF_A_BREAK: usize = 4;
 const LOGON_SECONDS: i64 = 60;
 const REAP_INTERVAL: Delta = Delta::from_secs(5);
 
@@ -40,9 +41,27 @@ pub(crate) struct Connections {
     #[pin]
     by_client: Mutex<RBTree<(Guid, u64), Arc<SessionTable>>>,
     last_id: Atomic<u64>,
+    /// How many [`FreshBreak`]s there are.
+    fresh_breaks: Atomic<usize>,
     /// What is not counted by a listed connection.
     pub(crate) counters: Arc<Counters>,
     stopping: Arc<Latch>,
+}
+
+/// A break that has begun, and has not taken its first step towards its client.
+pub(crate) struct FreshBreak(Arc<Connections>);
+
+impl FreshBreak {
+    pub(crate) fn new(connections: &Arc<Connections>) -> Self {
+        connections.fresh_breaks.fetch_add(1, Relaxed);
+        Self(connections.clone())
+    }
+}
+
+impl Drop for FreshBreak {
+    fn drop(&mut self) {
+        self.0.fresh_breaks.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Connections {
@@ -52,10 +71,22 @@ impl Connections {
             all <- new_mutex!(RBTree::new()),
             by_client <- new_mutex!(RBTree::new()),
             last_id: Atomic::new(0),
+            fresh_breaks: Atomic::new(0),
             counters,
             stopping,
         });
         Arc::pin_init(connections, GFP_KERNEL)
+    }
+
+    /// Gives fresh breaks the few turns that they need, so that a client hears of one before it has
+    /// the reply to its next request. A break whose file is stuck costs no more than those turns.
+    pub(crate) async fn yield_to_fresh_breaks(&self) {
+        for _ in 0..TURNS_OF_A_BREAK {
+            if self.fresh_breaks.load(Relaxed) == 0 {
+                return;
+            }
+            yield_now().await;
+        }
     }
 
     pub(crate) fn new_id(&self) -> u64 {

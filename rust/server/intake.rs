@@ -89,6 +89,7 @@ impl Intake {
     async fn start_next(&self, context: &Arc<Context>, inbox: &mut Inbox) -> Result {
         let connection = context.connection();
         let (message, _room) = connection.receive(inbox).await?;
+        self.connections.yield_to_fresh_breaks().await;
         let incoming = Incoming::new(&context.table, message).ok_or(EINVAL)?;
         let charge = Charge::new(connection, incoming.cost());
         let charge = connection.unless_closed(charge).await?;

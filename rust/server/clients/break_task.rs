@@ -6,6 +6,7 @@
 use super::Clients;
 use crate::{
     connection::Connection,
+    connections::FreshBreak,
     counters::Counter,
     error::Result,
     exchange::{lease_break, oplock_break},
@@ -58,10 +59,11 @@ impl BreakTask {
         }
     }
 
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(mut self, fresh: FreshBreak) {
         let queue = self.subject.queue();
         // A file that its storage keeps locked must not use up the client's time.
         let next = self.step(&queue).await;
+        drop(fresh);
         self.started = Instant::now();
         let is_in_time = timeout(self.subject.time, self.wait_for_answer(&queue, next))
             .await
