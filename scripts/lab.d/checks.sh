@@ -67,9 +67,11 @@ check() {
 
 # Runs everything, whatever fails, and ends with the sum of all runners' counts.
 test_all() {
-	local status=0 log=$BUILD/test.log
+	local status=0 log=$BUILD/test.log torture=tools/testing/guest/test_conformance.py
 	cargo test --quiet --locked --workspace --no-fail-fast 2>&1 | tee "$log" || status=1
-	guest_tests --numprocesses=3 --dist=loadfile 2>&1 | tee -a "$log" || status=1
+	# smbtorture has time limits of its own, which it misses beside other guests.
+	guest_tests $torture 2>&1 | tee -a "$log" || status=1
+	guest_tests --ignore=$torture --numprocesses=3 --dist=loadfile 2>&1 | tee -a "$log" || status=1
 	grep -E '^test result: |^=+ .* in [0-9.]+s' "$log" | tr ';,' '  ' | awk -v status=$status '
 		{ for (i = 2; i <= NF; i++) count[$i] += $(i - 1) }
 		END {

@@ -18,6 +18,9 @@ RELAY_PORT = 4450
 TIME_LIMIT, EXPECTED_TIME_LIMIT = 150, 900
 # Most of a test's time is waiting for breaks that must not come.
 DEFAULT_JOBS = 12
+# Each of these has the guest to itself. The first give hundreds of requests 10 seconds. The others
+# expect an order of breaks and replies that MS-SMB2 does not promise, and that a busy disk changes.
+ALONE = re.compile(r"smb2\.(credits\.\w*max_|dirlease\.unlink_different|lease\.rename_wait)")
 SUCCESS = "success"
 
 
@@ -99,8 +102,11 @@ def run(
         report(result)
         return result
 
+    alone = [share for share, test in shares.items() if ALONE.match(test)]
+    results = {result.test: result for result in map(run_on, alone)}
     with ThreadPoolExecutor(jobs) as pool:
-        results = {result.test: result for result in pool.map(run_on, shares)}
+        others = (share for share in shares if share not in alone)
+        results |= {result.test: result for result in pool.map(run_on, others)}
     if relay_pid:
         server.guest.attempt(f"kill {relay_pid}")
     return results
