@@ -30,6 +30,11 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         .then(|| metadata::query(&open).ok())
         .flatten();
     reply.put_value(&Response::new(metadata.map(|metadata| metadata.summary())))?;
-    close::close(request, &open).await?;
-    listing::check_complete(&open)
+    let removal = close::close(request, &open).await?;
+    let outcome = listing::check_complete(&open);
+    // Freeing a deleted file can block, and breaks that began before would overtake the reply.
+    request.finish_with_open();
+    drop(open);
+    drop(removal);
+    outcome
 }

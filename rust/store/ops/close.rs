@@ -4,6 +4,7 @@
 //!
 //! Requests in flight keep their reference, and the file stays open until the last is done.
 
+use super::delete::Removed;
 use crate::{
     error::Result,
     retry::with_retries,
@@ -27,6 +28,22 @@ use proto::{
     Status,
 };
 
+/// An entry that a close has removed. Dropping this breaks the leases of its directory.
+pub struct Removal {
+    store: Arc<Store>,
+    removed: Removed,
+}
+
+impl Drop for Removal {
+    fn drop(&mut self) {
+        let Removed { directory, exempt } = &self.removed;
+        self.store.directory_changed(directory, *exempt);
+    }
+}
+
+/// The result of a close, which may have removed an entry.
+type Closed = Result<Option<Removal>>;
+
 impl Locked<'_> {
     /// Takes the open out of every table, and gives up all that it holds.
     pub(crate) fn unregister(&mut self, open: &Open) {
@@ -48,22 +65,24 @@ impl Locked<'_> {
 /// Closes `open` if its handle meets `condition`, and logs what fails, since no client will hear of
 /// it. Any error but `FILE_CLOSED` leaves the open closed all the same.
 pub(crate) fn close_if(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Result {
-    flush_and_finish(open, condition).inspect_err(|&error| {
-        if error.status() != Status::FILE_CLOSED {
-            open.log_failure("store or delete, on closing it,", error);
-        }
-    })
+    flush_and_finish(open, condition)
+        .map(drop)
+        .inspect_err(|&error| {
+            if error.status() != Status::FILE_CLOSED {
+                open.log_failure("store or delete, on closing it,", error);
+            }
+        })
 }
 
 /// The flush comes first, so that whoever opens the file next finds the data in its storage.
-fn flush_and_finish(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Result {
+fn flush_and_finish(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Closed {
     // FUSE may tell of a failure only once, so an open that stays must not be flushed.
     if !condition(open.lock_node().handle(open)?) {
         return Err(Status::FILE_CLOSED.into());
     }
     let flushed = open.flush_for_close();
     let deletes = open.options.contains(CreateOptions::DELETE_ON_CLOSE);
-    finish(open, deletes, condition).and(flushed)
+    finish(open, deletes, condition).and_then(|removal| flushed.map(|()| removal))
 }
 
 /// Closes an open whose CREATE fails after all, and so deletes nothing for it.
@@ -71,7 +90,7 @@ pub fn abandon(open: &Arc<Open>) {
     let _ = finish(open, false, |_| true);
 }
 
-fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bool) -> Result {
+fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bool) -> Closed {
     let store = &open.store;
     let mut node = store.lock(&open.node);
     if !condition(node.handle(open)?) {
@@ -97,12 +116,14 @@ fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bo
     }
     drop(node);
     open.pace_close();
-    match &removal {
-        Ok(Some(removed)) => store.directory_changed(&removed.directory, removed.exempt),
-        _ if open.is_dirty.load(Relaxed) => open.entry_changed(),
-        _ => {}
+    if !matches!(removal, Ok(Some(_))) && open.is_dirty.load(Relaxed) {
+        open.entry_changed();
     }
-    marked.and(removal).map(drop)
+    let announced = |removed| Removal {
+        store: store.clone(),
+        removed,
+    };
+    marked.and(removal.map(|removed| removed.map(announced)))
 }
 
 /// Closes an open for which nobody awaits a result.
@@ -114,15 +135,20 @@ pub(crate) fn discard(open: &Arc<Open>) {
 /// CLOSE. An error says that data was not stored or the file not deleted; the open is closed all
 /// the same. If the file is delete-pending, it also waits until it is gone or others really hold it
 /// open.
-pub async fn close(waiter: &mut dyn Waiter, open: &Arc<Open>) -> Result {
-    flush_and_finish(open, |_| true)?;
+pub async fn close(waiter: &mut dyn Waiter, open: &Arc<Open>) -> Closed {
+    let mut removal = flush_and_finish(open, |_| true)?;
     if !open.is_delete_pending() {
-        return Ok(());
+        return Ok(removal);
     }
-    match with_retries(waiter, || open.lock_node().await_removal(open)).await {
+    let attempt = || {
+        let outcome = open.lock_node().await_removal(open);
+        // Other clients must not keep a stale listing while this waits for a break.
+        outcome.inspect_err(|_| removal = None)
+    };
+    match with_retries(waiter, attempt).await {
         // The open is closed and the deletion goes on, whether or not the client waits for it.
-        Err(error) if error.status() == Status::CANCELLED => Ok(()),
-        outcome => outcome,
+        Err(error) if error.status() == Status::CANCELLED => Ok(None),
+        outcome => outcome.map(|()| removal),
     }
 }
 
