@@ -11,10 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from labkit.machine import Dma
 from labkit.network import Guest
 
 from . import instructions, one_file, probes, report, scale, stall
 from .compare import GMAC, Comparison
+from .rows import ROWS, Row
 from .servers import CONTENDERS
 from .workloads import Workload, workloads
 
@@ -41,9 +43,9 @@ def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, An
     return {"samples": comparison.samples, "profiles": comparison.profiles}
 
 
-def meter(options: argparse.Namespace, rows: list[instructions.Row]) -> dict[str, Any]:
+def meter(options: argparse.Namespace, rows: list[Row]) -> dict[str, Any]:
     contenders = [it for it in CONTENDERS if it.name in options.servers]
-    readings = instructions.measure(contenders, rows)
+    readings = instructions.measure(contenders, rows, options.dma)
     instructions.print_tables(readings, options.servers)
     return {
         row: {name: asdict(reading) for name, reading in by_server.items()}
@@ -58,9 +60,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--servers", nargs="+", choices=names, default=names)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--dma", type=Dma, choices=Dma, help="meter an adapter that does real DMA")
     options = parser.parse_args()
     chosen = [it for it in (*workloads(), *GMAC) if re.search(options.pattern, it.name)]
-    rows = [it for it in instructions.ROWS if re.search(options.pattern, it.name)]
+    rows = [it for it in ROWS if re.search(options.pattern, it.name)]
     if not (chosen or rows) or options.rounds < 1:
         parser.error("nothing to measure")
 

@@ -3,8 +3,9 @@
  * A QEMU plugin for an x86-64 guest with one CPU. For each translated block it counts the runs, and
  * the bytes that `rep movs` and `rep stos` wrote, in a file that meter.py maps.
  *
- * meter.py also gives it address ranges to set aside. Whatever runs on a stack below a frame of such
- * a range is counted apart.
+ * meter.py also gives it the address ranges of the devices and of the server. Whatever runs on a stack
+ * below a device's frame is set aside. A stack is the server's from when the server's code runs on
+ * it until a device's code runs there by itself, since the two may share the kernel's workers.
  */
 
 #include <fcntl.h>
@@ -52,48 +53,67 @@ void qemu_plugin_register_vcpu_mem_cb(void *insn, void *callback, int flags, int
 
 int qemu_plugin_version = 4;
 
-/* Each pair has what counts, and then what is set aside. */
+enum account { SERVER_THREADS, SET_ASIDE, ELSEWHERE, ACCOUNTS };
+
 struct block {
-	uint64_t address, instructions, runs[2], bytes[2];
+	uint64_t address, instructions, runs[ACCOUNTS], bytes[ACCOUNTS];
 };
 
 static struct {
-	uint64_t is_on, block_count, range_count, unused;
+	uint64_t is_on, block_count, range_count, device_range_count;
+	/* Those of the devices come first. */
 	struct {
 		uint64_t start, end;
 	} ranges[MAX_RANGES];
 	struct block blocks[MAX_BLOCKS];
 } *counts;
 
+/* Where a stack entered a device's code and the server's, or 0 if it is not inside. */
+static struct stack {
+	uint64_t device_entry, server_entry;
+	bool is_servers;
+} stacks[1 << STACK_HASH_BITS];
+
 static void *stack_pointer;
 static struct array *register_value;
-/* For each kernel stack, the stack pointer at which it entered a range, or 0. */
-static uint64_t entries[1 << STACK_HASH_BITS];
-static bool is_aside;
+static enum account account;
+
+static void forget_if_left(uint64_t *entry, uint64_t top)
+{
+	if (top > *entry || *entry - top > 1 << STACK_SHIFT)
+		*entry = 0;
+}
 
 static void count_run(unsigned int cpu, struct block *block)
 {
-	uint64_t top, *entry;
+	struct stack *stack;
+	uint64_t top;
 
 	if (!counts->is_on)
 		return;
 	register_value->len = 0;
 	qemu_plugin_read_register(stack_pointer, register_value);
 	memcpy(&top, register_value->data, sizeof(top));
-	entry = &entries[(top >> STACK_SHIFT) * 0x9e3779b97f4a7c15 >> (64 - STACK_HASH_BITS)];
-	if (top > *entry || *entry - top > 1 << STACK_SHIFT)
-		*entry = 0;
-	for (uint64_t i = 0; !*entry && i < counts->range_count; i++)
-		if (block->address >= counts->ranges[i].start && block->address < counts->ranges[i].end)
-			*entry = top;
-	is_aside = *entry != 0;
-	block->runs[is_aside]++;
+	stack = &stacks[(top >> STACK_SHIFT) * 0x9e3779b97f4a7c15 >> (64 - STACK_HASH_BITS)];
+	forget_if_left(&stack->device_entry, top);
+	forget_if_left(&stack->server_entry, top);
+	for (uint64_t i = 0; !stack->device_entry && i < counts->range_count; i++) {
+		if (block->address < counts->ranges[i].start || block->address >= counts->ranges[i].end)
+			continue;
+		if (i < counts->device_range_count)
+			stack->device_entry = top;
+		else if (!stack->server_entry)
+			stack->server_entry = top;
+		stack->is_servers = stack->server_entry != 0;
+	}
+	account = stack->device_entry ? SET_ASIDE : stack->is_servers ? SERVER_THREADS : ELSEWHERE;
+	block->runs[account]++;
 }
 
 static void count_store(unsigned int cpu, uint32_t info, uint64_t address, struct block *block)
 {
 	if (counts->is_on)
-		block->bytes[is_aside] += 1 << qemu_plugin_mem_size_shift(info);
+		block->bytes[account] += 1 << qemu_plugin_mem_size_shift(info);
 }
 
 static bool moves_or_clears(void *instruction)

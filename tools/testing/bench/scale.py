@@ -9,11 +9,17 @@ from contextlib import ExitStack, closing
 from itertools import batched
 from statistics import median
 
-from harness import PASSWORD, USER, Server
+from harness import PASSWORD, ROCE_ADDRESS, USER, Server
 from labkit.network import Guest
+from traces import replies_by_cpu
 from winclient import Access, Disposition, File, Protection, Request, Tree, requests
+from winclient.constants import KIB
+from winclient.direct import AGENT_PORT
 
+from . import windows_work
 from .compare import cpu_ms
+from .meter import MeteredGuest
+from .servers import DATA_BYTES
 from .workloads import MIB
 
 # A name, what was measured, and the most that it should be.
@@ -35,16 +41,12 @@ def cost(server: Server, work: Callable[[], object]) -> float:
     return median(once() for _ in range(5))
 
 
-def cost_of_reads(server: Server, files: list[File]) -> float:
-    return cost(server, lambda: [file.read(1) for file in random.choices(files, k=600)])
-
-
 def in_compounds(tree: Tree, many: Iterable[Request]) -> list[File]:
     replies = (reply.check() for batch in batched(many, 100) for reply in tree.compound(*batch))
     return [File(tree, reply.fields("<64x16s")[0], reply) for reply in replies]
 
 
-def clients(server: Server) -> Iterator[Figure]:
+def idle_clients(server: Server) -> Iterator[Figure]:
     def memory() -> int:
         server.guest.run("sync; echo 3 >/proc/sys/vm/drop_caches")
         return meminfo_kib(server, "Slab", "VmallocUsed", "Percpu", "KernelStack")
@@ -60,11 +62,7 @@ def clients(server: Server) -> Iterator[Figure]:
                 for _ in range(count)
             ]
 
-        files = [tree.open("file") for tree in connect(10)]
-        files[0].write(b"x")
-        few = cost_of_reads(server, files)
-        files += [tree.open("file") for tree in connect(90)]
-        yield "Cost of a read, 100 clients against 10", cost_of_reads(server, files) / few, 1.3
+        connect(100)
         before = memory(), threads()
         connect(500)
         yield "KiB for an idle client", (memory() - before[0]) / 500, 32
@@ -73,6 +71,46 @@ def clients(server: Server) -> Iterator[Figure]:
             (threads() - before[1]) / 500,
             0,
         )
+
+
+def busy_clients() -> Iterator[Figure]:
+    reads = 3000
+    with closing(MeteredGuest()) as guest, ExitStack() as stack:
+        server = Server(guest)
+        server.reset()
+        guest.run("head -c 4k /dev/urandom | install -m 666 /dev/stdin /srv/share/file")
+        guest.load_symbols()
+        opens: list[File] = []
+
+        def work() -> None:
+            for file in random.choices(opens, k=reads):
+                file.read(4096)
+
+        def costs(count: int) -> tuple[int, float]:
+            while len(opens) < count:
+                client = stack.enter_context(server.client(Protection.PLAIN))
+                opens.append(client.tree("share").open("file"))
+            return guest.measure(work, reads).instructions, cost(server, work)
+
+        few, many = costs(10), costs(100)
+        yield "Instructions for a read, 100 clients against 10", many[0] / few[0], 1.2
+        yield "CPU time for a read, 100 clients against 10", many[1] / few[1], 1.2
+
+
+def spread(server: Server) -> Iterator[Figure]:
+    # Soft-RoCE then completes on one CPU, as an adapter interrupts one.
+    server.guest.run(f"""
+        echo 1 >/sys/devices/virtual/workqueue/cpumask
+        head -c {DATA_BYTES} /dev/zero | install -m 666 /dev/stdin /srv/share/data
+        winclient agent {server.address} {AGENT_PORT}
+    """)
+    work, _ = windows_work.random_io("data", False, 8 * KIB, 3000, 32)
+    with server.client(Protection.PLAIN) as client, replies_by_cpu(server.guest) as counts:
+        channels = client.bind(client.connect_rdma(ROCE_ADDRESS))
+        work(windows_work.Session(client.tree("share"), channels))
+    shares = [count / sum(counts) for count in counts]
+    yield "Share of one RDMA connection's reads on the busiest of 4 CPUs", max(shares), 0.5
+    yield "CPUs that serve less than a tenth of them", 4 - sum(it >= 0.1 for it in shares), 0
 
 
 def files(server: Server) -> Iterator[Figure]:
@@ -141,7 +179,8 @@ def cache(server: Server) -> Iterator[Figure]:
 
 
 def measure() -> Iterator[Figure]:
-    guests = [(2, 384, [parallelism, cache]), (1, 2048, [clients, files])]
+    yield from busy_clients()
+    guests = [(4, 1024, [spread]), (2, 384, [parallelism, cache]), (1, 2048, [idle_clients, files])]
     for cpus, memory_mib, parts in guests:
         with closing(Guest(cpus, memory_mib)) as guest:
             server = Server(guest)

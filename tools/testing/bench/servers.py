@@ -5,22 +5,28 @@ from dataclasses import dataclass
 
 from harness import PASSWORD, USER
 
+DATA_BYTES = 64 << 20
 SHARE = r"[share]\npath = /srv/share\nread only = no\n"
 
 PREPARE = rf"""
-    modprobe -a ext4 rdma_rxe rsmbd ksmbd nfsd rpcrdma
+    modprobe -a ext4 rdma_rxe rdma_ucm rsmbd ksmbd nfsd rpcrdma
     rdma link add rxe0 type rxe netdev eth0
     mkfs.ext4 -q -E nodiscard,lazy_itable_init,lazy_journal_init /dev/vda
     mount -o noinit_itable /dev/vda /srv
     useradd {USER}
     install -d -m 777 /srv/share
-    head -c 64M /dev/urandom | install -m 666 /dev/stdin /srv/share/data
+    head -c {DATA_BYTES} /dev/urandom | install -m 666 /dev/stdin /srv/share/data
+    # That one is cached in small folios, the next in large folios, and the last not at all.
+    dd if=/srv/share/data of=/srv/share/folios bs=4M status=none
+    dd if=/srv/share/data of=/srv/share/disk bs=4M oflag=direct status=none
+    chmod 666 /srv/share/{{folios,disk}}
 
     echo {PASSWORD} | rsmbctl user add {USER} --password-stdin
     printf '{SHARE}' >/etc/rsmbd/rsmbd.conf
 
-    printf '[global]\nsmb2 leases = yes\ndurable handles = yes\nserver signing = auto\n{SHARE}' \
+    printf '[global]\nsmb2 leases = yes\ndurable handles = yes\nserver signing = auto\n' \
         >/etc/ksmbd/ksmbd.conf
+    printf 'server multi channel support = yes\n{SHARE}' >>/etc/ksmbd/ksmbd.conf
     ksmbd.adduser -a -p {PASSWORD} {USER}
 
     # Samba uses sendfile only for reads that it does not make asynchronous.
@@ -33,9 +39,13 @@ PREPARE = rf"""
     exportfs -o rw,no_root_squash,no_subtree_check,insecure,async,fsid=0 '*:/srv/share'
     rpc.mountd -N 2 -N 3
 """
-PREPARE_CLIENT = "modprobe -a rdma_rxe cifs rpcrdma; rdma link add rxe0 type rxe netdev eth0"
-# The first I/O makes the emulator translate the code.
-WARM_UP = "dd if=/mnt/data of=/mnt/data bs=1M count=2 conv=notrunc"
+PREPARE_CLIENT = """
+    modprobe -a rdma_rxe rdma_ucm cifs rpcrdma
+    rdma link add rxe0 type rxe netdev eth0
+"""
+# The first I/O makes the emulator translate the code, and the server fill its pools.
+WARM_UP = """dd if=/mnt/data of=/mnt/data bs=1M count=2 conv=notrunc
+    dd if=/mnt/data of=/dev/null bs=4k count=40"""
 
 LISTENING = "until ss -Hltn | grep -q ':445 '; do sleep 0.2; done"
 GONE = "while ss -Hltn | grep -q ':445 '; do sleep 0.2; done"

@@ -21,7 +21,7 @@ CHANNELS_PER_RDMA_INTERFACE = 2
 
 
 class WindowsClient:
-    """A session that began on TCP. The agent for its RDMA channels is at the same address."""
+    """A session that began on TCP. Its RDMA agent is at `agent`, by default beside the server."""
 
     def __init__(
         self,
@@ -31,6 +31,7 @@ class WindowsClient:
         offer: Offer | None = None,
     ) -> None:
         self.address, self.credentials = address, credentials
+        self.agent = address
         self.offer = offer or Offer()
         self.parameters = Parameters()
         self._connections: list[Connection] = []
@@ -78,7 +79,7 @@ class WindowsClient:
     def connect_rdma(
         self, address: str, port: int = ROCE_PORT, parameters: Parameters | None = None
     ) -> Connection:
-        link = Direct(self.address, address, port, parameters or self.parameters)
+        link = Direct(self.agent, address, port, parameters or self.parameters)
         return self._negotiate_another(link.negotiate())
 
     def bind(self, *connections: Connection) -> list[Channel]:
