@@ -11,6 +11,7 @@ mod block;
 mod owned;
 mod pages;
 mod pool;
+mod storage;
 
 pub use owned::Buffer;
 pub use pages::PageList;
@@ -45,6 +46,7 @@ impl Payload {
 
     /// The physical pieces of `range`, cut to the payload's length. They live as long as `self`.
     #[allow(dead_code)] // Only RDMA needs them.
+    #[inline]
     pub(crate) fn segments(&self, range: Range<usize>) -> Segments<'_> {
         match self {
             Self::Shared(pages) => Segments::new(pages.bvecs(), range),
@@ -71,11 +73,46 @@ impl<'a> Segments<'a> {
             left: range.len(),
         }
     }
+
+    /// Like `next`, but leaves what is beyond `max` bytes of the piece for later.
+    pub(crate) fn next_of_at_most(&mut self, max: usize) -> Option<bio_vec> {
+        let mut piece = (max != 0).then(|| self.next())??;
+        if let surplus @ 1.. = (piece.bv_len as usize).saturating_sub(max) {
+            piece.bv_len = max as u32;
+            self.single = Some(bio_vec {
+                bv_offset: piece.bv_offset + piece.bv_len,
+                bv_len: surplus as u32,
+                ..piece
+            });
+            self.left += surplus;
+        }
+        Some(piece)
+    }
+
+    /// Takes the next pieces while they come whole from a list, and `accept` says so.
+    #[inline]
+    #[allow(dead_code)] // Only RDMA needs them.
+    pub(crate) fn take_run(&mut self, mut accept: impl FnMut(&bio_vec) -> bool) -> &'a [bio_vec] {
+        let (all, mut left) = (self.rest.as_slice(), self.left);
+        if self.single.is_some() || self.skip != 0 {
+            return &[];
+        }
+        let is_end = |piece: &bio_vec| {
+            let rest = left
+                .checked_sub(piece.bv_len as usize)
+                .filter(|_| accept(piece));
+            rest.map(|rest| left = rest).is_none()
+        };
+        let (run, rest) = all.split_at(all.iter().position(is_end).unwrap_or(all.len()));
+        (self.rest, self.left) = (rest.iter(), left);
+        run
+    }
 }
 
 impl Iterator for Segments<'_> {
     type Item = bio_vec;
 
+    #[inline]
     fn next(&mut self) -> Option<bio_vec> {
         while self.left != 0 {
             let mut piece = self.single.take().or_else(|| self.rest.next().copied())?;

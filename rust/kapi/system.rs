@@ -24,6 +24,31 @@ pub fn online_cpus() -> u32 {
     unsafe { bindings::num_online_cpus() }
 }
 
+/// A processor that is online, or was.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Cpu(u32);
+
+impl Cpu {
+    /// The one that runs the caller, who may have moved on by the time this returns.
+    #[inline]
+    pub fn current() -> Self {
+        // SAFETY: It only reads a variable of this CPU.
+        Self(unsafe { bindings::current_cpu() })
+    }
+
+    /// The next one after `self` that can help the current one: it is in the same NUMA node, and not
+    /// isolated. It is the current one only if there is no other.
+    pub fn next_helper(self) -> Self {
+        // SAFETY: It only reads CPU masks.
+        Self(unsafe { bindings::next_helper_cpu(self.0) })
+    }
+
+    #[inline]
+    pub(crate) fn number(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// Bytes from the kernel's cryptographic generator.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

@@ -8,13 +8,16 @@ bindings!("task");
 
 mod combine;
 mod executor;
+mod runnable;
 mod semaphore;
+mod series;
 mod timer;
 mod wait;
 
 pub use combine::{boxed, boxed_dyn, race, yield_now, BoxedFuture, Either};
 pub use executor::{Affinity, Executor, Spawner, TaskMemory};
 pub use semaphore::{Permit, Semaphore};
+pub use series::{Series, Vacancy};
 pub use timer::{sleep, timeout};
 pub use wait::{Latch, WaitQueue};
 

@@ -25,7 +25,6 @@ pub(crate) use services::Services;
 
 use crate::{
     connection::Connection,
-    counters::Stopwatch,
     error::Result,
     exchange::{Handler, Reply, Request, Scoped, SessionRequest, TreeRequest},
     session::{End, Session, Sessions},
@@ -78,7 +77,8 @@ impl Handler for Services {
                 boxed(|| pipe::handle(self, command, request, reply))?.await
             }
             (_, Scoped::Disk(request)) => {
-                let (stopwatch, user) = (Stopwatch::start(), &request.tree.cred);
+                let user = &request.tree.cred;
+                request.count_as_storage();
                 match command {
                     // A client that cancels a CLOSE, or goes away, still wants the file closed.
                     Command::Close => request.enter_storage().await,
@@ -94,7 +94,6 @@ impl Handler for Services {
                 };
                 // After a CLOSE this releases the file, which can block in its file system.
                 request.finish_with_open();
-                request.count_storage_time(stopwatch);
                 outcome
             }
             _ => Err(Status::INVALID_PARAMETER.into()),
@@ -106,10 +105,10 @@ impl Handler for Services {
     }
 }
 
-/// The others are answered even while the share's file system is stalled.
+/// The others are answered even while the share's file system is stalled, or take their place later.
 fn needs_storage(command: Command, message: &[u8]) -> bool {
     match command {
-        Command::OplockBreak => false,
+        Command::OplockBreak | Command::Write => false,
         Command::Ioctl => Ioctl::parse(message).is_ok_and(|it| it.needs_file()),
         _ => true,
     }

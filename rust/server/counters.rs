@@ -107,4 +107,10 @@ impl Stopwatch {
     pub(crate) fn nanos(self) -> u64 {
         self.0.elapsed().as_nanos().unsigned_abs()
     }
+
+    /// Like [`Self::nanos`], and starts again.
+    pub(crate) fn lap(&mut self) -> u64 {
+        let start = core::mem::replace(&mut self.0, Instant::now());
+        core::ops::Sub::sub(self.0, start).as_nanos().unsigned_abs()
+    }
 }

@@ -10,18 +10,20 @@ mod output;
 mod parked;
 mod reply;
 mod request;
+mod timeline;
 mod waiting;
 mod watchdog;
 
 pub(crate) use context::Context;
-pub(crate) use incoming::Incoming;
+pub(crate) use incoming::{Incoming, Work};
 pub(crate) use notification::{lease_break, oplock_break};
 pub(crate) use reply::{Preauth, Reply};
 pub(crate) use request::{PipeRequest, Request, Scoped, SessionRequest, TreeRequest};
+pub(crate) use timeline::Phase;
 
 use crate::{
     connection::{Charge, Connection},
-    counters::{Counter, Stopwatch},
+    counters::Counter,
     error::{Error, Result},
     session::Channel,
     tree::TreeConnect,
@@ -35,6 +37,7 @@ use proto::{
     Status,
 };
 use store::{Open, Transfer};
+use timeline::Timeline;
 use transport::MemoryBackoff;
 
 /// Carries out the requests that an exchange has admitted.
@@ -73,8 +76,6 @@ struct Element {
     is_async: bool,
     /// The open that counts it as outstanding.
     counted_by: Option<Arc<Open>>,
-    /// The time that it spent waiting for a client or a transfer.
-    waited: u64,
 }
 
 /// The state of one message, from its arrival to its last reply. Its task owns it.
@@ -87,8 +88,7 @@ struct Exchange {
     /// Whether the charge could not be raised to what the decrypted requests ask for.
     over_budget: bool,
     message_len: usize,
-    /// The time that its requests spent waiting for events, which is no latency.
-    pending_time: u64,
+    timeline: Timeline,
     /// The channel whose session encrypted the message, and encrypts the replies.
     encrypted_by: Option<Arc<Channel>>,
     /// The latest tree connect that was used, for its share's counters.
@@ -107,13 +107,15 @@ pub(crate) async fn run(
     mut incoming: Incoming,
     mut charge: Charge,
 ) {
-    let stopwatch = Stopwatch::start();
-    if incoming.decrypt(&context.table).is_none() || incoming.expand(context.connection()).is_none()
-    {
-        return;
+    let mut exchange = Exchange::new(context);
+    if incoming.is_wrapped() {
+        if incoming.reveal(&exchange.context.table).is_none() {
+            return;
+        }
+        exchange.over_budget = !charge.try_raise(incoming.cost);
+        exchange.timeline.begin(Phase::Other);
     }
-    let mut exchange = Exchange::new(context, incoming.encrypted_by.take());
-    exchange.over_budget = !charge.try_raise(incoming.cost());
+    exchange.encrypted_by = incoming.encrypted_by.take();
     exchange.charge = Some(charge);
     exchange.message_len = incoming.buffer.len();
     let served = if negotiate::is_smb1(&incoming.buffer) {
@@ -130,12 +132,16 @@ pub(crate) async fn run(
     if let Some(transfer) = exchange.lender.take() {
         transfer.sent(exchange.connection.id, exchange.connection.link.sent());
     }
-    let busy = stopwatch.nanos().saturating_sub(exchange.pending_time);
-    exchange.count(Counter::RequestTime, busy);
+    for (counter, nanos) in exchange.timeline.counts() {
+        if nanos != 0 {
+            exchange.count(counter, nanos);
+        }
+    }
 }
 
 impl Exchange {
-    fn new(context: Arc<Context>, encrypted_by: Option<Arc<Channel>>) -> Self {
+    #[inline]
+    fn new(context: Arc<Context>) -> Self {
         Self {
             connection: context.connection().clone(),
             context,
@@ -143,8 +149,8 @@ impl Exchange {
             parked_at: None,
             over_budget: false,
             message_len: 0,
-            pending_time: 0,
-            encrypted_by,
+            timeline: Timeline::start(),
+            encrypted_by: None,
             tree: None,
             chain: Chain::default(),
             element: Element::default(),
@@ -217,6 +223,7 @@ impl Exchange {
                 }
                 Err(error) => Err(*error),
             };
+            self.timeline.begin(Phase::Other);
             self.unpark().await;
             self.end_element(outcome);
             if !self
@@ -231,6 +238,7 @@ impl Exchange {
     }
 
     /// Returns where the request that starts at `start` lies.
+    #[inline]
     fn begin_element(&mut self, buffer: &[u8], start: usize) -> Result<Range<usize>> {
         let mut elements = smb2::elements(buffer.get(start..).unwrap_or(&[])).flatten();
         let (header, bytes) = elements.next().ok_or(Status::INVALID_PARAMETER)?;
@@ -249,6 +257,7 @@ impl Exchange {
         trace::request(self.connection.id, id, command, session, tree);
     }
 
+    #[inline]
     fn end_element(&mut self, outcome: Result) {
         self.leave_channel_sequence();
         let header = &self.element.header;
@@ -260,6 +269,7 @@ impl Exchange {
         }
     }
 
+    #[inline]
     fn leave_channel_sequence(&mut self) {
         if let Some(open) = self.element.counted_by.take() {
             let sequence = self.element.header.channel_sequence();

@@ -3,15 +3,22 @@
 //! Takes in new connections, and runs the task of each. That task reads messages as fast as the
 //! budgets allow, starts an exchange for each, and tears the connection down at the end.
 
+mod round;
+
 use crate::{
     command::Services,
     connection::{Budgets, Charge, Connection},
     connections::Connections,
     counters::Counter,
-    exchange::{self, Context, Incoming},
+    exchange::{self, Context, Incoming, Work},
 };
-use kapi::task::{yield_now, Spawner};
+use core::{convert::Infallible, future::poll_fn, pin::pin};
+use kapi::{
+    system::Cpu,
+    task::{race, Either, Series, Spawner},
+};
 use kernel::{prelude::*, sync::Arc};
+use round::Round;
 use transport::{Event, Host, Inbox, Link, MemoryBackoff};
 
 /// Where tasks run.
@@ -19,7 +26,7 @@ use transport::{Event, Host, Inbox, Link, MemoryBackoff};
 pub(crate) struct Spawners {
     /// For tasks that only move messages, and so must never queue behind the VFS.
     pub(crate) transports: Spawner,
-    /// For requests. They run on the CPU that received them; if one blocks, the workqueue gives
+    /// For requests. They run on the CPU that they are given to; if one blocks, the workqueue gives
     /// the others a new worker.
     pub(crate) requests: Spawner,
     /// For requests that copy or encrypt much, so that one connection uses many CPUs.
@@ -72,40 +79,51 @@ impl Host for Intake {
 
 impl Intake {
     async fn run(self, context: Arc<Context>) {
-        let (connection, mut inbox) = (context.connection(), Inbox::default());
-        while !connection.closed.is_set() {
-            match self.start_next(&context, &mut inbox).await {
-                // The request runs on this worker now, so requests start in their order of arrival.
-                Ok(()) => yield_now().await,
-                Err(EMSGSIZE) => connection.excess("a message that is too long"),
-                Err(_) => connection.close(),
-            }
+        let connection = context.connection();
+        // The link is polled first, so that what it completes is there for the messages.
+        let ended = race(connection.closed.wait(), connection.link.watch());
+        if let Either::Second(Err(EMSGSIZE)) = race(ended, self.start_all(&context)).await {
+            connection.excess("a message that is too long");
         }
+        connection.close();
         let closing = self.services.sessions.lose_connection(&context.table);
         closing.wait().await;
         self.connections.remove(connection);
     }
 
-    async fn start_next(&self, context: &Arc<Context>, inbox: &mut Inbox) -> Result {
-        let connection = context.connection();
-        let (message, _room) = connection.receive(inbox).await?;
-        self.connections.yield_to_fresh_breaks().await;
-        let incoming = Incoming::new(&context.table, message).ok_or(EINVAL)?;
-        let charge = Charge::new(connection, incoming.cost());
-        let charge = connection.unless_closed(charge).await?;
-        let spawner = if incoming.is_bulk() {
-            &self.spawners.bulk
-        } else {
-            &self.spawners.requests
-        };
-        let mut backoff = MemoryBackoff::default();
+    /// Starts an exchange for each message, until that fails.
+    async fn start_all(&self, context: &Arc<Context>) -> Result<Infallible> {
+        let (connection, mut inbox) = (context.connection(), Inbox::default());
+        let (mut round, mut tasks) = (Round::default(), Series::default());
         loop {
-            if let Ok(memory) = Spawner::allocate() {
-                let task = exchange::run(self.services.clone(), context.clone(), incoming, charge);
-                return spawner.spawn_in(memory, task);
-            }
-            if !backoff.wait().await {
-                return Err(ENOMEM);
+            let (message, _room) = {
+                let mut next = pin!(connection.receive(&mut inbox));
+                poll_fn(|task| round.poll_next(&connection.link, next.as_mut(), task)).await?
+            };
+            self.connections.yield_to_fresh_breaks().await;
+            let incoming = Incoming::new(&context.table, message).ok_or(EINVAL)?;
+            let charge = match Charge::try_new(connection, incoming.cost) {
+                Some(charge) => charge,
+                None => Charge::new(connection, incoming.cost).await,
+            };
+            let Spawners { requests, bulk, .. } = &self.spawners;
+            let (spawner, cpu) = match incoming.work {
+                Work::InOrder => (requests, None),
+                Work::Transfer { weight } => (requests, round.helper_for(weight)),
+                Work::Bulk => (bulk, Some(Cpu::current())),
+            };
+            let mut backoff = MemoryBackoff::default();
+            loop {
+                if let Ok(vacancy) = tasks.vacancy() {
+                    let (services, context) = (self.services.clone(), context.clone());
+                    vacancy.spawn(spawner, cpu, || {
+                        exchange::run(services, context, incoming, charge)
+                    })?;
+                    break;
+                }
+                if !backoff.wait().await {
+                    return Err(ENOMEM);
+                }
             }
         }
     }

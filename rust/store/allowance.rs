@@ -51,6 +51,7 @@ impl<'a> Place<'a> {
 
 impl Allowance {
     /// Takes a place, unless it would have to wait.
+    #[inline]
     pub fn try_enter(&self) -> Option<Place<'_>> {
         if let Some(reserved) = self.reserved.try_acquire(1) {
             return Some(Place::new(reserved, None));

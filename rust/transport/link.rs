@@ -60,11 +60,37 @@ impl Link {
         }
     }
 
-    /// The next message, if it has at most `allowed` bytes.
-    pub async fn receive(&self, inbox: &mut tcp::Inbox, allowed: usize) -> Result<Arrival> {
+    /// Keeps the link going, and has its task woken when a message may have arrived. One task must
+    /// poll it for as long as the link is used. It resolves only if the link has ended.
+    pub async fn watch(&self) {
         match self {
-            Self::Tcp(link) => link.receive(inbox, allowed).await,
-            Self::Direct(link) => link.receive(allowed).await,
+            Self::Tcp(link) => link.watch().await,
+            Self::Direct(link) => link.watch().await,
+        }
+    }
+
+    /// The next message, if it has at most `allowed` bytes. `EAGAIN` until it has arrived, and after
+    /// `ENOMEM` it can resume too. Only the task that polls [`Self::watch`] learns when to try again.
+    #[inline]
+    pub fn try_receive(&self, inbox: &mut tcp::Inbox, allowed: usize) -> Result<Arrival> {
+        match self {
+            Self::Tcp(link) => link.try_receive(inbox, allowed),
+            Self::Direct(link) => link.try_receive(allowed),
+        }
+    }
+
+    /// Records that [`Self::try_receive`] is not tried again after `error`, as the cause of the end.
+    pub fn give_up_receiving(&self, error: Error) {
+        if let Self::Direct(link) = self {
+            link.give_up_receiving(error);
+        }
+    }
+
+    /// While it is corked, short messages wait, so that they leave together.
+    pub fn set_cork(&self, is_corked: bool) {
+        match self {
+            Self::Tcp(link) => link.set_cork(is_corked),
+            Self::Direct(link) => link.set_cork(is_corked),
         }
     }
 
@@ -89,6 +115,16 @@ impl Link {
         match self {
             Self::Tcp(link) => link.delivered(),
             Self::Direct(link) => link.delivered(),
+        }
+    }
+
+    /// Like [`Self::push`], from a copy of `payload`. It returns false, and does nothing, unless
+    /// `payload` is short and the link is ready.
+    #[inline]
+    pub fn try_push_copy(&self, descriptors: &[Descriptor], payload: &Payload) -> bool {
+        match self {
+            Self::Tcp(_) => false,
+            Self::Direct(link) => link.try_push_copy(descriptors, payload),
         }
     }
 

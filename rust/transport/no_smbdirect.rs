@@ -28,7 +28,23 @@ impl Link {
         match *self {}
     }
 
-    pub(crate) async fn receive(&self, _allowed: usize) -> Result<Arrival> {
+    pub(crate) async fn watch(&self) {
+        match *self {}
+    }
+
+    pub(crate) fn try_receive(&self, _allowed: usize) -> Result<Arrival> {
+        match *self {}
+    }
+
+    pub(crate) fn give_up_receiving(&self, _error: Error) {
+        match *self {}
+    }
+
+    pub(crate) fn set_cork(&self, _is_corked: bool) {
+        match *self {}
+    }
+
+    pub(crate) fn try_push_copy(&self, _descriptors: &[Descriptor], _payload: &Payload) -> bool {
         match *self {}
     }
 

@@ -2,22 +2,21 @@
 
 //! SMB Direct (MS-SMBD).
 //!
-//! Each connection has a completion task, which polls the completion queue, keeps the credits and
-//! the keepalive, and goes on with a message that had to wait. It runs on an executor where nothing
-//! touches a file, and it alone tears the connection down, so neither a peer nor a device that is
-//! being removed waits for file I/O.
+//! The task that receives a connection's messages also polls its completion queue, keeps the credits,
+//! and goes on with a message that had to wait. A second task, the supervisor, keeps the keepalive.
+//! It alone tears the connection down, so a device that is being removed does not wait for file I/O.
 
-mod completion_task;
 mod failure;
 mod handshake;
 mod placement;
 mod receive;
 mod region;
 mod send;
+mod supervisor;
 
-pub(crate) use completion_task::CompletionTask;
 pub(crate) use failure::{Failure, FailureKind};
 pub(crate) use handshake::{accept, describe};
+pub(crate) use supervisor::Supervisor;
 
 use crate::backoff::MemoryBackoff;
 use core::{future::Future, net::SocketAddr};
@@ -25,13 +24,16 @@ use kapi::{
     buffer::Pool,
     errno::ECONNRESET,
     rdma::{Events, QueuePair},
-    task::{Semaphore, WaitQueue},
+    task::{Latch, Semaphore, WaitQueue},
 };
 use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
 use proto::smbd::{Credits, Parameters};
+
+/// Work that moves this much is worth a doorbell of its own.
+const MAX_CORKED_BYTES: usize = 64 << 10;
 
 /// The mutable state of one connection, under the lock in [`Shared`].
 struct State {
@@ -41,6 +43,8 @@ struct State {
     incoming: receive::Incoming,
     /// The message that waits for credits or for room in the send queue.
     outgoing: Option<send::Job>,
+    /// Whether short work waits for more, to be posted with one doorbell.
+    is_corked: bool,
     /// Why this side ended the connection.
     failure: Option<Failure>,
 }
@@ -58,13 +62,23 @@ impl State {
     }
 
     /// Posts what is staged, or ends the connection.
+    #[inline]
     fn post(&mut self) -> Result {
         let posted = self.queues.post();
         posted.map_err(|error| self.fail(Failure::local(c"posting work", error)))
     }
+
+    /// Like [`Self::post`], unless the link is corked and little is staged.
+    #[inline]
+    fn post_unless_corked(&mut self) -> Result {
+        if self.is_corked && self.queues.staged_bytes() < MAX_CORKED_BYTES {
+            return Ok(());
+        }
+        self.post()
+    }
 }
 
-/// What a [`Link`] and its [`CompletionTask`] share.
+/// What a [`Link`] and its [`Supervisor`] share.
 #[pin_data]
 struct Shared {
     addresses: (SocketAddr, SocketAddr),
@@ -74,9 +88,9 @@ struct Shared {
     /// `None` once the connection has ended.
     #[pin]
     state: Mutex<Option<State>>,
-    /// Woken when there is data to take.
+    /// Set when the connection is of no more use, for the supervisor.
     #[pin]
-    arrivals: WaitQueue,
+    broken: Latch,
     /// Woken when there may be room for more work. The two semaphores keep its waiters to two.
     #[pin]
     room: WaitQueue,
@@ -87,6 +101,7 @@ struct Shared {
 }
 
 impl Shared {
+    #[inline]
     fn with<T>(&self, action: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let state = &mut *self.state.lock();
         let state = state.as_mut().filter(|_| !self.events.has_ended());
@@ -137,11 +152,13 @@ impl Link {
         self.0.addresses
     }
 
+    #[inline]
     pub(crate) fn pool(&self) -> &Arc<Pool> {
         &self.0.pool
     }
 
     /// The largest message that the peer reassembles.
+    #[inline]
     pub(crate) fn max_send(&self) -> usize {
         self.0.parameters.max_send()
     }
@@ -151,9 +168,18 @@ impl Link {
         self.0.parameters.max_placement()
     }
 
+    pub(crate) fn set_cork(&self, is_corked: bool) {
+        // An error has ended the connection.
+        let _ = self.0.with(|state| {
+            state.is_corked = is_corked;
+            state.post_unless_corked()
+        });
+    }
+
     /// Ends the connection, and with it all waits.
     pub(crate) fn shut_down(&self) {
         self.0.events.end();
+        self.0.broken.set();
     }
 }
 

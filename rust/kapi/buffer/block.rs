@@ -91,9 +91,7 @@ impl Drop for Block {
         // SAFETY: The mapping, which may be null, and the references are the block's own.
         unsafe {
             bindings::vunmap(self.address.cast());
-            for piece in &self.bvecs {
-                bindings::put_page(piece.bv_page);
-            }
+            bindings::put_bvec_pages(self.bvecs.as_ptr(), self.bvecs.len());
         }
     }
 }

@@ -28,7 +28,7 @@ mod cases {
 
     #[test]
     fn a_recycled_buffer_shows_nothing_of_its_past() -> Result {
-        let pool = Pool::new(4 * LARGE)?;
+        let pool = Pool::with_shards(4 * LARGE, 1)?;
         for capacity in [64, LARGE] {
             let mut first = Buffer::with_capacity(&pool, capacity)?;
             first.append(b"secret")?;
@@ -45,9 +45,9 @@ mod cases {
 
     #[test]
     fn pages_that_another_holds_are_not_recycled() -> Result {
-        let pool = Pool::new(4 * LARGE)?;
+        let pool = Pool::with_shards(4 * LARGE, 1)?;
         let first = Buffer::with_capacity(&pool, LARGE)?;
-        let (address, mut held) = (first.as_ptr(), PageList::for_len(1)?);
+        let (address, mut held) = (first.as_ptr(), PageList::new(&pool)?);
         // SAFETY: The buffer holds the page, which is not slab memory.
         unsafe { held.push(first.bvecs().ok_or(EINVAL)?[0].bv_page, 0, 1) }?;
         drop(first);
@@ -55,6 +55,21 @@ mod cases {
         assert!(second.as_ptr() != address);
         drop(held);
         assert_eq!(Buffer::with_capacity(&pool, LARGE)?.as_ptr(), address);
+        Ok(())
+    }
+
+    #[test]
+    fn idle_blocks_of_one_size_make_room_for_another() -> Result {
+        let pool = Pool::new(2 * LARGE)?;
+        drop([(); 3].map(|()| Buffer::with_capacity(&pool, LARGE / 2)));
+        let first = Buffer::with_capacity(&pool, LARGE)?;
+        let page = first.bvecs().ok_or(EINVAL)?[0].bv_page;
+        let mut held = PageList::new(&pool)?;
+        // SAFETY: The buffer holds the page, which is not slab memory.
+        unsafe { held.push(page, 0, 1) }?;
+        drop(first);
+        // SAFETY: The list holds the page. The other reference is the pool's.
+        assert_eq!(unsafe { bindings::page_count(page) }, 2);
         Ok(())
     }
 
@@ -79,10 +94,11 @@ mod cases {
 
     #[test]
     fn a_page_list_merges_only_adjacent_bytes() -> Result {
-        let buffer = Buffer::page_aligned(&Pool::new(0)?, 1)?;
+        let pool = Pool::new(0)?;
+        let buffer = Buffer::page_aligned(&pool, 1)?;
         let (page, mut list) = (
             buffer.bvecs().ok_or(EINVAL)?[0].bv_page,
-            PageList::for_len(0)?,
+            PageList::new(&pool)?,
         );
         for offset in [0, 10, 30] {
             // SAFETY: The buffer holds the page, which is not slab memory.

@@ -17,9 +17,10 @@ void rsmbd_helper_get_page(struct page *page)
 	get_page(page);
 }
 
-void rsmbd_helper_put_page(struct page *page)
+void rsmbd_helper_put_bvec_pages(const struct bio_vec *bvecs, size_t count)
 {
-	put_page(page);
+	for (size_t i = 0; i < count; i++)
+		put_page(bvecs[i].bv_page);
 }
 
 int rsmbd_helper_page_count(struct page *page)

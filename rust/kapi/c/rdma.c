@@ -212,7 +212,7 @@ size_t rsmbd_helper_copy_from_bvec(void *to, const struct bio_vec *bvec)
 	struct iov_iter iter;
 
 	iov_iter_bvec(&iter, ITER_SOURCE, bvec, 1, bvec->bv_len);
-	return copy_from_iter(to, bvec->bv_len, &iter);
+	return _copy_from_iter(to, bvec->bv_len, &iter);
 }
 
 u64 rsmbd_helper_ib_dma_map_single(struct ib_device *device, void *start, size_t size,

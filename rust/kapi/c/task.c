@@ -4,6 +4,10 @@
 #include <linux/wait.h>
 #include <linux/workqueue.h>
 
+#ifdef __BINDGEN__
+const int RSMBD_CONST_ANY_CPU = WORK_CPU_UNBOUND;
+#endif
+
 struct workqueue_struct *rsmbd_helper_alloc_workqueue(const char *name, bool per_cpu, int max_active)
 {
 	return alloc_workqueue("%s", per_cpu ? WQ_PERCPU : WQ_UNBOUND, max_active, name);
@@ -12,11 +16,6 @@ struct workqueue_struct *rsmbd_helper_alloc_workqueue(const char *name, bool per
 void rsmbd_helper_init_work(struct work_struct *work, work_func_t func)
 {
 	INIT_WORK(work, func);
-}
-
-bool rsmbd_helper_queue_work(struct workqueue_struct *queue, struct work_struct *work)
-{
-	return queue_work(queue, work);
 }
 
 void rsmbd_helper_init_waitqueue_head(struct wait_queue_head *head)

@@ -203,10 +203,37 @@ struct page *rsmbd_helper_folio_page(struct folio *folio, size_t index)
 	return folio_page(folio, index);
 }
 
-bool rsmbd_helper_folio_is_ready(struct folio *folio)
+static __always_inline bool folio_is_ready_to_lend(struct folio *folio)
 {
 	return folio_test_uptodate(folio) && !folio_test_readahead(folio) &&
 	       !folio_contain_hwpoisoned_page(folio);
+}
+
+bool rsmbd_helper_folio_is_ready(struct folio *folio)
+{
+	return folio_is_ready_to_lend(folio);
+}
+
+/* Goes on while the next folio is ready, starts at *pos and ends by the limit. */
+size_t rsmbd_helper_describe_whole_folios(struct folio *const *folios, size_t count, loff_t *pos,
+					  loff_t limit, struct bio_vec *bvecs)
+{
+	loff_t start = *pos;
+	size_t i;
+
+	for (i = 0; i < count; i++) {
+		struct folio *folio = folios[i];
+		size_t size = folio_size(folio);
+
+		if (!folio_is_ready_to_lend(folio) || folio_pos(folio) != start ||
+		    size > min_t(u64, limit - start, U32_MAX))
+			break;
+		bvec_set_folio(&bvecs[i], folio, size, 0);
+		folio_mark_accessed(folio);
+		start += size;
+	}
+	*pos = start;
+	return i;
 }
 
 /* With a writable mapping, some architectures have to flush each folio before it is read. */

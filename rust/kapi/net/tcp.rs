@@ -4,7 +4,7 @@
 
 use super::{bindings, Namespace, RawAddress};
 use crate::{
-    buffer::{Buffer, Payload},
+    buffer::{Buffer, PageList, Payload},
     errno::ECONNRESET,
     module::ModuleUse,
     task::Until,
@@ -13,6 +13,9 @@ use core::{future::Future, net::SocketAddr, ptr};
 use kernel::{error::to_result, prelude::*};
 
 const BACKLOG: c_int = 1024;
+/// For [`Stream::offer`]: 16 KiB at any offset, after the copy.
+const MAX_OFFERED_PIECES: usize = 6;
+const MAX_OFFERED_COPY: usize = 512;
 
 /// A kernel TCP socket in any state.
 ///
@@ -177,47 +180,59 @@ impl Stream {
         }
     }
 
-    /// Appends at least one byte and at most `max`, or the buffer's room. The end of the stream is
-    /// `ECONNRESET`.
-    pub fn receive<'a>(
-        &'a self,
-        buffer: &'a mut Buffer,
-        max: usize,
-    ) -> impl Future<Output = Result> + Send + 'a {
-        self.0.retry(move || {
-            let (socket, len) = (&self.0, max.min(buffer.room()));
-            // SAFETY: The socket is valid. Unlike a receive, this takes no lock.
-            if unsafe { bindings::socket_poll(socket.raw) } & bindings::POLL_RECEIVABLE == 0 {
-                return Err(EAGAIN);
-            }
+    /// Never resolves, but has its task woken by each of the socket's events.
+    pub fn watch(&self) -> impl Future<Output = ()> + Send + '_ {
+        // SAFETY: The wait queue is part of the socket, which the future borrows.
+        unsafe { Until::new(bindings::socket_waiters(self.0.raw), false, || None) }
+    }
+
+    /// Appends at least one byte and at most `max`, or the buffer's room. It fails with `EAGAIN` if
+    /// none has arrived, and with `ECONNRESET` at the end of the stream.
+    pub fn try_receive(&self, buffer: &mut Buffer, max: usize) -> Result {
+        let (socket, len) = (&self.0, max.min(buffer.room()));
+        // SAFETY: The socket is valid. Unlike a receive, this takes no lock.
+        if unsafe { bindings::socket_poll(socket.raw) } & bindings::POLL_RECEIVABLE == 0 {
+            return Err(EAGAIN);
+        }
+        // SAFETY: It is a valid TCP socket, and the buffer has room for `len` bytes.
+        let mut count = unsafe { bindings::sk_read(socket.sk(), buffer.end().cast(), len) };
+        // Only a receive tells of an error or the end, and passes urgent data.
+        if count <= 0 {
             let mut vector = bindings::kvec {
                 iov_base: buffer.end().cast(),
                 iov_len: len,
             };
-            let mut message = bindings::msghdr::default();
-            let flags = bindings::MSG_DONTWAIT as c_int;
+            let (mut message, flags) = (Default::default(), bindings::MSG_DONTWAIT as c_int);
             // SAFETY: The socket is valid, and `vector` describes unfilled room of `buffer`.
-            let count = unsafe {
+            count = unsafe {
                 bindings::kernel_recvmsg(socket.raw, &mut message, &mut vector, 1, len, flags)
             };
-            to_result(count)?;
-            if count == 0 {
-                return Err(ECONNRESET);
-            }
-            // SAFETY: That many bytes were written, and at most `len`.
-            unsafe { buffer.advance(count as usize) };
-            Ok(())
-        })
+        }
+        to_result(count)?;
+        if count == 0 {
+            return Err(ECONNRESET);
+        }
+        // SAFETY: That many bytes were written, and at most `len`.
+        unsafe { buffer.advance(count as usize) };
+        Ok(())
     }
 
-    /// Sends a copy of `first` and `second`. With `more`, TCP waits for what follows.
+    /// While it is corked, it sends only full segments.
+    pub fn set_cork(&self, is_corked: bool) {
+        // SAFETY: It is a valid TCP socket, whose lock this thread does not hold.
+        unsafe { bindings::tcp_sock_set_cork(self.0.sk(), is_corked) };
+    }
+
+    /// Sends a copy of `first` and `second`, from byte `sent` on. With `more`, TCP waits for what follows.
     pub fn send_copy<'a>(
         &'a self,
         first: &'a [u8],
         second: &'a [u8],
+        sent: usize,
         more: bool,
     ) -> impl Future<Output = Result> + Send + 'a {
-        let (len, mut sent) = (first.len() + second.len(), 0);
+        let len = first.len() + second.len();
+        let mut sent = sent.min(len);
         self.0.retry(move || {
             let vectors = [first, second].map(|bytes| bindings::kvec {
                 iov_base: bytes.as_ptr().cast_mut().cast(),
@@ -233,15 +248,15 @@ impl Stream {
         })
     }
 
-    /// Sends `payload` by reference to its pages, unless it is small. The socket keeps the pages
-    /// until the peer has them.
-    pub async fn send_pages(&self, payload: Payload, more: bool) -> Result {
+    /// Sends `payload` from byte `sent` on, by reference to its pages unless it is small. The socket
+    /// keeps the pages until the peer has them.
+    pub async fn send_pages(&self, payload: Payload, sent: usize, more: bool) -> Result {
         if let Payload::Owned(buffer) = &payload {
             if buffer.bvecs().is_none() {
-                return self.send_copy(buffer, &[], more).await;
+                return self.send_copy(buffer, &[], sent, more).await;
             }
         }
-        let (len, mut sent) = (payload.len(), 0);
+        let (len, mut sent) = (payload.len(), sent.min(payload.len()));
         let attempt = || {
             let pieces = match &payload {
                 Payload::Shared(pages) => pages.bvecs(),
@@ -259,6 +274,39 @@ impl Stream {
         self.0.retry(attempt).await
     }
 
+    /// Offers the socket a copy of `first` and `second` and then `pages`, all in one call, and returns
+    /// how many bytes it has taken. It takes none unless all are short.
+    pub fn offer(&self, first: &[u8], second: &[u8], pages: &PageList) -> usize {
+        let (lead_len, count) = (first.len() + second.len(), 1 + pages.bvecs().len());
+        let mut pieces = [bindings::bio_vec::default(); MAX_OFFERED_PIECES];
+        let Some([lead, rest @ ..]) = pieces
+            .get_mut(..count)
+            .filter(|_| lead_len <= MAX_OFFERED_COPY)
+        else {
+            return 0;
+        };
+        rest.copy_from_slice(pages.bvecs());
+        // SAFETY: This context may sleep, and the length is less than a page.
+        let room = unsafe { bindings::bvec_from_task_frag(lead, lead_len as u32) }.cast::<u8>();
+        if room.is_null() {
+            return 0;
+        }
+        let mut message = Self::message(false, bindings::MSG_SPLICE_PAGES);
+        // SAFETY: The room is this call's alone and takes both slices. The pieces are in referenced
+        // pages that are not slab memory, so the socket may take references of its own.
+        unsafe {
+            ptr::copy_nonoverlapping(first.as_ptr(), room, first.len());
+            ptr::copy_nonoverlapping(second.as_ptr(), room.add(first.len()), second.len());
+            let (iter, len) = (&mut message.msg_iter, lead_len + pages.len());
+            bindings::iov_iter_bvec(iter, bindings::ITER_SOURCE, pieces.as_ptr(), count, len);
+            let sent = bindings::sock_sendmsg(self.0.raw, &mut message);
+            bindings::bvec_put_page(&mut pieces[0]);
+            // An error of the connection shows again when the rest is sent.
+            usize::try_from(sent).unwrap_or(0)
+        }
+    }
+
+    #[inline]
     fn message(more: bool, flags: u32) -> bindings::msghdr {
         let more = if more { bindings::MSG_MORE } else { 0 };
         bindings::msghdr {
@@ -278,8 +326,10 @@ impl Stream {
         len: usize,
         sent: &mut usize,
     ) -> Result {
-        // SAFETY: By the caller's guarantee; `sent` never exceeds `len`.
-        unsafe { bindings::iov_iter_advance(&mut message.msg_iter, *sent) };
+        if *sent != 0 {
+            // SAFETY: By the caller's guarantee; `sent` never exceeds `len`.
+            unsafe { bindings::iov_iter_advance(&mut message.msg_iter, *sent) };
+        }
         while *sent < len {
             // SAFETY: The socket and the iterator are valid. It advances by what is sent.
             let count = unsafe { bindings::sock_sendmsg(self.0.raw, message) };

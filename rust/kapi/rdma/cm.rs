@@ -49,6 +49,7 @@ impl Events {
     }
 
     /// Whether the connection has come up, which may be after its first receive.
+    #[inline]
     pub fn is_established(&self) -> bool {
         self.established.load(Acquire) != 0
     }

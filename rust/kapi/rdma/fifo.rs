@@ -44,38 +44,37 @@ impl<T> Fifo<T> {
         self.cells.get(position)?.as_ref()
     }
 
+    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        let position = (index < self.len).then(|| self.position(index))?;
+        self.cells.get_mut(position)?.as_mut()
+    }
+
     /// In no particular order.
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.cells.iter_mut().flatten()
     }
 
-    fn newest_cell(&mut self) -> Option<&mut Option<T>> {
-        let position = self.position(self.len.checked_sub(1)?);
-        self.cells.get_mut(position)
-    }
-
     pub(super) fn newest(&mut self) -> Option<&mut T> {
-        self.newest_cell()?.as_mut()
+        self.get_mut(self.len.checked_sub(1)?)
     }
 
     /// `EAGAIN` if it is full.
-    pub(super) fn push(&mut self, value: T) -> Result<&mut T> {
+    #[inline]
+    pub(super) fn push(&mut self, value: T) -> Result {
         if self.is_full() {
             return Err(EAGAIN);
         }
+        let position = self.position(self.len);
+        // The cell is empty, so there is nothing to drop.
+        core::mem::forget(self.cells.get_mut(position).ok_or(EAGAIN)?.replace(value));
         self.len += 1;
-        Ok(self.newest_cell().ok_or(EAGAIN)?.insert(value))
+        Ok(())
     }
 
+    #[inline]
     pub(super) fn pop_oldest(&mut self) -> Option<T> {
         let value = self.cells.get_mut(self.head)?.take()?;
         (self.head, self.len) = (self.position(1), self.len - 1);
-        Some(value)
-    }
-
-    pub(super) fn pop_newest(&mut self) -> Option<T> {
-        let value = self.newest_cell()?.take()?;
-        self.len -= 1;
         Some(value)
     }
 }
@@ -103,10 +102,7 @@ mod tests {
             assert_eq!((fifo.get(2), fifo.get(3)), (Some(&next), None));
             assert_eq!(fifo.pop_oldest(), Some(next - 2));
         }
-        assert_eq!(
-            [(); 3].map(|()| fifo.pop_newest()),
-            [Some(9), Some(8), None]
-        );
+        assert_eq!(fifo.newest(), Some(&mut 9));
         Ok(())
     }
 

@@ -7,7 +7,7 @@ mod receive;
 mod send;
 
 pub use read::ReadId;
-pub use send::{Carry, MAX_COPIED};
+pub use send::Carry;
 
 use super::{
     bindings,
@@ -56,6 +56,7 @@ enum WorkStatus {
 }
 
 impl WorkStatus {
+    #[inline]
     fn is_good(&self) -> bool {
         matches!(self, Self::Good)
     }
@@ -64,7 +65,7 @@ impl WorkStatus {
     fn note(&mut self, completion: &bindings::ib_wc) {
         let fault = || Fault::of_completion(completion);
         match (completion.status, &self) {
-            (bindings::ib_wc_status_IB_WC_SUCCESS, _) | (_, Self::Failed(_)) => {}
+            (_, Self::Failed(_)) => {}
             (bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR, Self::Flushed(_)) => {}
             (bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR, _) => *self = Self::Flushed(Some(fault())),
             (number, _) => {
@@ -146,9 +147,16 @@ impl QueuePair {
     }
 
     /// Posts what is staged, with one doorbell for Sends and Writes and one for Reads.
+    #[inline]
     pub fn post(&mut self) -> Result {
         self.sends.queue.post()?;
         self.reads.queue.post()
+    }
+
+    /// The bytes that staged work moves to and from mapped memory.
+    #[inline]
+    pub fn staged_bytes(&self) -> usize {
+        self.sends.queue.staged_bytes() + self.reads.queue.staged_bytes()
     }
 
     /// Answers the request, with the depths of RDMA Reads from this side and from the peer's.
@@ -217,7 +225,9 @@ impl QueuePair {
             } else if marker == READ.as_ptr() {
                 self.reads.queue.count_completion();
             }
-            self.status.note(completion);
+            if completion.status != bindings::ib_wc_status_IB_WC_SUCCESS {
+                self.status.note(completion);
+            }
             if !self.status.is_good() {
                 continue;
             }

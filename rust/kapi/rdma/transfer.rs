@@ -61,11 +61,34 @@ impl Chunk {
     /// The core sizes regions by pieces and not by pages, and neither a region nor an IOVA range
     /// can have a gap. A bounce buffer moves a piece to another offset in its page unless it is
     /// made of whole pages, so any other piece is a chunk of its own.
-    pub(super) fn fill(&mut self, pieces: Segments<'_>) -> Result {
+    pub(super) fn fill(&mut self, mut pieces: Segments<'_>) -> Result {
         self.pieces.clear();
         self.len = 0;
         let mut pages_left = self.max_pages;
-        for mut rest in pieces {
+        loop {
+            // Most pieces need no cutting, and there are hundreds if the folios are small.
+            let limit = self.piece_pages.min(pages_left) * PAGE_SIZE;
+            let mut room = pages_left * PAGE_SIZE;
+            let run = pieces.take_run(|piece| {
+                let (len, is_whole) = (
+                    piece.bv_len as usize,
+                    (piece.bv_offset | piece.bv_len) as usize % PAGE_SIZE == 0,
+                );
+                let fits = is_whole && len <= limit.min(room);
+                room -= if fits { len } else { 0 };
+                fits
+            });
+            let run = &run[..run.len().min(self.max_pieces - self.pieces.len())];
+            self.pieces.extend_from_slice(run, GFP_KERNEL)?;
+            if self.pieces.len() == self.max_pieces {
+                self.len = self.pieces.iter().map(|piece| piece.bv_len as usize).sum();
+                return Ok(());
+            }
+            self.len += pages_left * PAGE_SIZE - room;
+            pages_left = room / PAGE_SIZE;
+            let Some(mut rest) = pieces.next().filter(|_| pages_left != 0) else {
+                return Ok(());
+            };
             while rest.bv_len != 0 {
                 let start = rest.bv_offset as usize % PAGE_SIZE;
                 let limit = pages_left.min(self.piece_pages) * PAGE_SIZE;
@@ -86,7 +109,6 @@ impl Chunk {
                 rest.bv_len -= bv_len;
             }
         }
-        Ok(())
     }
 
     pub(super) fn starts_cache_line(&self) -> bool {
@@ -120,14 +142,18 @@ pub(super) struct Transfer {
     handles: Handles,
 }
 
+// SAFETY: Mappings and work requests belong to no thread.
+unsafe impl Send for Transfer {}
+
 impl Transfer {
-    pub(super) fn new(handles: Handles, direction: bindings::dma_data_direction) -> Self {
-        Self {
-            context: Opaque::zeroed(),
+    pub(super) fn new(handles: Handles) -> Result<KBox<Self>> {
+        let transfer = Self {
+            context: Opaque::uninit(),
             pieces: 0,
-            direction,
+            direction: Default::default(),
             handles,
-        }
+        };
+        Ok(KBox::new(transfer, GFP_KERNEL)?)
     }
 
     /// Returns the number of work requests. `EAGAIN` means that all regions are in use, and
@@ -135,9 +161,15 @@ impl Transfer {
     ///
     /// # Safety
     ///
-    /// It is new, and does not move until it is posted. The pages of `chunk` outlive it, and if it
-    /// reads, nothing else accesses them.
-    pub(super) unsafe fn map(&mut self, chunk: &Chunk, remote: Remote) -> Result<usize> {
+    /// It is not mapped, and does not move while it is. The pages of `chunk` outlive the mapping, and
+    /// if it reads, nothing else accesses them.
+    pub(super) unsafe fn map(
+        &mut self,
+        chunk: &Chunk,
+        remote: Remote,
+        direction: bindings::dma_data_direction,
+    ) -> Result<usize> {
+        (self.context, self.direction) = (Opaque::zeroed(), direction);
         let pieces = chunk.pieces.len() as u32;
         // SAFETY: By the caller's guarantee. The list adds up to `len` and is not kept.
         let requests = unsafe {
@@ -186,8 +218,7 @@ impl Transfer {
         }
         let (context, Handles { qp, port, .. }) = (self.context.get(), self.handles);
         let (list, count) = (core::ptr::null(), core::mem::take(&mut self.pieces));
-        // SAFETY: The context is initialised and the queue pair valid. Neither the list of pieces
-        // nor the context's pointers into itself are used, so it may have moved.
+        // SAFETY: The context is initialised and the queue pair valid. The list of pieces is not used.
         unsafe {
             bindings::rdma_rw_ctx_destroy_bvec(context, qp, port, list, count, self.direction)
         };

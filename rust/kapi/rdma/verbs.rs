@@ -181,6 +181,7 @@ impl Verbs {
     }
 
     /// The next completions, as many as fit into `completions`.
+    #[inline]
     pub(super) fn poll<'a>(
         &mut self,
         completions: &'a mut [bindings::ib_wc],
@@ -193,6 +194,7 @@ impl Verbs {
     }
 
     /// Asks for a wake-up on the next completion. Returns whether some came too early for that.
+    #[inline]
     pub(super) fn arm(&mut self) -> Result<bool> {
         // SAFETY: The queue is valid.
         let missed = unsafe { bindings::ib_arm_cq(self.cq) };

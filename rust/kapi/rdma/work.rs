@@ -10,69 +10,29 @@ use super::{
     bindings,
     dma::DmaLimits,
     fifo::Fifo,
-    memory::{Gather, Slot},
+    message::Message,
     transfer::{Chunk, Remote, Transfer},
     verbs::{Handles, Marker},
 };
 use crate::errno::ECONNABORTED;
 use core::{ops::Range, ptr};
-use kernel::{error::to_result, prelude::*, types::Opaque};
-
-/// A Send, with the memory that it reads.
-pub(super) struct Message {
-    pub(super) slot: Slot,
-    pub(super) gather: Gather,
-    pub(super) invalidate: Option<u32>,
-    pub(super) request: Opaque<bindings::ib_send_wr>,
-}
-
-impl Message {
-    /// Puts its request before `next`, and signals it unless `marker` is null.
-    fn link(
-        &self,
-        next: *mut bindings::ib_send_wr,
-        marker: *mut bindings::ib_cqe,
-    ) -> *mut bindings::ib_send_wr {
-        let segments = self.gather.segments();
-        let mut request = bindings::ib_send_wr {
-            next,
-            sg_list: segments.as_ptr().cast_mut(),
-            num_sge: segments.len() as c_int,
-            opcode: bindings::ib_wr_opcode_IB_WR_SEND,
-            ..Default::default()
-        };
-        request.__bindgen_anon_1.wr_cqe = marker;
-        if !marker.is_null() {
-            request.send_flags = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
-        }
-        if let Some(key) = self.invalidate {
-            request.opcode = bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV;
-            request.ex.invalidate_rkey = key;
-        }
-        // SAFETY: The cell is valid for writes, and is read only while it is being posted.
-        unsafe { self.request.get().write(request) };
-        self.request.get()
-    }
-}
+use kernel::{error::to_result, prelude::*};
 
 /// What an entry of the send queue does.
-pub(super) enum Work {
-    Message(Message),
-    Transfer(Transfer),
+enum Work {
+    Message(KBox<Message>),
+    Transfer(KBox<Transfer>),
 }
 
-// SAFETY: Mappings and work requests belong to no thread.
-unsafe impl Send for Work {}
-
 /// Work that is staged or posted, with what it keeps alive.
-pub(super) struct Entry<T> {
-    pub(super) work: Work,
-    /// The bytes that it moves outside a slot.
-    pub(super) len: usize,
+struct Entry<T> {
+    work: Work,
+    /// The bytes of its owner that it moves.
+    len: usize,
     requests: usize,
     signalled: bool,
     /// Dropped after `work`.
-    pub(super) owner: T,
+    owner: T,
 }
 
 /// The work of one share of the send queue, oldest first.
@@ -84,7 +44,10 @@ pub(super) struct Entry<T> {
 /// is `broken`, each transfer is mapped, and each `signalled` entry will have one completion.
 pub(super) struct WorkQueue<T> {
     entries: Fifo<Entry<T>>,
+    /// Transfers that are not mapped, for reuse.
+    spare: KVec<KBox<Transfer>>,
     staged: usize,
+    staged_bytes: usize,
     free_requests: usize,
     bytes: usize,
     max_bytes: usize,
@@ -112,7 +75,9 @@ impl<T> WorkQueue<T> {
     ) -> Result<Self> {
         Ok(Self {
             entries: Fifo::new(entries)?,
+            spare: KVec::new(),
             staged: 0,
+            staged_bytes: 0,
             free_requests: requests,
             bytes: 0,
             max_bytes: limits.in_flight,
@@ -149,6 +114,13 @@ impl<T> WorkQueue<T> {
         self.retired_bytes..self.retired_bytes + self.bytes as u64
     }
 
+    /// The bytes that staged work moves outside slots.
+    #[inline]
+    pub(super) fn staged_bytes(&self) -> usize {
+        self.staged_bytes
+    }
+
+    #[inline]
     pub(super) fn has_room(&self, requests: usize) -> bool {
         !self.entries.is_full() && requests <= self.free_requests && self.bytes < self.max_bytes
     }
@@ -158,10 +130,9 @@ impl<T> WorkQueue<T> {
     }
 
     /// `EAGAIN` if there is no room.
-    pub(super) fn stage_message(&mut self, message: Message, len: usize, owner: T) -> Result {
-        self.push(Work::Message(message), 1, len, owner)?;
-        self.count(1, len);
-        Ok(())
+    #[inline]
+    pub(super) fn stage_message(&mut self, message: KBox<Message>, len: usize, owner: T) -> Result {
+        self.push(Work::Message(message), 1, len, owner)
     }
 
     /// `EAGAIN` if there is no room. `ENOMEM` if it cannot be mapped, and this queue has no
@@ -177,26 +148,23 @@ impl<T> WorkQueue<T> {
         direction: bindings::dma_data_direction,
         owner: T,
     ) -> Result {
-        let work = Work::Transfer(Transfer::new(self.handles, direction));
-        let entry = self.push(work, chunk.max_requests(), chunk.len(), owner)?;
-        let mapped = match &mut entry.work {
-            // SAFETY: The transfer is new and stays in its cell. The caller answers for the pages.
-            Work::Transfer(transfer) => unsafe { transfer.map(chunk, remote) },
-            Work::Message(_) => Err(EINVAL),
-        };
-        let Ok(requests) = mapped else {
-            self.entries.pop_newest();
-            let may_pass = self.bytes != 0;
-            return mapped
-                .map(drop)
-                .map_err(|error| if may_pass { EAGAIN } else { error });
-        };
-        entry.requests = requests;
-        self.count(requests, chunk.len());
-        Ok(())
+        if !self.has_room(chunk.max_requests()) {
+            return Err(EAGAIN);
+        }
+        let may_pass = self.bytes != 0;
+        let or_again = |error| if may_pass { EAGAIN } else { error };
+        let transfer = self
+            .spare
+            .pop()
+            .map_or_else(|| Transfer::new(self.handles), Ok);
+        let mut transfer = transfer.map_err(or_again)?;
+        // SAFETY: The transfer is not mapped, and stays in its box. The caller answers for the pages.
+        let requests = unsafe { transfer.map(chunk, remote, direction) }.map_err(or_again)?;
+        self.push(Work::Transfer(transfer), requests, chunk.len(), owner)
     }
 
-    fn push(&mut self, work: Work, requests: usize, len: usize, owner: T) -> Result<&mut Entry<T>> {
+    #[inline(always)]
+    fn push(&mut self, work: Work, requests: usize, len: usize, owner: T) -> Result {
         if !self.has_room(requests) {
             return Err(EAGAIN);
         }
@@ -206,25 +174,32 @@ impl<T> WorkQueue<T> {
             requests,
             signalled: false,
             owner,
-        })
-    }
-
-    fn count(&mut self, requests: usize, len: usize) {
-        self.free_requests = self.free_requests.saturating_sub(requests);
+        })?;
+        self.free_requests -= requests;
         self.bytes += len;
         self.staged += 1;
+        self.staged_bytes += len;
         self.wants_completion |= len != 0;
+        Ok(())
     }
 
     /// Posts what is staged. After an error nothing more is posted or retired.
+    #[inline]
     pub(super) fn post(&mut self) -> Result {
         if self.broken {
             return Err(ECONNABORTED);
         }
-        let staged = core::mem::take(&mut self.staged);
-        let Some(last) = self.entries.newest().filter(|_| staged != 0) else {
+        if self.staged == 0 {
             return Ok(());
-        };
+        }
+        self.post_chain()
+    }
+
+    #[inline(never)]
+    fn post_chain(&mut self) -> Result {
+        let staged = core::mem::take(&mut self.staged);
+        let last = self.entries.newest().ok_or(EINVAL)?;
+        self.staged_bytes = 0;
         self.unsignalled += staged;
         let (mut next, mut marker) = (ptr::null_mut(), ptr::null_mut());
         // A transfer is never empty, so a chain that ends with one is always signalled.
@@ -234,8 +209,11 @@ impl<T> WorkQueue<T> {
         }
         let is_signalled = !marker.is_null();
         let chain = self.entries.len() - staged..self.entries.len();
-        for entry in chain.rev().filter_map(|index| self.entries.get(index)) {
-            next = match &entry.work {
+        for index in chain.rev() {
+            let Some(entry) = self.entries.get_mut(index) else {
+                continue;
+            };
+            next = match &mut entry.work {
                 Work::Message(message) => message.link(next, marker),
                 // SAFETY: It is mapped, and was staged until now.
                 Work::Transfer(transfer) => unsafe { transfer.link(next, marker) },
@@ -264,12 +242,16 @@ impl<T> WorkQueue<T> {
         }
     }
 
-    /// Hands the entries up to the oldest signalled one to `retired`.
+    /// Retires the entries up to the oldest signalled one. `retired` gets the message of each, if it
+    /// has one, with its length and its owner. A transfer is unmapped by then.
     ///
     /// # Safety
     ///
     /// A request with this queue's marker has completed, and neither it nor any before has failed.
-    pub(super) unsafe fn retire(&mut self, mut retired: impl FnMut(Entry<T>)) {
+    pub(super) unsafe fn retire(
+        &mut self,
+        mut retired: impl FnMut(Option<KBox<Message>>, usize, T),
+    ) {
         while !self.broken && self.entries.len() > self.staged {
             let Some(entry) = self.entries.pop_oldest() else {
                 return;
@@ -277,9 +259,16 @@ impl<T> WorkQueue<T> {
             self.free_requests += entry.requests;
             self.bytes -= entry.len;
             self.retired_bytes += entry.len as u64;
-            let last = entry.signalled;
-            retired(entry);
-            if last {
+            let message = match entry.work {
+                Work::Message(message) => Some(message),
+                Work::Transfer(mut transfer) => {
+                    transfer.unmap();
+                    let _ = self.spare.push(transfer, GFP_KERNEL);
+                    None
+                }
+            };
+            retired(message, entry.len, entry.owner);
+            if entry.signalled {
                 return;
             }
         }

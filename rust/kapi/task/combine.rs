@@ -4,7 +4,7 @@
 //!
 //! They are written by hand, since an `async fn` keeps two copies of a future that it is given.
 
-use super::executor::MAX_FUTURE_SIZE;
+use super::runnable::MAX_FUTURE_SIZE;
 use core::{
     future::{poll_fn, Future},
     task::{Context, Poll},

@@ -30,6 +30,7 @@ impl Semaphore {
     }
 
     /// Takes `units`, or the whole capacity if that is less, unless it would have to wait.
+    #[inline]
     pub fn try_acquire(&self, units: usize) -> Option<Permit<'_>> {
         let units = units.min(self.capacity);
         let mut free = self.free.load(Relaxed);
@@ -56,12 +57,19 @@ impl Semaphore {
         turn.await
     }
 
+    /// Whether all of its units are free just now.
+    #[inline]
+    pub fn is_free(&self) -> bool {
+        self.free.load(Relaxed) == self.capacity
+    }
+
     /// Whether a task waits for units.
     pub fn is_contended(&self) -> bool {
         self.waiters.has_waiters()
     }
 
     /// Gives back units that [`Permit::detach`] kept. Callable in any context.
+    #[inline]
     pub fn release(&self, units: usize) {
         self.free.fetch_add(units, Full);
         self.waiters.wake_first();
@@ -72,13 +80,21 @@ impl Semaphore {
 pub struct Permit<'a>(&'a Semaphore, usize);
 
 impl Permit<'_> {
+    /// How many it has.
+    #[inline]
+    pub fn units(&self) -> usize {
+        self.1
+    }
+
     /// Keeps the units beyond the borrow, and returns their number for [`Semaphore::release`].
+    #[inline]
     pub fn detach(self) -> usize {
         core::mem::ManuallyDrop::new(self).1
     }
 }
 
 impl Drop for Permit<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.0.release(self.1);
     }

@@ -104,6 +104,31 @@ mod cases {
     use super::*;
 
     #[test]
+    fn a_series_starts_its_tasks_in_order_whatever_memory_they_reuse() -> Result {
+        let executor = Executor::new(c"rsmbd-test", Affinity::Waker, 256)?;
+        let (spawner, mut series) = (executor.spawner(), Series::default());
+        let counts = Arc::new([const { Atomic::new(0u32) }; 3], GFP_KERNEL)?;
+        for number in 0..200 {
+            let counts = counts.clone();
+            series.vacancy()?.spawn(&spawner, None, || async move {
+                let [started, in_order, ended] = &*counts;
+                in_order.add((started.fetch_add(1, Relaxed) == number).into(), Relaxed);
+                if number % 3 == 0 {
+                    sleep(MOMENT).await;
+                }
+                ended.add(1, Relaxed);
+            })?;
+            if number % 70 == 0 {
+                fsleep(MOMENT);
+            }
+        }
+        drop(series);
+        drop(executor);
+        assert!(counts.iter().all(|count| count.load(Relaxed) == 200));
+        Ok(())
+    }
+
+    #[test]
     fn dropping_an_executor_waits_for_its_tasks() -> Result {
         for affinity in [Affinity::Waker, Affinity::Any] {
             let executor = Executor::new(c"rsmbd-test", affinity, 4)?;

@@ -39,21 +39,25 @@ impl WaitQueue {
     }
 
     /// Wakes all waiters. Callable in any context.
+    #[inline]
     pub fn wake_all(&self) {
         self.wake(0);
     }
 
     /// Wakes the task that has waited longest. Callable in any context.
+    #[inline]
     pub(super) fn wake_first(&self) {
         self.wake(1);
     }
 
     /// Its barrier pairs with that of [`Until`].
+    #[inline]
     pub(super) fn has_waiters(&self) -> bool {
         // SAFETY: `head` is initialised.
         unsafe { bindings::wq_has_sleeper(self.head.get()) }
     }
 
+    #[inline]
     fn wake(&self, count: c_int) {
         if self.has_waiters() {
             let (head, mode) = (self.head.get(), bindings::TASK_NORMAL);
@@ -120,6 +124,7 @@ impl<F> Until<'_, F> {
         }
     }
 
+    #[inline]
     fn leave(&mut self) {
         if self.waiter.waker.is_some() {
             // SAFETY: The entry is on `head`. Callbacks run under the queue's lock, so none runs

@@ -24,10 +24,11 @@ pub struct WriteOptions {
 impl File {
     /// Up to `len` bytes at `offset`, as references to the page cache where the file system can
     /// give them, and as a copy elsewhere. Fewer mean the end of the file.
+    #[inline]
     pub fn read_shared(&self, pool: &Arc<Pool>, offset: u64, len: usize) -> Result<Payload> {
         // SAFETY: The file is referenced, and its operations never change.
         if unsafe { (*(*self.as_ptr()).f_op).splice_read.is_some() } {
-            let pages = self.lend_pages(offset, len).ok();
+            let pages = self.lend_pages(pool, offset, len).ok();
             // A short splice may hide an error, which the copy then reports.
             let complete = |pages: &PageList| {
                 pages.len() == len || offset.saturating_add(pages.len() as u64) >= self.size()
@@ -41,8 +42,9 @@ impl File {
         Ok(Payload::Owned(buffer))
     }
 
-    fn lend_pages(&self, offset: u64, len: usize) -> Result<PageList> {
-        let mut pages = PageList::for_len(len)?;
+    #[inline]
+    fn lend_pages(&self, pool: &Arc<Pool>, offset: u64, len: usize) -> Result<PageList> {
+        let mut pages = PageList::new(pool)?;
         let (file, direction) = (self.as_ptr(), bindings::READ as c_int);
         // SAFETY: The file is referenced.
         to_result(unsafe { bindings::rw_verify_area(direction, file, &to_offset(offset)?, len) })?;
@@ -60,6 +62,7 @@ impl File {
         Ok(pages)
     }
 
+    #[inline]
     fn splice(&self, pages: &mut PageList, offset: u64, len: usize) -> Result {
         let mut splice = bindings::splice_desc {
             total_len: len,

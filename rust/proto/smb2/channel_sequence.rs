@@ -21,6 +21,7 @@ impl ChannelSequence {
 
     /// Counts a request, to be ended with [`Self::finish`]. If it returns `false` the request is
     /// not counted, and must fail if it would change the file.
+    #[inline]
     pub fn begin(&mut self, sequence: u16, replay: bool) -> bool {
         match sequence.wrapping_sub(self.current) {
             0 => {}
@@ -35,6 +36,7 @@ impl ChannelSequence {
         admitted
     }
 
+    #[inline]
     pub fn finish(&mut self, sequence: u16) {
         let count = if sequence == self.current && self.outstanding != 0 {
             &mut self.outstanding

@@ -27,6 +27,8 @@ pub struct Window {
     low: u64,
     high: u64,
     used: [u64; WORDS],
+    /// How many marks are set.
+    marked: u16,
 }
 
 impl Default for Window {
@@ -37,6 +39,7 @@ impl Default for Window {
             low: 0,
             high: 1,
             used: [0; WORDS],
+            marked: 0,
         }
     }
 }
@@ -50,13 +53,27 @@ impl Window {
         let bit = 1 << (id % 64);
         let was_used = *word & bit != 0;
         *word = if used { *word | bit } else { *word & !bit };
+        self.marked = self
+            .marked
+            .saturating_add(used.into())
+            .saturating_sub(was_used.into());
         was_used
     }
 
     /// Takes `count` ids from `first` on. After `false` the connection must end.
     #[must_use]
+    #[inline]
     pub fn consume(&mut self, first: u64, count: u16) -> bool {
         let end = first.saturating_add(count.into());
+        // Most ids come in order, and need no marks.
+        if first == self.low && self.marked == 0 && end <= self.high {
+            self.low = end;
+            return true;
+        }
+        self.consume_out_of_order(first, end)
+    }
+
+    fn consume_out_of_order(&mut self, first: u64, end: u64) -> bool {
         if first < self.low || end > self.high || (first..end).any(|id| self.mark(id, true)) {
             return false;
         }
@@ -68,6 +85,7 @@ impl Window {
 
     /// Grants up to `requested` credits, so that the window spans at most `limit` ids. A client
     /// that has none left always gets one.
+    #[inline]
     pub fn grant(&mut self, requested: u16, limit: u16) -> u16 {
         let span = u16::try_from(self.high.saturating_sub(self.low)).unwrap_or(u16::MAX);
         let room = limit.min(MAX_CREDITS).saturating_sub(span);

@@ -82,15 +82,18 @@ impl FlushRequest {
 impl ReadRequest {
     pub const SIZE: u16 = 49;
 
+    #[inline]
     pub fn is_unbuffered(&self, dialect: Dialect) -> bool {
         dialect >= Dialect::SMB302 && self.flags & 0x1 != 0
     }
 
+    #[inline]
     pub fn wants_compression(&self) -> bool {
         self.flags & 0x2 != 0
     }
 
     /// Where to place the data, or `None` if it goes in the reply.
+    #[inline]
     pub fn region<'a>(&self, message: &'a [u8], dialect: Dialect) -> Result<Option<Region<'a>>> {
         match Channel::decode(self.channel.get(), dialect)? {
             Channel::None => Ok(None),
@@ -108,6 +111,7 @@ impl ReadResponse {
     /// The distance from the header's start to the data.
     pub const DATA_OFFSET: u8 = 80;
 
+    #[inline]
     fn new(data_length: usize, data_remaining: usize, flags: u32) -> Result<Self> {
         Ok(Self {
             structure_size: 17.into(),
@@ -159,10 +163,12 @@ impl WriteRequest {
         self.flags.get() & 0x1 != 0
     }
 
+    #[inline]
     pub fn is_unbuffered(&self, dialect: Dialect) -> bool {
         dialect >= Dialect::SMB302 && self.flags.get() & 0x2 != 0
     }
 
+    #[inline]
     pub fn source<'a>(&self, message: &'a [u8], dialect: Dialect) -> Result<Source<'a>> {
         let len = wire::to_usize(self.remaining_bytes);
         let (offset, info_len) = (self.channel_info_offset, self.channel_info_length);

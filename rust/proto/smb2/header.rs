@@ -269,6 +269,7 @@ pub fn body<T: Wire>(message: &[u8], structure_size: u16) -> Result<&T> {
 
 /// The requests of a compound, each with its padding. An item is `None` where the chain is broken,
 /// and that is the last.
+#[inline]
 pub fn elements(chain: &[u8]) -> impl Iterator<Item = Option<(&Header, &[u8])>> + Clone {
     let mut rest = Some(chain);
     core::iter::from_fn(move || {

@@ -43,6 +43,7 @@ pub(super) enum Channel {
 }
 
 impl Channel {
+    #[inline]
     pub(super) fn decode(value: u32, dialect: Dialect) -> Result<Self> {
         match value {
             _ if !dialect.is_smb3() => Ok(Self::None),
@@ -64,6 +65,7 @@ pub struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
+    #[inline]
     pub(super) fn parse(info: &'a [u8], invalidate: bool, len: usize) -> Result<Self> {
         let descriptors = <[Descriptor]>::ref_from_bytes(info).unwrap_or(&[]);
         let total: u64 = descriptors

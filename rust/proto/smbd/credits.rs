@@ -26,7 +26,10 @@ pub struct Credits {
     peer: u16,
     held: u16,
     buffers: u16,
-    requested: u16,
+    /// The buffers that are not spare.
+    regular: u16,
+    /// The credits that the peer is to have.
+    window: u16,
     /// Data was taken since the last grant, so more is likely to come.
     streaming: bool,
     answer_due: bool,
@@ -42,13 +45,15 @@ impl Credits {
             peer: 0,
             held: 0,
             buffers,
-            requested,
+            regular: buffers.saturating_sub(buffers / 9),
+            window: 0,
             streaming: false,
             answer_due: false,
             probe_due: false,
             idle_ticks: 0,
         };
-        let granted = credits.window().min(requested);
+        credits.set_window(requested);
+        let granted = credits.window.min(requested);
         credits.peer = granted;
         (credits, granted)
     }
@@ -69,7 +74,7 @@ impl Credits {
         self.peer = self.peer.checked_sub(1).ok_or(Status::INVALID_PARAMETER)?;
         self.held = self.held.saturating_add((!fragment.data.is_empty()).into());
         self.own = self.own.saturating_add(fragment.flow.granted);
-        self.requested = fragment.credits_requested;
+        self.set_window(fragment.credits_requested);
         self.answer_due |= fragment.flow.probe;
         (self.probe_due, self.idle_ticks) = (false, 0);
         Ok(())
@@ -106,11 +111,7 @@ impl Credits {
     /// two idle peers would grant each other credits for ever.
     #[inline]
     pub fn wants_message(&self) -> bool {
-        let low = if self.streaming {
-            self.window() / 2
-        } else {
-            self.window() / 4
-        };
+        let low = self.window / if self.streaming { 2 } else { 4 };
         self.answer_due || self.probe_due || self.peer <= low && self.grantable() != 0
     }
 
@@ -130,25 +131,18 @@ impl Credits {
         self.peer.saturating_add(self.held)
     }
 
-    /// The buffers that are not spare.
+    /// With only one credit, every grant would need another in return.
     #[inline]
-    fn regular(&self) -> u16 {
-        self.buffers.saturating_sub(self.buffers / 9)
-    }
-
-    /// The credits that the peer is to have. With only one, every grant would need another in
-    /// return.
-    #[inline]
-    fn window(&self) -> u16 {
-        self.requested.clamp(2, MAX_CREDITS).min(self.regular())
+    fn set_window(&mut self, requested: u16) {
+        self.window = requested.clamp(2, MAX_CREDITS).min(self.regular);
     }
 
     /// The credits to grant now. They come in batches, since posting receives rings a doorbell.
     #[inline]
     fn grantable(&self) -> u16 {
-        let free = self.regular().saturating_sub(self.in_use());
-        let missing = self.window().saturating_sub(self.peer).min(free);
-        if missing < self.window() / 8 {
+        let free = self.regular.saturating_sub(self.in_use());
+        let missing = self.window.saturating_sub(self.peer).min(free);
+        if missing < self.window / 8 {
             return 0;
         }
         missing

@@ -3,9 +3,9 @@
 //! READ (MS-SMB2 3.3.5.12).
 
 use crate::{
-    counters::{Counter, Stopwatch},
+    counters::Counter,
     error::Result,
-    exchange::{Reply, TreeRequest},
+    exchange::{Phase, Reply, TreeRequest},
 };
 use kapi::{
     buffer::{Buffer, Payload, Pool},
@@ -71,7 +71,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         transfer,
     };
     let mut placed = None;
-    let (count, counter, response) = match region {
+    let (count, mut counter, response) = match region {
         Some(_) => prepare_placement(request, source, &mut placed, reply)?,
         None => inline(request, source, reply)?,
     };
@@ -86,8 +86,16 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     if is_too_few || count == 0 && len != 0 {
         return Err(Status::END_OF_FILE.into());
     }
-    if let Some((region, payload)) = region.zip(placed) {
-        place(request, region, payload).await?;
+    if let (Some(region), Some(payload)) = (region, placed) {
+        let (connection, descriptors) = (request.connection, region.descriptors);
+        kapi::trace::rdma_transfer(connection.id, true, count, descriptors.len());
+        if connection.link.try_push_copy(descriptors, &payload) {
+            request.end_loan();
+            counter = Counter::ReadRdmaCopied;
+        } else {
+            place(request, region, payload).await?;
+        }
+        request.session.rdma.reach(rdma_step_value::MOVED_DATA);
     }
     request.count(counter, to_u64(count));
     Ok(reply.patch(HEADER_LEN, &response)?)
@@ -109,6 +117,7 @@ struct Source<'a> {
 
 impl Source<'_> {
     /// The data, which may still change, and whether it got here without a copy.
+    #[inline]
     fn lend(self, request: &mut TreeRequest<'_>) -> Result<(Payload, bool)> {
         if self.fetched.is_none() {
             let data = self.open.read_shared(self.pool, self.offset, self.len)?;
@@ -144,6 +153,7 @@ impl Source<'_> {
 
 /// Puts the data into the reply. Cached pages can change until they are sent, so a signature, a
 /// cipher, compression and later requests of the compound all need a copy.
+#[inline]
 fn inline(request: &mut TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) -> Outcome {
     let protected = request.signer().is_some() || request.ciphers().is_some();
     let (count, shared) = if protected || reply.compress || !request.is_last() {
@@ -164,6 +174,7 @@ fn inline(request: &mut TreeRequest<'_>, source: Source<'_>, reply: &mut Reply) 
 }
 
 /// Sets `placed` to the data, as it is to arrive in the client's memory.
+#[inline]
 fn prepare_placement(
     request: &mut TreeRequest<'_>,
     source: Source<'_>,
@@ -182,9 +193,9 @@ fn prepare_placement(
     let (payload, shared) = if protected || !request.is_last() {
         let (mut data, shared) = source.take()?;
         if protected && !data.is_empty() {
-            let stopwatch = Stopwatch::start();
+            request.begin(Phase::Crypto);
             protect(request, &mut data, reply)?;
-            request.count_time(Counter::CryptoTime, stopwatch);
+            request.begin(Phase::Storage);
         }
         (Payload::Owned(data), shared)
     } else {
@@ -203,14 +214,14 @@ fn prepare_placement(
 /// Writes the data to the client's memory. Runs before the reply is made, so that a transfer that
 /// cannot start fails its request alone.
 async fn place(request: &mut TreeRequest<'_>, region: Region<'_>, payload: Payload) -> Result {
-    let (connection, stopwatch) = (request.connection, Stopwatch::start());
     request.finish_with_open();
     request.leave_storage().await;
-    kapi::trace::rdma_transfer(connection.id, true, payload.len(), region.descriptors.len());
-    connection.link.push(region.descriptors, payload).await?;
-    request.count_time(Counter::NetworkTime, stopwatch);
-    request.session.rdma.reach(rdma_step_value::MOVED_DATA);
-    Ok(())
+    request.begin(Phase::Network);
+    Ok(request
+        .connection
+        .link
+        .push(region.descriptors, payload)
+        .await?)
 }
 
 /// Encrypts or signs `data`, and appends the transform that says how.

@@ -3,9 +3,9 @@
 //! WRITE (MS-SMB2 3.3.5.13).
 
 use crate::{
-    counters::{Counter, Stopwatch},
+    counters::Counter,
     error::Result,
-    exchange::{Reply, TreeRequest},
+    exchange::{Phase, Reply, TreeRequest},
 };
 use kapi::{buffer::Buffer, task::boxed};
 use proto::{
@@ -21,6 +21,7 @@ use proto::{
 };
 use store::{Open, Transfer};
 
+/// It takes its place in the file system itself, and only once it has its data.
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<WriteRequest>(WriteRequest::SIZE)?;
     let (negotiated, on_rdma) = (
@@ -33,6 +34,8 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
             return Err(Status::INVALID_PARAMETER.into());
         }
         reply.invalidate = region.invalidate;
+    } else {
+        request.enter_storage_unless_cancelled().await?;
     }
     let (open, offset, len) = (
         request.open(body.file_id)?,
@@ -53,7 +56,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
             region, transform, ..
         } => {
             open.require_any(Access::WRITE_DATA | Access::APPEND_DATA)?;
-            let pulled = boxed(|| pull(request, region, len, transform))?.await?;
+            let pulled = pull(request, region, len, transform).await?;
             (Data::Pulled(pulled), Counter::WriteRdmaPlaced)
         }
     };
@@ -107,22 +110,20 @@ async fn pull(
         _ => {}
     }
     kapi::trace::rdma_transfer(request.connection.id, false, len, region.descriptors.len());
-    let stopwatch = Stopwatch::start();
-    request.leave_storage().await;
+    request.begin(Phase::Network);
     let mut data = request
         .connection
         .link
         .pull(region.descriptors, len)
         .await?;
-    request.count_time(Counter::NetworkTime, stopwatch);
     request.session.rdma.reach(rdma_step_value::MOVED_DATA);
     if let Some(transform) = transform {
-        let stopwatch = Stopwatch::start();
+        request.begin(Phase::Crypto);
         let verdict = verify(request, &mut data, transform);
-        request.count_time(Counter::CryptoTime, stopwatch);
         verdict.inspect_err(|_| request.count(Counter::BadSignatures, 1))?;
     }
-    request.enter_storage().await;
+    request.begin(Phase::Storage);
+    request.enter_storage_unless_cancelled().await?;
     Ok(data)
 }
 

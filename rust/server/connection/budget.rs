@@ -98,9 +98,13 @@ impl Overflow {
         })
     }
 
-    pub(super) fn has_room(&self) -> impl Future<Output = ()> + Send + '_ {
-        let has_room = || (self.bytes.load(Relaxed) < self.limit).then_some(());
-        self.shrunk.until(has_room)
+    pub(super) fn has_room(&self) -> bool {
+        self.bytes.load(Relaxed) < self.limit
+    }
+
+    /// Resolves when it has room.
+    pub(super) fn room(&self) -> impl Future<Output = ()> + Send + '_ {
+        self.shrunk.until(|| self.has_room().then_some(()))
     }
 }
 
@@ -116,6 +120,28 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
+    /// Like [`Self::new`], if the connection is authenticated and need not wait.
+    #[inline]
+    pub(crate) fn try_new(connection: &Arc<Connection>, cost: usize) -> Option<Self> {
+        if !connection.is_authenticated() {
+            return None;
+        }
+        let own = connection.memory.try_acquire(cost)?;
+        let reserved = (cost <= RESERVE).then(|| connection.reserve.try_acquire(cost));
+        let (reserved, shared) = match reserved.flatten() {
+            Some(reserved) => (reserved.detach(), 0),
+            None => (
+                0,
+                connection
+                    .budgets
+                    .running
+                    .try_acquire(own.units())?
+                    .detach(),
+            ),
+        };
+        Some(Self::of(connection, cost, own, reserved, shared))
+    }
+
     pub(crate) async fn new(connection: &Arc<Connection>, cost: usize) -> Self {
         let is_authenticated = connection.is_authenticated();
         let units = if is_authenticated {
@@ -135,6 +161,16 @@ impl Charge {
             },
             _ => (0, running.acquire(units).await.detach()),
         };
+        Self::of(connection, cost, own, reserved, shared)
+    }
+
+    fn of(
+        connection: &Arc<Connection>,
+        cost: usize,
+        own: Permit<'_>,
+        reserved: usize,
+        shared: usize,
+    ) -> Self {
         Self {
             connection: connection.clone(),
             cost,

@@ -3,9 +3,10 @@
 //! Receiving a connection's messages within the server's budget for arrivals.
 
 use super::Connection;
+use core::{future::poll_fn, task::Poll};
 use kapi::{buffer::Buffer, task::Permit};
 use kernel::{prelude::*, sync::atomic::Relaxed};
-use transport::{Arrival, Inbox};
+use transport::{Arrival, Inbox, MemoryBackoff};
 
 /// The limit of MS-SMB2 3.3.5.2 on a request that is not multi-credit.
 const MAX_SMALL_MESSAGE: usize = 68 * 1024;
@@ -15,11 +16,28 @@ const ARRIVAL_SECONDS: i64 = 60;
 
 impl Connection {
     /// The next message. A long one comes with its share of the server's budget for arrivals.
+    ///
+    /// Only for the task that watches the link and the connection's end.
     pub(crate) async fn receive(&self, inbox: &mut Inbox) -> Result<(Buffer, Option<Permit<'_>>)> {
-        self.unless_closed(self.overflow.has_room()).await?;
-        let (mut allowed, mut room) = (MAX_SMALL_MESSAGE, None);
+        if !self.overflow.has_room() {
+            self.overflow.room().await;
+        }
+        let (mut allowed, mut room, mut backoff) =
+            (MAX_SMALL_MESSAGE, None, MemoryBackoff::default());
         loop {
-            allowed = match self.link.receive(inbox, allowed).await? {
+            let arrival = poll_fn(|_| match self.link.try_receive(inbox, allowed) {
+                Err(EAGAIN) => Poll::Pending,
+                arrival => Poll::Ready(arrival),
+            });
+            let arrival = match arrival.await {
+                Ok(arrival) => arrival,
+                Err(error) if error == ENOMEM && backoff.wait().await => continue,
+                Err(error) => {
+                    self.link.give_up_receiving(error);
+                    return Err(error);
+                }
+            };
+            allowed = match arrival {
                 Arrival::Message(message) => {
                     self.arriving_since.store(NOT_ARRIVING, Relaxed);
                     self.active.store(true, Relaxed);
@@ -28,8 +46,7 @@ impl Connection {
                 Arrival::Longer(len) if len <= self.max_message() => len,
                 Arrival::Longer(_) => return Err(EMSGSIZE),
             };
-            let budget = &self.budgets.arriving;
-            room = Some(self.unless_closed(budget.acquire(allowed)).await?);
+            room = Some(self.budgets.arriving.acquire(allowed).await);
             self.arriving_since.store(self.age(), Relaxed);
         }
     }

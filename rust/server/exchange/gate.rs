@@ -2,9 +2,9 @@
 
 //! The checks that every request passes before its command sees it (MS-SMB2 3.3.5.2).
 
-use super::{output::Protection, Chain, Exchange};
+use super::{output::Protection, Chain, Exchange, Phase};
 use crate::{
-    counters::{Counter, Stopwatch},
+    counters::Counter,
     error::Result,
     session::{Channel, SessionTable},
     tree::Target,
@@ -31,6 +31,7 @@ pub(super) struct Admitted {
 
 impl Exchange {
     /// Takes the message ids of a whole compound, before any of its requests can wait.
+    #[inline]
     pub(super) fn check_chain(&self, chain: &[u8]) -> Result {
         let negotiated = self.connection.negotiated().is_ok();
         for (index, element) in smb2::elements(chain).enumerate() {
@@ -65,6 +66,7 @@ impl Exchange {
     }
 
     /// Checks the current request, which lies in `range`, and settles how its reply is protected.
+    #[inline]
     pub(super) fn admit(&mut self, buffer: &mut Buffer, range: Range<usize>) -> Result<Admitted> {
         let related = self.element.header.is_related();
         let inherited = self.chain.channel.clone().filter(|_| related);
@@ -153,15 +155,15 @@ impl Exchange {
             .and_then(|it| it.get_mut(SIGNATURE))
             .ok_or(Status::INVALID_PARAMETER)?
             .fill(0);
-        let stopwatch = Stopwatch::start();
+        let before = self.timeline.rename(Phase::Crypto);
         let valid = signer.verify(
             buffer,
             range.clone(),
             &header.gmac_nonce(),
             &header.signature,
-        )?;
-        self.count(Counter::CryptoTime, stopwatch.nanos());
-        if !valid {
+        );
+        self.timeline.begin(before);
+        if !valid? {
             self.connection.counters.count(Counter::BadSignatures);
             return Err(Status::ACCESS_DENIED.into());
         }

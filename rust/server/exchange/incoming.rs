@@ -14,11 +14,26 @@ use proto::smb2::{
     self,
     credits::CREDIT_SIZE,
     transform::{self, TransformHeader},
-    Command, Header,
+    Command,
 };
 
 /// Longer messages are worth moving to another CPU. Shorter ones are decrypted on arrival.
 const MAX_LIGHT_LEN: usize = 16 * 1024;
+/// The weight of a transfer that is signed or encrypted, which may have up to 64 KiB.
+const PROTECTED_WEIGHT: usize = 4;
+/// A plain read lends its pages, so 256 KiB of them cost about what the request itself does.
+const CREDITS_PER_WEIGHT: usize = 4;
+
+/// Where a message is best served.
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    /// After the connection's earlier messages have started.
+    InOrder,
+    /// It only reads and writes, and may run on any CPU. A plain 4 KiB read has a `weight` of one.
+    Transfer { weight: usize },
+    /// It copies, signs or encrypts so much that nothing should wait behind it.
+    Bulk,
+}
 
 /// A message that no exchange has begun to serve.
 pub(crate) struct Incoming {
@@ -26,25 +41,26 @@ pub(crate) struct Incoming {
     /// Where the plain text starts.
     pub(super) start: usize,
     pub(super) encrypted_by: Option<Arc<Channel>>,
-    on_rdma: bool,
-    /// The most that it may expand to.
-    max_expanded: usize,
+    /// The memory that it and its replies can take, by the credits that it spends.
+    pub(crate) cost: usize,
+    pub(crate) work: Work,
 }
 
 impl Incoming {
     /// `None` if the connection has ended over it.
+    #[inline]
     pub(crate) fn new(table: &SessionTable, buffer: Buffer) -> Option<Self> {
-        let connection = &table.connection;
         let mut this = Self {
             buffer,
             start: 0,
             encrypted_by: None,
-            on_rdma: connection.link.is_rdma(),
-            max_expanded: connection.max_expanded(),
+            cost: 0,
+            work: Work::InOrder,
         };
-        if this.buffer.len() <= MAX_LIGHT_LEN {
+        if this.buffer.len() <= MAX_LIGHT_LEN && transform::is_encrypted(&this.buffer) {
             this.decrypt(table)?;
         }
+        this.assess(&table.connection);
         Some(this)
     }
 
@@ -52,52 +68,76 @@ impl Incoming {
         self.buffer.get(self.start..).unwrap_or(&[])
     }
 
+    /// Whether it is still encrypted or compressed.
+    #[inline]
+    pub(super) fn is_wrapped(&self) -> bool {
+        self.is_encrypted() || compression::is_compressed(self.text())
+    }
+
+    #[inline]
+    fn is_encrypted(&self) -> bool {
+        self.start == 0 && transform::is_encrypted(&self.buffer)
+    }
+
     /// The memory that expanding it may take, as far as that can be seen yet.
-    fn expansion(&self) -> usize {
+    fn expansion(&self, connection: &Connection) -> usize {
         if compression::is_compressed(self.text()) {
-            compression::expanded_len(self.text())
-                .unwrap_or(0)
-                .min(self.max_expanded)
+            let len = compression::expanded_len(self.text());
+            len.unwrap_or(0).min(connection.max_expanded())
         } else if transform::is_encrypted(self.text()) {
-            self.max_expanded
+            connection.max_expanded()
         } else {
             0
         }
     }
 
-    /// Those that can be seen yet.
-    fn headers(&self) -> impl Iterator<Item = &Header> {
-        let elements = smb2::elements(self.text());
-        elements.flatten().map(|(header, _)| header)
-    }
-
-    /// The memory that it and its replies can take, by the credits that it spends.
-    pub(crate) fn cost(&self) -> usize {
-        let credits = self
-            .headers()
-            .map(|it| usize::from(it.credit_charge.get().max(1)));
-        let paid_for = credits
-            .fold(0, usize::saturating_add)
-            .saturating_mul(CREDIT_SIZE);
-        paid_for.max(self.buffer.len()).max(self.expansion())
-    }
-
-    /// Whether serving it means copying, signing or encrypting much.
-    pub(crate) fn is_bulk(&self) -> bool {
-        let is_heavy = |header: &Header| match header.command() {
-            _ if header.credit_charge.get() <= 1 => false,
-            Some(Command::Read) => header.is_signed() || self.encrypted_by.is_some(),
-            Some(Command::Write) => self.on_rdma,
-            _ => false,
-        };
-        self.buffer.len().max(self.expansion()) > MAX_LIGHT_LEN || self.headers().any(is_heavy)
-    }
-
-    /// MS-SMB2 3.3.5.2.1.1, unless it is plain text already. `None` if the connection has ended.
-    pub(super) fn decrypt(&mut self, table: &SessionTable) -> Option<()> {
-        if self.start != 0 || !transform::is_encrypted(&self.buffer) {
-            return Some(());
+    /// Sets `cost` and `work`, by the requests that can be seen yet.
+    fn assess(&mut self, connection: &Connection) {
+        let (mut credits, mut is_heavy, mut is_protected) = (0usize, false, false);
+        let mut only_transfers = true;
+        for (header, _) in smb2::elements(self.text()).flatten() {
+            let charge = usize::from(header.credit_charge.get().max(1));
+            credits = credits.saturating_add(charge);
+            is_protected = header.is_signed() || self.encrypted_by.is_some();
+            match header.command() {
+                Some(Command::Read) => is_heavy |= charge > 1 && is_protected,
+                Some(Command::Write) => is_heavy |= charge > 1 && connection.link.is_rdma(),
+                _ => only_transfers = false,
+            }
         }
+        let len = self.buffer.len().max(self.expansion(connection));
+        self.cost = credits.saturating_mul(CREDIT_SIZE).max(len);
+        self.work = if is_heavy || len > MAX_LIGHT_LEN {
+            Work::Bulk
+        } else if only_transfers && credits != 0 {
+            let weight = if is_protected {
+                PROTECTED_WEIGHT
+            } else {
+                credits.div_ceil(CREDITS_PER_WEIGHT)
+            };
+            Work::Transfer { weight }
+        } else {
+            Work::InOrder
+        };
+    }
+
+    /// Decrypts and expands it, and assesses it again. `None` if the connection has ended.
+    pub(super) fn reveal(&mut self, table: &SessionTable) -> Option<()> {
+        if self.is_encrypted() {
+            self.decrypt(table)?;
+        }
+        if compression::is_compressed(self.text()) {
+            let connection = &table.connection;
+            self.try_expand(connection)
+                .map_err(|what| connection.violation(what))
+                .ok()?;
+        }
+        self.assess(&table.connection);
+        Some(())
+    }
+
+    /// MS-SMB2 3.3.5.2.1.1. `None` if the connection has ended.
+    fn decrypt(&mut self, table: &SessionTable) -> Option<()> {
         let (connection, stopwatch) = (&table.connection, Stopwatch::start());
         let decrypted = self.try_decrypt(table);
         connection
@@ -106,23 +146,14 @@ impl Incoming {
         decrypted.map_err(|what| connection.violation(what)).ok()
     }
 
-    /// MS-SMB2 3.3.5.2.1.2, if it is compressed. `None` if the connection has ended.
-    pub(super) fn expand(&mut self, connection: &Connection) -> Option<()> {
-        if !compression::is_compressed(self.text()) {
-            return Some(());
-        }
-        self.try_expand(connection)
-            .map_err(|what| connection.violation(what))
-            .ok()
-    }
-
+    /// MS-SMB2 3.3.5.2.1.2.
     fn try_expand(&mut self, connection: &Connection) -> Result<(), &'static str> {
         const MALFORMED: &str = "a compressed message that does not expand";
         let len = compression::expanded_len(self.text()).map_err(|_| MALFORMED)?;
         let negotiated = connection
             .negotiated()
             .ok()
-            .filter(|_| (1..=self.max_expanded).contains(&len));
+            .filter(|_| (1..=connection.max_expanded()).contains(&len));
         let negotiated =
             negotiated.ok_or("a compressed message that is too long or was not agreed on")?;
         let mut expanded = Buffer::with_capacity(connection.link.pool(), len)

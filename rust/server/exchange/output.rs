@@ -3,9 +3,9 @@
 //! The one place where replies get their credits, are chained, signed, compressed, encrypted and
 //! sent (MS-SMB2 3.3.4.1).
 
-use super::{Exchange, Preauth, Reply};
+use super::{Exchange, Phase, Preauth, Reply};
 use crate::{
-    counters::{Counter, Stopwatch},
+    counters::Counter,
     error::Result,
     session::{Channel, Session},
 };
@@ -58,6 +58,11 @@ pub(super) struct Output {
 impl Output {
     pub(super) fn len(&self) -> usize {
         self.message.size()
+    }
+
+    /// Whether it holds nothing, as when it was made.
+    pub(super) fn is_empty(&self) -> bool {
+        self.last.is_none() && self.break_deferrals.is_empty()
     }
 
     /// A message carries one piece of data by reference, and one token.
@@ -178,13 +183,12 @@ impl Exchange {
         header
             .next_command
             .set(if another_follows { narrow(len)? } else { 0 });
-        let mut signing_time = None;
         if let Some(signer) = last.signed_by.as_ref().and_then(|channel| channel.signer()) {
             header.add_flags(HeaderFlags::SIGNED);
-            let (nonce, stopwatch) = (header.gmac_nonce(), Stopwatch::start());
+            let (nonce, before) = (header.gmac_nonce(), self.timeline.rename(Phase::Crypto));
             let signature = signer.sign(buffer, range.clone(), &nonce)?;
             header_at(buffer, last.start)?.signature = signature;
-            signing_time = Some(stopwatch.nanos());
+            self.timeline.begin(before);
         }
         match (last.preauth, buffer.get(range)) {
             (Some(Preauth::Connection), Some(sent)) => self.connection.extend_preauth(sent),
@@ -197,13 +201,11 @@ impl Exchange {
             }
             _ => {}
         }
-        signing_time
-            .into_iter()
-            .for_each(|nanos| self.count(Counter::CryptoTime, nanos));
         Ok(())
     }
 
     /// Takes the output as a message that is ready for the transport.
+    #[inline]
     fn finish(&mut self) -> Result<Outgoing> {
         self.finish_last(false)?;
         self.output.is_compound = false;
@@ -211,11 +213,12 @@ impl Exchange {
         if core::mem::take(&mut self.output.compress) && message.data.is_none() {
             // Without the memory for it, the reply goes as it is.
             let _ = self.compress(&mut message.head);
+            self.timeline.begin(Phase::Other);
         }
         if let Some(channel) = &self.encrypted_by {
-            let stopwatch = Stopwatch::start();
+            let before = self.timeline.rename(Phase::Crypto);
             encrypt(&channel.session, &mut message.head)?;
-            self.count(Counter::CryptoTime, stopwatch.nanos());
+            self.timeline.begin(before);
         }
         Ok(message)
     }
@@ -252,9 +255,9 @@ impl Exchange {
             return Ok(());
         }
         let message = self.finish().inspect_err(|_| self.connection.close())?;
-        let stopwatch = Stopwatch::start();
+        let before = self.timeline.rename(Phase::Network);
         let sent = self.connection.send(message).await;
-        self.count(Counter::NetworkTime, stopwatch.nanos());
+        self.timeline.begin(before);
         self.output.release_breaks();
         sent
     }

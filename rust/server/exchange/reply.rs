@@ -7,7 +7,7 @@ use crate::{
     error::{Error, Result},
     session::Channel,
 };
-use kapi::buffer::{Buffer, Payload, Pool};
+use kapi::buffer::{Buffer, Payload};
 use kernel::sync::Arc;
 use proto::{
     smb2::{transform, EmptyBody, ErrorResponse, HEADER_LEN},
@@ -33,7 +33,6 @@ pub(crate) struct Reply {
     pub(super) status: Status,
     /// The error for which the body is an error response with data.
     explained: Option<Error>,
-    pool: Arc<Pool>,
     /// Follows the body, by reference. Only for a reply that is neither signed nor encrypted.
     pub(crate) data: Option<Payload>,
     /// A token of the client's to invalidate, also if the command fails.
@@ -45,10 +44,10 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    #[inline]
     pub(super) fn new(exchange: &Exchange) -> Result<Self> {
-        let pool = exchange.connection.link.pool().clone();
         let start = exchange.encrypted_by.as_ref().map_or(0, |_| transform::LEN);
-        let mut buffer = Buffer::with_capacity(&pool, INITIAL_CAPACITY)?;
+        let mut buffer = Buffer::with_capacity(exchange.connection.link.pool(), INITIAL_CAPACITY)?;
         const BLANK: [u8; transform::LEN + HEADER_LEN] = [0; _];
         buffer.append(&BLANK)?;
         buffer.truncate(start.saturating_add(HEADER_LEN));
@@ -57,7 +56,6 @@ impl Reply {
             start,
             status: Status::SUCCESS,
             explained: None,
-            pool,
             data: None,
             invalidate: None,
             compress: false,
@@ -70,7 +68,7 @@ impl Reply {
     pub(crate) fn reserve(&mut self, additional: usize) -> Result {
         // Padding may follow.
         let additional = additional.saturating_add(8);
-        Ok(self.buffer.reserve(Some(&self.pool), additional)?)
+        Ok(self.buffer.reserve(None, additional)?)
     }
 
     /// Drops what was appended from `position` on.
@@ -132,8 +130,7 @@ impl Reply {
 impl Sink for Reply {
     #[inline]
     fn put(&mut self, bytes: &[u8]) -> proto::Result {
-        let reserved = self.buffer.reserve(Some(&self.pool), bytes.len());
-        let appended = reserved.and_then(|()| self.buffer.append(bytes));
+        let appended = self.buffer.append(bytes);
         appended.map_err(|_| Status::INSUFFICIENT_RESOURCES)
     }
 

@@ -2,10 +2,10 @@
 
 //! What a command sees of its request, and what it may ask of the exchange.
 
-use super::{gate::Admitted, output::Protection, Exchange};
+use super::{gate::Admitted, output::Protection, Exchange, Phase};
 use crate::{
     connection::Connection,
-    counters::{Counter, Stopwatch},
+    counters::Counter,
     error::{Error, Result},
     pipe::Pipes,
     session::{Channel, Ciphers, Session, SessionTable, Signer},
@@ -120,6 +120,7 @@ impl<'a, S, T> Request<'a, S, T> {
     }
 
     /// Refuses `len` bytes of input or output that its credits do not pay for.
+    #[inline]
     pub(crate) fn check_charge(&self, len: usize) -> Result {
         let charge = self
             .connection
@@ -151,6 +152,12 @@ impl<'a, S, T> Request<'a, S, T> {
         self.exchange.lender = Some(transfer);
     }
 
+    /// Undoes [`Self::lend`], since the pages have been copied.
+    #[inline]
+    pub(crate) fn end_loan(&mut self) {
+        self.exchange.lender = None;
+    }
+
     /// The ciphers, if it came encrypted.
     pub(crate) fn ciphers(&self) -> Option<&Ciphers> {
         self.exchange.encrypted_by.as_ref()?.session.ciphers()
@@ -169,19 +176,14 @@ impl<'a, S, T> Request<'a, S, T> {
         self.exchange.count(counter, amount);
     }
 
-    /// Counts the time since `stopwatch` started as `counter`'s, and so not as storage time.
-    pub(crate) fn count_time(&mut self, counter: Counter, stopwatch: Stopwatch) {
-        let nanos = stopwatch.nanos();
-        self.count(counter, nanos);
-        self.exchange.element.waited = self.exchange.element.waited.saturating_add(nanos);
+    /// Counts the time from now on as that of `phase`.
+    pub(crate) fn begin(&mut self, phase: Phase) {
+        self.exchange.timeline.begin(phase);
     }
 
-    /// Counts what [`Self::count_time`] and the waits left of the time as storage time.
-    pub(crate) fn count_storage_time(&self, stopwatch: Stopwatch) {
-        let nanos = stopwatch
-            .nanos()
-            .saturating_sub(self.exchange.element.waited);
-        self.count(Counter::StorageTime, nanos);
+    /// Counts the request's time from its admission on as that of storage.
+    pub(crate) fn count_as_storage(&mut self) {
+        self.exchange.timeline.rename(Phase::Storage);
     }
 
     /// Ends the connection of a client that broke the protocol.
@@ -195,6 +197,7 @@ impl<'a, S, T> Request<'a, S, T> {
     }
 
     /// The id that a request means: in a related one, that of the request before.
+    #[inline]
     pub(crate) fn file_id(&mut self, id: FileId) -> Result<FileId> {
         let id = self.exchange.chain.file.unwrap_or(Ok(id))?;
         self.set_file(id);

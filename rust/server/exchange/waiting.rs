@@ -6,9 +6,9 @@
 
 use super::{
     request::{Request, TreeRequest},
-    Exchange,
+    Exchange, Phase,
 };
-use crate::{counters::Stopwatch, error::Result};
+use crate::error::Result;
 use core::{future::Future, pin::Pin};
 use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either, Latch};
 use proto::Status;
@@ -97,13 +97,14 @@ impl Waiter for TreeRequest<'_> {
 
 impl Exchange {
     async fn wait<F: Future>(&mut self, how: Wait, future: F) -> Result<F::Output> {
-        let (id, stopwatch) = (self.element.header.message_id.get(), Stopwatch::start());
+        let id = self.element.header.message_id.get();
         let connection = self.connection.clone();
         if !self.element.pending {
             let held = self.message_len.saturating_add(self.output.len());
             connection.add_pending(id, held)?;
             self.element.pending = true;
         }
+        let before = self.timeline.begin(Phase::Waiting);
         if !matches!(how, Wait::Quietly) && !self.element.is_async {
             boxed(|| self.send_interim())?.await;
         }
@@ -117,9 +118,7 @@ impl Exchange {
         if let Some(charge) = &mut self.charge {
             charge.renew().await;
         }
-        let waited = stopwatch.nanos();
-        self.element.waited = self.element.waited.saturating_add(waited);
-        self.pending_time = self.pending_time.saturating_add(waited);
+        self.timeline.begin(before);
         match winner {
             Either::First(output) => Ok(output),
             Either::Second(()) => Err(Status::CANCELLED.into()),

@@ -27,32 +27,58 @@ impl Exchange {
             charge.set_aside();
         }
         let context = &self.context;
-        let start_watchdog = || context.spawner.spawn(watch(context.clone()));
-        let make = || Parked {
-            header: self.element.header,
-            is_async: self.element.is_async,
-            encrypted_by: self.encrypted_by.clone(),
-            output: mem::take(&mut self.output),
-            charge: self.charge.take(),
-            allowance: allowance.clone(),
-            age: Age::New,
+        let fill = |parked: &mut Parked| {
+            (parked.header, parked.is_async) = (self.element.header, self.element.is_async);
+            (parked.encrypted_by, parked.age) = (self.encrypted_by.clone(), Age::New);
+            mem::swap(&mut parked.charge, &mut self.charge);
+            if !self.output.is_empty() {
+                mem::swap(&mut parked.output, &mut self.output);
+            }
+            if !parked
+                .allowance
+                .as_ref()
+                .is_some_and(|it| Arc::ptr_eq(it, allowance))
+            {
+                parked.allowance = Some(allowance.clone());
+            }
         };
-        self.parked_at = context.parked.insert(start_watchdog, make).ok();
+        self.parked_at = context.parked.insert(|| start_watchdog(context), fill).ok();
     }
 
     /// Does nothing unless the request is parked.
     pub(super) async fn unpark(&mut self) {
-        let Some(index) = self.parked_at else {
-            return;
-        };
-        let parked = self.context.parked.remove(index).await;
-        if parked.age == Age::Late {
-            parked.allowance.remove_late();
+        while let Some(index) = self.try_unpark() {
+            self.context.parked.returned(index).await;
         }
-        self.parked_at = None;
-        self.element.is_async = parked.is_async;
-        (self.output, self.charge) = (parked.output, parked.charge);
     }
+
+    /// Returns the request's index if it is still parked.
+    fn try_unpark(&mut self) -> Option<usize> {
+        let empty = |parked: &mut Parked| {
+            if let (Age::Late, Some(allowance)) = (parked.age, &parked.allowance) {
+                allowance.remove_late();
+            }
+            (self.element.is_async, parked.encrypted_by) = (parked.is_async, None);
+            mem::swap(&mut parked.charge, &mut self.charge);
+            if !parked.output.is_empty() {
+                mem::swap(&mut parked.output, &mut self.output);
+            }
+        };
+        if self
+            .context
+            .parked
+            .try_remove(self.parked_at?, empty)
+            .is_some()
+        {
+            self.parked_at = None;
+        }
+        self.parked_at
+    }
+}
+
+#[cold]
+fn start_watchdog(context: &Arc<Context>) -> kernel::error::Result {
+    context.spawner.spawn(watch(context.clone()))
 }
 
 /// Runs while the connection has parked requests.
@@ -77,7 +103,7 @@ fn age(parked: &mut Parked, is_open: bool) {
         Age::New if is_open => parked.age = Age::Seen,
         Age::New | Age::Seen => {
             parked.age = Age::Late;
-            parked.allowance.add_late();
+            parked.allowance.iter().for_each(|it| it.add_late());
             if let Some(charge) = &mut parked.charge {
                 charge.set_aside();
             }
@@ -93,7 +119,8 @@ async fn send_interim_replies(context: &Arc<Context>) {
             return;
         };
         next = index.saturating_add(1);
-        let mut stand_in = Exchange::new(context.clone(), parked.encrypted_by.clone());
+        let mut stand_in = Exchange::new(context.clone());
+        stand_in.encrypted_by = parked.encrypted_by.clone();
         stand_in.element.header = parked.header;
         mem::swap(&mut stand_in.output, &mut parked.output);
         stand_in.send_interim().await;

@@ -26,6 +26,7 @@ const LARGE_GAP: u64 = 1 << 30;
 
 impl Open {
     /// Fails once the open is closed, since its share mode and its locks then protect nothing.
+    #[inline]
     fn require_open(&self) -> Result {
         if self.closed.is_set() {
             return Err(Status::FILE_CLOSED.into());
@@ -33,6 +34,7 @@ impl Open {
         Ok(())
     }
 
+    #[inline]
     fn require_data(&self, any: Access) -> Result {
         if self.is_directory() {
             Err(Status::INVALID_DEVICE_REQUEST.into())
@@ -41,6 +43,7 @@ impl Open {
         }
     }
 
+    #[inline]
     fn check_read(&self, offset: u64, len: usize) -> Result {
         self.require_data(Access::READ_DATA | Access::EXECUTE)?;
         self.check_range(offset, to_u64(len), false)
@@ -62,6 +65,7 @@ impl Open {
     }
 
     /// Up to `len` bytes, which may still change while they are sent.
+    #[inline]
     pub fn read_shared(&self, pool: &Arc<Pool>, offset: u64, len: usize) -> Result<Payload> {
         let mut data = Payload::Owned(Buffer::new());
         self.reading(offset, len, || {
@@ -86,6 +90,7 @@ impl Open {
     }
 
     /// Checks that a write is possible, and returns where it ends.
+    #[inline]
     fn check_write(&self, offset: u64, len: usize) -> Result<u64> {
         self.require_open()?;
         let end = offset.saturating_add(to_u64(len));
@@ -109,6 +114,7 @@ impl Open {
         self.write_cached(offset..end, data, through)
     }
 
+    #[inline]
     fn write_cached(
         &self,
         Range { start: offset, end }: Range<u64>,

@@ -223,6 +223,7 @@ impl Open {
     }
 
     /// Fails if a byte-range lock forbids this read or write.
+    #[inline]
     pub(crate) fn check_range(&self, offset: u64, len: u64, write: bool) -> Result {
         if !self.node.has_locks.load(Acquire) {
             return Ok(());

@@ -35,6 +35,7 @@ impl OwnFile {
         }
     }
 
+    #[inline]
     pub(crate) fn file(&self) -> &File {
         &self.file
     }
@@ -69,6 +70,7 @@ impl Open {
         self.check_access(|access| access.intersects(any))
     }
 
+    #[inline]
     fn check_access(&self, suffices: impl Fn(Access) -> bool) -> Result {
         if suffices(self.access) {
             Ok(())
@@ -88,6 +90,7 @@ impl Open {
     }
 
     /// Only the default stream of a regular file has one, and only with access to its data.
+    #[inline]
     pub(crate) fn file(&self) -> Result<&File> {
         match &self.file.0 {
             Some(own) if self.stream_id() == DEFAULT_STREAM => Ok(&own.file),
@@ -107,6 +110,7 @@ impl Open {
         }
     }
 
+    #[inline]
     pub(crate) fn stream_id(&self) -> u64 {
         self.stream_id.load(Relaxed)
     }

@@ -48,6 +48,7 @@ impl Slots {
         Some((index, self.get(index)?))
     }
 
+    #[inline]
     fn find(&mut self, id: FileId) -> Option<(u32, &Arc<Open>)> {
         let index = slot_index(id);
         match self.get(index)? {
@@ -58,10 +59,12 @@ impl Slots {
 }
 
 /// The volatile id has part of the persistent one, so that a reused slot gets a new id.
+#[inline]
 fn file_id(open: &Open, index: u32) -> FileId {
     FileId::new(open.id, open.id << 32 | u64::from(index))
 }
 
+#[inline]
 fn slot_index(id: FileId) -> u32 {
     let [a, b, c, d, ..] = id.volatile.to_bytes();
     u32::from_le_bytes([a, b, c, d])
@@ -80,6 +83,7 @@ impl OpenTable {
     }
 
     /// The open with this id. With a `tree`, only an open of that tree.
+    #[inline]
     pub fn get(&self, id: FileId, tree: Option<u32>) -> Result<Arc<Open>> {
         let mut slots = self.slots.lock();
         let found = slots

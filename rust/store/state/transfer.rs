@@ -28,6 +28,8 @@ use proto::{file::opens::ClientKey, smb2::Guid, Status};
 /// TCP does not tell when data is acknowledged, so a wait looks again after these many ms.
 const FIRST_DELAY_MS: i64 = 1;
 const LONGEST_DELAY_MS: i64 = 50;
+/// As many as a session can have channels.
+const MAX_IDLE_LINKS: usize = 32;
 
 /// One READ or WRITE, which counts as under way until this is dropped.
 pub struct Transfer {
@@ -37,6 +39,7 @@ pub struct Transfer {
 
 impl Transfer {
     /// Counts one that came over `link`, unless `open` is being closed.
+    #[inline]
     pub fn begin(open: &Arc<Open>, link: u64) -> Result<Self> {
         let mut transfers = open.io.transfers.lock();
         if transfers.is_closing {
@@ -58,6 +61,7 @@ impl Transfer {
 
     /// Asks to reply with references to the cache. If that is granted, call [`Self::sent`] once the
     /// transport has the reply.
+    #[inline]
     pub fn try_lend(&self) -> bool {
         let mut transfers = self.open.io.transfers.lock();
         let may_lend = transfers.drains == 0 && !transfers.is_closing;
@@ -79,10 +83,13 @@ impl Transfer {
             earlier.serial = earlier.serial.min(self.serial);
             return;
         }
-        // A durable open would otherwise keep a note of every connection that it ever had.
-        transfers
-            .entries
-            .retain(|entry| !entry.is_sent() || entry.borrower(&self.open).is_some());
+        // A durable open would otherwise keep a note of every connection that it ever had. Asking
+        // about one takes a lock of the whole server, so the channels of one session never do.
+        if transfers.entries.iter().filter(|it| it.is_sent()).count() >= MAX_IDLE_LINKS {
+            transfers
+                .entries
+                .retain(|entry| !entry.is_sent() || entry.borrower(&self.open).is_some());
+        }
         let mut entries = transfers.entries.iter_mut();
         if let Some(own) = entries.find(|entry| entry.serial == self.serial) {
             own.stage = TransferStage::Sent(position);

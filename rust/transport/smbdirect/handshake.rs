@@ -2,13 +2,13 @@
 
 //! The handshake, from a connection request to a negotiated link (MS-SMBD 3.1.7.2 and 3.1.5.6).
 
-use super::{completion_task::CompletionTask, Failure, Link, Shared, State};
+use super::{supervisor::Supervisor, Failure, Link, Shared, State};
 use core::net::SocketAddr;
 use kapi::{
     buffer::Pool,
     errno::{ECONNRESET, EOPNOTSUPP},
     rdma::{self, Carry, Port, QueuePair, Request, Sizes},
-    task::{timeout, Semaphore, WaitQueue},
+    task::{timeout, Latch, Semaphore, WaitQueue},
 };
 use kernel::{new_mutex, prelude::*, sync::Arc, time::Delta};
 use proto::{
@@ -48,12 +48,12 @@ fn step(name: &'static CStr) -> impl Fn(Error) -> Failure {
     move |error| Failure::local(name, error)
 }
 
-/// Accepts and negotiates a connection. The link works only while its completion task runs.
+/// Accepts and negotiates a connection. The link works only while its supervisor runs.
 pub(crate) async fn accept(
     request: Request,
     offer: Offer,
     pool: &Arc<Pool>,
-) -> Result<(Link, CompletionTask), Failure> {
+) -> Result<(Link, Supervisor), Failure> {
     let addresses = request.addresses().map_err(step(c"reading the request"))?;
     let (mut queues, buffers) = connect(request)?;
     let limit = Delta::from_secs(NEGOTIATE_SECONDS);
@@ -72,10 +72,11 @@ pub(crate) async fn accept(
         credits,
         incoming: Default::default(),
         outgoing: None,
+        is_corked: false,
         failure: None,
     };
     let shared = share(state, addresses, pool).map_err(step(c"allocating the connection"))?;
-    Ok((Link(shared.clone()), CompletionTask(shared)))
+    Ok((Link(shared.clone()), Supervisor(shared)))
 }
 
 fn share(
@@ -90,7 +91,7 @@ fn share(
         pool,
         events: state.queues.events().clone(),
         state <- new_mutex!(Some(state)),
-        arrivals <- WaitQueue::new(),
+        broken <- Latch::new(),
         room <- WaitQueue::new(),
         send_turn <- Semaphore::new(1),
         pull_turn <- Semaphore::new(1),

@@ -4,13 +4,35 @@
 //!
 //! A transfer that cannot be mapped fails alone, and the connection goes on.
 
-use super::{region::Cursor, Link, State};
+use super::{
+    region::{start_of, Cursor},
+    Link, State,
+};
 use core::{future::poll_fn, task::Poll};
-use kapi::buffer::{Buffer, Payload};
+use kapi::{
+    buffer::{Buffer, Payload},
+    rdma::MAX_BUFFERED,
+};
 use kernel::{prelude::*, types::ScopeGuard};
-use proto::smb2::Descriptor;
+use proto::{smb2::Descriptor, wire::to_usize};
 
 impl Link {
+    /// Like [`Self::push`], from a copy, if `payload` is short and that can be done at once.
+    #[inline]
+    pub(crate) fn try_push_copy(&self, descriptors: &[Descriptor], payload: &Payload) -> bool {
+        let fits =
+            |it: &&Descriptor| (1..=MAX_BUFFERED.min(to_usize(it.length))).contains(&payload.len());
+        descriptors.first().filter(fits).is_some_and(|descriptor| {
+            let stage = |state: &mut State| {
+                self.0.require_turn(state)?;
+                state
+                    .queues
+                    .stage_buffered_write(payload, start_of(descriptor))
+            };
+            self.0.with(stage).is_ok()
+        })
+    }
+
     /// Puts `payload` in the send queue as RDMA Writes, which a later message cannot overtake.
     ///
     /// The last of them are posted with the next message, so that both take one doorbell.
@@ -57,7 +79,10 @@ impl Link {
             let staged = cursor.walk(descriptors, |range, remote| {
                 state.queues.stage_read(id, range.len(), remote)
             });
-            state.post()?;
+            match staged {
+                Ok(()) => state.post_unless_corked()?,
+                Err(_) => state.post()?,
+            }
             staged
         });
         let posted = posted.await;

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Taking messages out of the receive buffers.
+//! Polling completions, and taking messages out of the receive buffers.
 
-use super::{Failure, Link, State};
+use super::{Failure, Link, Shared, State};
 use crate::message::Arrival;
 use kapi::{
     buffer::{Buffer, Pool},
-    errno::EPROTO,
+    errno::{ECONNRESET, EPROTO},
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::smbd::{Fragment, Reassembly};
@@ -19,8 +19,18 @@ pub(super) struct Incoming {
 }
 
 impl State {
+    /// Ends the connection over an error in receiving, and returns that error.
+    fn refuse(&mut self, error: Error) -> Error {
+        self.fail(match error {
+            EMSGSIZE => Failure::peer(c"fragments of a wrong length"),
+            _ => Failure::local(c"receiving a message", error),
+        });
+        error
+    }
+
     /// Copies received fragments into the message, until that is whole. After `ENOMEM` it can
     /// resume.
+    #[inline]
     fn reassemble(&mut self, pool: &Arc<Pool>, allowed: usize) -> Result<Option<Arrival>> {
         let Incoming {
             reassembly,
@@ -48,25 +58,67 @@ impl State {
     }
 }
 
+impl Shared {
+    /// Polls the completions and posts what waits. It polls even after the end, to learn what went
+    /// wrong.
+    pub(super) fn service(&self) -> Result {
+        let mut guard = self.state.lock();
+        let state = (*guard).as_mut().ok_or(ECONNRESET)?;
+        let progress = state.queues.poll(|message| {
+            let fragment = Fragment::parse(message).map_err(|_| EPROTO)?;
+            state.credits.receive(&fragment).map_err(|_| EPROTO)?;
+            Ok(!fragment.data.is_empty())
+        });
+        let progress = progress.map_err(|error| match error {
+            ECONNRESET => error,
+            EPROTO => state.fail(Failure::peer(c"malformed message")),
+            _ => state.fail(Failure::local(c"polling completions", error)),
+        })?;
+        state.flush()?;
+        drop(guard);
+        if progress.received || progress.retired {
+            self.room.wake_all();
+        }
+        Ok(())
+    }
+}
+
 impl Link {
-    /// The next whole message, if it has at most `allowed` bytes.
-    pub(crate) async fn receive(&self, allowed: usize) -> Result<Arrival> {
+    /// Polls the completions after each interrupt, until the connection has ended.
+    pub(crate) async fn watch(&self) {
         let link = &*self.0;
-        let message = link.retry_for_memory(&link.arrivals, move |state| {
-            let message = state.reassemble(&link.pool, allowed)?;
+        let has_ended = || {
+            // The supervisor ends it, once it has learned the cause.
+            if link.broken.is_set() || link.service().is_err() {
+                link.broken.set();
+                return link.events.has_ended().then_some(());
+            }
+            None
+        };
+        link.events.until(has_ended).await;
+    }
+
+    /// The next whole message, if it has at most `allowed` bytes.
+    #[inline]
+    pub(crate) fn try_receive(&self, allowed: usize) -> Result<Arrival> {
+        let link = &*self.0;
+        link.with(|state| {
+            let message = match state.reassemble(&link.pool, allowed) {
+                Ok(message) => message,
+                Err(ENOMEM) => return Err(ENOMEM),
+                Err(error) => return Err(state.refuse(error)),
+            };
             // A message may be waiting for a free buffer to grant with its last credit.
             if state.outgoing.is_some() || state.credits.wants_message() {
                 state.flush()?;
                 link.room.wake_all();
             }
             message.ok_or(EAGAIN)
-        });
-        message.await.inspect_err(|&error| {
-            let failure = match error {
-                EMSGSIZE => Failure::peer(c"fragments of a wrong length"),
-                _ => Failure::local(c"receiving a message", error),
-            };
-            link.clean_up(|state| _ = state.fail(failure));
         })
+    }
+
+    /// Ends the connection over a message that could not be received.
+    pub(crate) fn give_up_receiving(&self, error: Error) {
+        self.0.clean_up(|state| _ = state.refuse(error));
     }
 }

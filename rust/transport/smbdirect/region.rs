@@ -10,6 +10,14 @@ use proto::{
     wire::{to_u64, to_usize},
 };
 
+/// Where the memory of `descriptor` starts.
+pub(super) fn start_of(descriptor: &Descriptor) -> Remote {
+    Remote {
+        address: descriptor.offset.get(),
+        key: descriptor.token.get(),
+    }
+}
+
 /// The progress of one transfer through its local bytes and its descriptors.
 pub(super) struct Cursor {
     /// What is left of the local bytes.
@@ -41,10 +49,8 @@ impl Cursor {
                 (self.index, self.offset) = (self.index.saturating_add(1), 0);
                 continue;
             }
-            let remote = Remote {
-                address: descriptor.offset.get().wrapping_add(to_u64(self.offset)),
-                key: descriptor.token.get(),
-            };
+            let mut remote = start_of(descriptor);
+            remote.address = remote.address.wrapping_add(to_u64(self.offset));
             let Range { start, end } = self.local;
             let taken = stage(start..end.min(start.saturating_add(left)), remote)?;
             self.local.start = start.saturating_add(taken);

@@ -4,12 +4,12 @@
 //!
 //! Half of a message cannot be taken back, so sending never fails for lack of memory.
 
-use super::{Failure, Link, State};
+use super::{Failure, Link, Shared, State};
 use crate::message::Outgoing;
 use core::{mem, ops::Range};
 use kapi::{
     buffer::{Buffer, Payload},
-    rdma::{Carry, MAX_COPIED},
+    rdma::{Carry, MAX_BUFFERED, MAX_COPIED},
 };
 use kernel::prelude::*;
 use proto::{smbd::DataHeader, wire::to_u64};
@@ -17,6 +17,7 @@ use zerocopy::IntoBytes;
 
 /// The most bytes of a fragment that can be copied behind its header.
 const MAX_COPIED_DATA: usize = MAX_COPIED - DataHeader::PADDED_LEN;
+const MAX_BUFFERED_DATA: usize = MAX_BUFFERED - DataHeader::PADDED_LEN;
 
 /// One message on its way into the send queue.
 pub(super) struct Job {
@@ -28,6 +29,8 @@ pub(super) struct Job {
     parts: [Option<Payload>; 3],
     remaining: usize,
     invalidate: Option<u32>,
+    /// Whether it is short, and has not had to wait. Once it waits, [`Link::sent`] counts its bytes.
+    may_buffer: bool,
 }
 
 impl Job {
@@ -42,6 +45,7 @@ impl Job {
             parts: [long_head, outgoing.data, outgoing.tail.map(Payload::Owned)],
             remaining,
             invalidate: outgoing.invalidate,
+            may_buffer: remaining <= MAX_BUFFERED_DATA,
         }
     }
 
@@ -52,6 +56,7 @@ impl Job {
 
     /// Stages all that it can. After `EAGAIN` it can resume.
     fn stage(&mut self, state: &mut State) -> Result {
+        let may_buffer = mem::take(&mut self.may_buffer);
         while self.remaining != 0 {
             while self.gathered.is_empty() {
                 let Some(part) = self.parts.iter_mut().find_map(Option::take) else {
@@ -60,10 +65,14 @@ impl Job {
                 self.gathered = 0..part.len();
                 state.queues.load(Some(part));
             }
-            match self.stage_fragment(state, Carry::Mapped) {
-                Err(ENOMEM) => self.stage_fragment(state, Carry::Copied)?,
-                staged => staged?,
+            let mut staged = Err(ENOMEM);
+            for carry in [Carry::Buffered, Carry::Mapped, Carry::Copied] {
+                let is_apt = carry != Carry::Buffered || may_buffer && !self.gathered.is_empty();
+                if is_apt && staged == Err(ENOMEM) {
+                    staged = self.stage_fragment(state, carry);
+                }
             }
+            staged?;
         }
         state.queues.load(None);
         Ok(())
@@ -72,7 +81,7 @@ impl Job {
     /// Changes nothing if it fails with `EAGAIN` or `ENOMEM`.
     fn stage_fragment(&mut self, state: &mut State, carry: Carry) -> Result {
         let room = match carry {
-            Carry::Mapped => state.parameters.fragment_len(),
+            Carry::Mapped | Carry::Buffered => state.parameters.fragment_len(),
             Carry::Copied => state.parameters.fragment_len().min(MAX_COPIED_DATA),
         };
         let copied = first(&self.copied, room);
@@ -121,9 +130,48 @@ impl OutgoingFragment<'_> {
 
 impl State {
     /// Posts what can go out now, or ends the connection.
+    #[inline]
     pub(super) fn flush(&mut self) -> Result {
-        match self.stage() {
-            Ok(()) | Err(EAGAIN) => self.post(),
+        if self.outgoing.is_none() && !self.credits.wants_message() {
+            return self.post();
+        }
+        let staged = self.stage();
+        self.post_staged(staged)?;
+        self.post()
+    }
+
+    /// Starts to send a message. No other may be waiting.
+    #[inline]
+    fn start(&mut self, outgoing: Outgoing) -> Result {
+        let is_alone = outgoing.data.is_none() && outgoing.tail.is_none();
+        let is_short = outgoing.head.len() <= self.parameters.fragment_len().min(MAX_COPIED_DATA);
+        let whole = OutgoingFragment {
+            copied: &outgoing.head,
+            invalidate: outgoing.invalidate,
+            ..OutgoingFragment::EMPTY
+        };
+        if is_alone && is_short && !outgoing.head.is_empty() {
+            match self.stage_fragment(whole) {
+                Err(EAGAIN) => {}
+                staged => return self.post_staged(staged),
+            }
+        }
+        self.start_job(outgoing)
+    }
+
+    #[inline(never)]
+    fn start_job(&mut self, outgoing: Outgoing) -> Result {
+        self.outgoing = Some(Job::new(outgoing));
+        let staged = self.stage();
+        self.post_staged(staged)
+    }
+
+    /// Posts unless the link is corked, or ends the connection, by the outcome of staging.
+    #[inline]
+    fn post_staged(&mut self, staged: Result) -> Result {
+        match staged {
+            Ok(()) => self.post_unless_corked(),
+            Err(EAGAIN) => self.post(),
             Err(error) => Err(self.fail(Failure::local(c"sending a message", error))),
         }
     }
@@ -163,6 +211,15 @@ impl State {
     }
 }
 
+impl Shared {
+    /// Lets a sender pass that has not waited for its turn, unless another has begun or waits.
+    #[inline]
+    pub(super) fn require_turn(&self, state: &State) -> Result {
+        let is_free = state.outgoing.is_none() && self.send_turn.is_free();
+        is_free.then_some(()).ok_or(EAGAIN)
+    }
+}
+
 impl Link {
     /// A position beyond all that was sent. Only the bytes that go by reference count.
     pub(crate) fn sent(&self) -> u64 {
@@ -182,20 +239,24 @@ impl Link {
             .unwrap_or(u64::MAX)
     }
 
-    /// Sends a message, and resolves when it is next in line. The completion task posts whatever of
-    /// it has to wait.
+    /// Sends a message, and resolves when it is next in line. [`Self::watch`] posts whatever of it has
+    /// to wait.
     pub(crate) async fn send(&self, outgoing: Outgoing) -> Result {
         if outgoing.size() > self.max_send() {
             return Err(EMSGSIZE);
         }
         let (link, mut outgoing) = (&*self.0, Some(outgoing));
+        let at_once = link.with(|state| {
+            link.require_turn(state)?;
+            state.start(outgoing.take().ok_or(EINVAL)?)
+        });
+        if at_once != Err(EAGAIN) {
+            return at_once;
+        }
         let _turn = link.send_turn.acquire(1).await;
         let started = link.retry(&link.room, |state| {
-            let outgoing = outgoing
-                .take_if(|_| state.outgoing.is_none())
-                .ok_or(EAGAIN)?;
-            state.outgoing = Some(Job::new(outgoing));
-            state.flush()
+            let outgoing = outgoing.take_if(|_| state.outgoing.is_none());
+            state.start(outgoing.ok_or(EAGAIN)?)
         });
         started.await
     }

@@ -70,8 +70,9 @@ def test_files_come_back_identical(server, originals, transport, protection):
         expected = ["read_bytes_rdma_inline", "write_bytes_rdma_inline"]
     else:
         expected = ["read_bytes_rdma_zero_copy", "write_bytes_rdma_placed"]
-    # Linux's client sends what is under 4 KiB inline.
-    assert all(paths.get(path, 0) >= sum(SIZES) - 2 * 4096 for path in expected), paths
+    # Linux's client sends what is under 4 KiB inline, and the server copies short reads.
+    long = sum(size - size % 4096 for size in SIZES if size > 8 * KIB)
+    assert all(paths.get(path, 0) >= long for path in expected), paths
 
 
 @pytest.mark.parametrize("transport", ["rxe", "siw"])

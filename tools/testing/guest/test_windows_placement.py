@@ -6,6 +6,7 @@ import struct
 
 import pytest
 
+from labkit.machine import Dma
 from winclient import (
     Cipher,
     Dialect,
@@ -53,6 +54,29 @@ def verify_both_ways(placement, size, lengths=()):
 def test_descriptor_lists(site, device, lengths):
     with site.placement(device, Protection.PLAIN) as placement:
         verify_both_ways(placement, sum(lengths), lengths)
+
+
+@on_each_device
+def test_short_reads_are_copied_and_long_ones_are_not(site, device):
+    if site.guest.dma is Dma.BOUNCE:
+        pytest.skip("behind bounce buffers, every read is mapped")
+    with site.placement(device, Protection.PLAIN) as placement:
+        data = os.urandom(MIB)
+        placement.write(data)
+        before = site.server.counters()
+        # More at once than the connection has buffers.
+        places = [(size, offset) for size in (1, 4097, 8 * KIB) for offset in range(0, 9000, 399)]
+        transfers = [placement.prepare_read(*place) for place in places]
+        sent = [placement.file.tree.submit(it.request) for it in transfers]
+        for (size, offset), transfer, request in zip(places, transfers, sent, strict=True):
+            reply = placement.channel.wait(request)
+            assert placement.finish_read(transfer, reply) == data[offset : offset + size]
+        middle = site.server.counters()
+        assert placement.read(8 * KIB + 1) == data[: 8 * KIB + 1]
+        after = site.server.counters()
+    copied, mapped = "read_bytes_rdma_copied", "read_bytes_rdma_zero_copy"
+    assert middle[copied] > before[copied]
+    assert (after[copied], after[mapped]) == (middle[copied], middle[mapped] + 8 * KIB + 1)
 
 
 @on_each_device

@@ -7,10 +7,11 @@ use crate::buffer::Buffer;
 use crate::rdma::{
     bindings,
     dma::DmaLimits,
+    end_mark::EndMark,
     memory::FROM_DEVICE,
     transfer::{Chunk, Remote},
     verbs::{Handles, Marker},
-    work::{Entry, WorkQueue},
+    work::WorkQueue,
     Port, Protocol, Sizes,
 };
 use core::task::{Context, Poll, Waker};
@@ -37,6 +38,8 @@ struct Sink {
     /// The bytes after the buffer's end that entries are to fill, in their order.
     pending: usize,
     abandoned: bool,
+    /// The peer has ended a Read early.
+    fell_short: bool,
     waiter: Option<Waiter>,
 }
 
@@ -45,13 +48,13 @@ struct Sink {
 /// # Invariants
 ///
 /// Each entry's owner is the index of its sink. A sink stays, and its buffer is not touched, while
-/// it has `pending` bytes; those are within the buffer's room, and zeroed if `may_fall_short`.
+/// it has `pending` bytes; those are within the buffer's room, and marked if there is a `mark`.
 pub(super) struct Reads {
     pub(super) queue: WorkQueue<usize>,
     sinks: KVec<Option<Sink>>,
     chunk: Chunk,
-    /// The software devices report success for a Read that the peer has ended early.
-    may_fall_short: bool,
+    /// For the software devices.
+    mark: Option<EndMark>,
 }
 
 impl Reads {
@@ -73,7 +76,7 @@ impl Reads {
             sinks: KVec::new(),
             chunk: Chunk::new(port, limits, segments, requests / 2)?,
             // SAFETY: The device is valid.
-            may_fall_short: unsafe { bindings::ib_uses_virt_dma(handles.device) },
+            mark: unsafe { bindings::ib_uses_virt_dma(handles.device) }.then(EndMark::new),
         })
     }
 
@@ -81,17 +84,24 @@ impl Reads {
     ///
     /// As for [`WorkQueue::retire`].
     pub(super) unsafe fn complete(&mut self) {
-        let retired = |Entry {
-                           work, len, owner, ..
-                       }| {
-            // Unmapping is what makes the data visible.
-            drop(work);
+        // The transfer is unmapped, which is what makes its data visible.
+        let retired = |_, len, owner| {
             let Some(cell) = self.sinks.get_mut::<usize>(owner) else {
                 return;
             };
             cell.take_if(|sink| {
-                // SAFETY: This was the sink's oldest Read, and its `len` bytes are filled or zeroed.
-                unsafe { sink.buffer.advance(len) };
+                // SAFETY: This was the sink's oldest Read, so its `len` bytes start the room. They
+                // are filled, or zeroed here.
+                unsafe {
+                    if self
+                        .mark
+                        .is_some_and(|mark| mark.is_left(&mut sink.buffer, len))
+                    {
+                        sink.buffer.end().write_bytes(0, len);
+                        sink.fell_short = true;
+                    }
+                    sink.buffer.advance(len);
+                }
                 sink.pending -= len;
                 sink.waiter.take_if(|_| sink.pending == 0);
                 sink.pending == 0 && sink.abandoned
@@ -109,6 +119,7 @@ impl QueuePair {
             buffer,
             pending: 0,
             abandoned: false,
+            fell_short: false,
             waiter: None,
         });
         let mut cells = self.reads.sinks.iter_mut().enumerate();
@@ -131,10 +142,10 @@ impl QueuePair {
         if sink.pending != 0 && !self.reads.chunk.starts_cache_line() {
             return Err(EAGAIN);
         }
-        if self.reads.may_fall_short {
-            let room = sink.buffer.end().wrapping_add(sink.pending);
-            // SAFETY: The chunk starts there and is within the room. No entry refers to it yet.
-            unsafe { room.write_bytes(0, self.reads.chunk.len()) };
+        if let Some(mark) = self.reads.mark {
+            let range = sink.pending..sink.pending + self.reads.chunk.len();
+            // SAFETY: No entry refers to the chunk yet.
+            unsafe { mark.put(&mut sink.buffer, range) };
         }
         // SAFETY: The chunk is unfilled room of the buffer, and counts as pending once it is staged.
         unsafe {
@@ -146,7 +157,7 @@ impl QueuePair {
         Ok(self.reads.chunk.len())
     }
 
-    /// Gives the buffer back once all of its Reads have completed.
+    /// Gives the buffer back once all of its Reads have completed. `EIO` if one fell short.
     pub fn poll_read(&mut self, id: ReadId, context: &Context<'_>) -> Poll<Result<Buffer>> {
         match self.reads.sinks.get_mut(id.0) {
             Some(Some(sink)) if sink.pending != 0 => {
@@ -156,11 +167,10 @@ impl QueuePair {
                 }
                 Poll::Pending
             }
-            cell => Poll::Ready(
-                cell.and_then(Option::take)
-                    .map(|sink| sink.buffer)
-                    .ok_or(EINVAL),
-            ),
+            cell => Poll::Ready(match cell.and_then(Option::take) {
+                Some(sink) if sink.fell_short => Err(EIO),
+                sink => sink.map(|sink| sink.buffer).ok_or(EINVAL),
+            }),
         }
     }
 

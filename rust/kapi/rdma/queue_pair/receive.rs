@@ -13,19 +13,21 @@ use crate::rdma::{
     Port,
 };
 use core::ptr;
-use kernel::{error::to_result, prelude::*, types::Opaque};
+use kernel::{error::to_result, prelude::*};
 
 pub(super) static RECEIVED: Marker = Marker::new();
 
-/// A buffer on the receive queue, with its work request.
-struct Posted {
+/// A receive buffer, with its work request.
+struct Receive {
     slot: Slot,
+    /// The length of the message that it keeps.
+    len: usize,
     segment: bindings::ib_sge,
-    request: Opaque<bindings::ib_recv_wr>,
+    request: bindings::ib_recv_wr,
 }
 
 // SAFETY: The request is read only while it is being posted.
-unsafe impl Send for Posted {}
+unsafe impl Send for Receive {}
 
 /// The receive buffers of a queue pair. Each goes from posted to kept, and from there back to free.
 ///
@@ -33,9 +35,9 @@ unsafe impl Send for Posted {}
 ///
 /// Unless `broken`, `posted` holds the slots on the receive queue, in order. No others are lent.
 pub(super) struct Receives {
-    posted: Fifo<Posted>,
-    kept: Fifo<(Slot, usize)>,
-    free: KVVec<Slot>,
+    posted: Fifo<KBox<Receive>>,
+    kept: Fifo<KBox<Receive>>,
+    free: KVVec<KBox<Receive>>,
     depth: usize,
     broken: bool,
     /// `None` unless the device uses bounce buffers.
@@ -67,8 +69,14 @@ impl Receives {
         }
         self.free.reserve(count, GFP_KERNEL)?;
         for _ in 0..count {
-            let slot = Slot::new(self.handles, size, FROM_DEVICE)?;
-            self.free.push_within_capacity(slot)?;
+            let receive = Receive {
+                slot: Slot::new(self.handles, size, FROM_DEVICE)?,
+                len: 0,
+                segment: Default::default(),
+                request: Default::default(),
+            };
+            self.free
+                .push_within_capacity(KBox::new(receive, GFP_KERNEL)?)?;
         }
         Ok(())
     }
@@ -79,28 +87,20 @@ impl Receives {
             return Err(ENOBUFS);
         }
         for _ in 0..count {
-            let mut slot = self.free.pop().ok_or(ENOBUFS)?;
-            self.posted.push(Posted {
-                segment: slot.lend(usize::MAX),
-                slot,
-                request: Opaque::uninit(),
-            })?;
+            self.posted.push(self.free.pop().ok_or(ENOBUFS)?)?;
         }
         let mut next = ptr::null_mut();
-        for posted in (first..first + count)
-            .rev()
-            .filter_map(|index| self.posted.get(index))
-        {
-            let mut request = bindings::ib_recv_wr {
-                next,
-                sg_list: ptr::from_ref(&posted.segment).cast_mut(),
-                num_sge: 1,
-                ..Default::default()
-            };
+        for index in (first..first + count).rev() {
+            let Receive {
+                slot,
+                segment,
+                request,
+                ..
+            } = &mut **self.posted.get_mut(index).ok_or(ENOBUFS)?;
+            *segment = slot.lend(usize::MAX);
+            (request.next, request.sg_list, request.num_sge) = (next, segment, 1);
             request.__bindgen_anon_1.wr_cqe = RECEIVED.as_ptr();
-            next = posted.request.get();
-            // SAFETY: The cell is valid for writes, and nothing else uses it.
-            unsafe { next.write(request) };
+            next = request;
         }
         // SAFETY: The queue pair and the chain are valid. The slots stay in `posted` until they
         // complete or the queue pair is destroyed.
@@ -120,20 +120,22 @@ impl Receives {
         if self.broken {
             return Err(ENOBUFS);
         }
-        let mut slot = self.posted.pop_oldest().ok_or(EIO)?.slot;
+        let mut receive = self.posted.pop_oldest().ok_or(EIO)?;
         // SAFETY: Receives complete in order, so this is the one.
-        unsafe { slot.reclaim() };
-        if keep(slot.bytes().get(..len).ok_or(EIO)?)? {
-            self.kept.push((slot, len))?;
+        unsafe { receive.slot.reclaim() };
+        receive.len = len;
+        if keep(receive.slot.bytes().get(..len).ok_or(EIO)?)? {
+            self.kept.push(receive)?;
         } else {
-            self.recycle(slot);
+            self.recycle(receive);
         }
         Ok(())
     }
 
-    fn recycle(&mut self, slot: Slot) {
+    #[inline]
+    fn recycle(&mut self, receive: KBox<Receive>) {
         // The list has room for all that were allocated.
-        let _ = self.free.push_within_capacity(slot);
+        let _ = self.free.push_within_capacity(receive);
     }
 }
 
@@ -158,14 +160,15 @@ impl QueuePair {
     /// The oldest message that was kept.
     #[inline]
     pub fn oldest_message(&self) -> Option<&[u8]> {
-        let (slot, len) = self.receives.kept.get(0)?;
-        slot.bytes().get(..*len)
+        let receive = self.receives.kept.get(0)?;
+        receive.slot.bytes().get(..receive.len)
     }
 
     /// Frees the buffer of [`Self::oldest_message`] to be posted again.
+    #[inline]
     pub fn release_message(&mut self) {
-        if let Some((slot, _)) = self.receives.kept.pop_oldest() {
-            self.receives.recycle(slot);
+        if let Some(receive) = self.receives.kept.pop_oldest() {
+            self.receives.recycle(receive);
         }
     }
 }

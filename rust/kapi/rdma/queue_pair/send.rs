@@ -7,17 +7,16 @@ use crate::buffer::Payload;
 use crate::rdma::{
     bindings,
     dma::DmaLimits,
-    memory::{Gather, SendSlots, MAX_GATHERED, TO_DEVICE},
+    memory::TO_DEVICE,
+    message::{Message, Messages, Verb, MAX_GATHERED},
     transfer::{Chunk, Remote},
     verbs::{Handles, Marker},
-    work::{Entry, Message, Work, WorkQueue},
+    work::WorkQueue,
     Port,
 };
 use core::ops::Range;
-use kernel::{prelude::*, types::Opaque};
+use kernel::prelude::*;
 
-/// The most bytes of a Send that are copied. For so few, that is cheaper than mapping them.
-pub const MAX_COPIED: usize = 512;
 const MAX_ENTRIES: usize = 128;
 
 pub(super) static SENT: Marker = Marker::new();
@@ -27,8 +26,11 @@ pub(super) static SENT: Marker = Marker::new();
 pub enum Carry {
     /// The device reads it where it is. It must be within [`QueuePair::reach`].
     Mapped,
-    /// It is copied, and counts towards [`MAX_COPIED`]. This never lacks memory.
+    /// It is copied, and counts towards `MAX_COPIED`. This never lacks memory.
     Copied,
+    /// It is copied, and counts towards `MAX_BUFFERED`. It is not among the source's bytes in flight,
+    /// and costs no completion.
+    Buffered,
 }
 
 /// The Sends and RDMA Writes of a queue pair. They take their data from one loaded payload at a
@@ -42,7 +44,7 @@ pub(super) struct Sends {
     pub(super) queue: WorkQueue<Option<Payload>>,
     source: Option<Payload>,
     source_used: bool,
-    slots: SendSlots,
+    messages: Messages,
     chunk: Chunk,
     max_gathered: usize,
 }
@@ -59,54 +61,77 @@ impl Sends {
             queue: WorkQueue::new(handles, &SENT, MAX_ENTRIES, requests, limits)?,
             source: None,
             source_used: false,
-            slots: SendSlots::new(handles, MAX_COPIED)?,
+            messages: Messages::new(handles, port.bounces)?,
             chunk: Chunk::new(port, limits, segments, requests / 2)?,
             max_gathered: MAX_GATHERED.min((segments as usize).saturating_sub(1)),
         })
-    }
-
-    fn pieces(&self, range: Range<usize>) -> impl Iterator<Item = bindings::bio_vec> + '_ {
-        let source = self.source.iter();
-        source.flat_map(move |source| source.segments(range.clone()))
-    }
-
-    /// Copies `parts` and `range` of the source to `room`, and returns their length.
-    fn copy(&self, parts: &[&[u8]], range: Range<usize>, room: &mut [u8]) -> Result<usize> {
-        let mut filled = 0;
-        for part in parts {
-            let room = room.get_mut(filled..filled + part.len());
-            room.ok_or(EMSGSIZE)?.copy_from_slice(part);
-            filled += part.len();
-        }
-        for piece in self.pieces(range) {
-            let room = room.get_mut(filled..filled + piece.bv_len as usize);
-            let start = room.ok_or(EMSGSIZE)?.as_mut_ptr().cast();
-            // SAFETY: The source keeps the piece's pages, and there is room for its length.
-            filled += unsafe { bindings::copy_from_bvec(start, &piece) };
-        }
-        Ok(filled)
     }
 
     /// # Safety
     ///
     /// As for [`WorkQueue::retire`].
     pub(super) unsafe fn complete(&mut self) {
-        let retired = |Entry { work, owner, .. }| {
-            // The mappings go before the payload that they are of.
-            if let Work::Message(Message { mut slot, .. }) = { work } {
-                // SAFETY: Its Send has completed.
-                unsafe { slot.reclaim() };
-                self.slots.give_back(slot);
+        // The mappings go before the payload that they are of.
+        let retired = |message: Option<KBox<Message>>, _, _payload| {
+            if let Some(message) = message {
+                // SAFETY: Its request has completed.
+                unsafe { self.messages.give_back(message) };
             }
-            drop(owner);
         };
         // SAFETY: By the caller's guarantee.
         unsafe { self.queue.retire(retired) };
     }
+
+    /// Fills `message` with `parts` and `range` of the source, and returns the length in its slot.
+    ///
+    /// # Safety
+    ///
+    /// What it maps of the source stays until the message is dropped or given back.
+    #[inline]
+    unsafe fn fill(
+        &self,
+        message: &mut Message,
+        parts: &[&[u8]],
+        range: Range<usize>,
+        carry: Carry,
+    ) -> Result<usize> {
+        let mut filled = 0;
+        for part in parts {
+            let room = message.room().get_mut(filled..filled + part.len());
+            room.ok_or(EMSGSIZE)?.copy_from_slice(part);
+            filled += part.len();
+        }
+        if range.is_empty() {
+            return Ok(filled);
+        }
+        let source = self.source.as_ref().ok_or(EINVAL)?;
+        if carry != Carry::Mapped {
+            return Ok(filled + copy(source, range, &mut message.room()[filled..])?);
+        }
+        // SAFETY: By the caller's guarantee.
+        source
+            .segments(range)
+            .try_for_each(|piece| unsafe { message.gather(piece) })?;
+        Ok(filled)
+    }
+}
+
+/// Copies `range` of `payload` to `room`, and returns its length.
+#[inline]
+fn copy(payload: &Payload, range: Range<usize>, room: &mut [u8]) -> Result<usize> {
+    let mut filled = 0;
+    for piece in payload.segments(range) {
+        let room = room.get_mut(filled..filled + piece.bv_len as usize);
+        let start = room.ok_or(EMSGSIZE)?.as_mut_ptr().cast();
+        // SAFETY: The payload keeps the piece's pages, and there is room for its length.
+        filled += unsafe { bindings::copy_from_bvec(start, &piece) };
+    }
+    Ok(filled)
 }
 
 impl QueuePair {
     /// Makes `payload` the source. The one before is freed when the device has finished with it.
+    #[inline]
     pub fn load(&mut self, payload: Option<Payload>) {
         let previous = core::mem::replace(&mut self.sends.source, payload);
         // An entry that has no data might not be signalled, and would keep it for long.
@@ -119,18 +144,25 @@ impl QueuePair {
     }
 
     /// Of all bytes that were ever staged from a source, those that the device may still read.
+    #[inline]
     pub fn source_bytes_in_flight(&self) -> Range<u64> {
         self.sends.queue.in_flight()
     }
 
     /// How many bytes from the start of `range` of the source one Send can gather.
     pub fn reach(&self, range: Range<usize>) -> usize {
-        let lengths = self.sends.pieces(range).map(|piece| piece.bv_len as usize);
+        let pieces = self
+            .sends
+            .source
+            .iter()
+            .flat_map(|it| it.segments(range.clone()));
+        let lengths = pieces.map(|piece| piece.bv_len as usize);
         lengths.take(self.sends.max_gathered).sum()
     }
 
     /// Stages a Send of a copy of `parts`, followed by `range` of the source. It has the peer
-    /// invalidate the key `invalidate`. `ENOMEM` means that `range` could not be mapped.
+    /// invalidate the key `invalidate`. `ENOMEM` means that `range` could not be carried in that way.
+    #[inline]
     pub fn stage_send(
         &mut self,
         parts: &[&[u8]],
@@ -138,31 +170,43 @@ impl QueuePair {
         carry: Carry,
         invalidate: Option<u32>,
     ) -> Result {
-        let (sends, len) = (&mut self.sends, range.len());
+        let sends = &mut self.sends;
         if !sends.queue.has_room(1) {
             return Err(EAGAIN);
         }
-        let (mapped, copied) = match carry {
-            Carry::Mapped => (range, 0..0),
-            Carry::Copied => (0..0, range),
+        let (mut message, len) = if carry == Carry::Buffered {
+            (sends.messages.take_buffer().ok_or(ENOMEM)?, 0)
+        } else {
+            (sends.messages.take_short().ok_or(EAGAIN)?, range.len())
         };
         // SAFETY: The source outlives the entry, since it is marked as used once there is one.
-        let mut gather = unsafe { Gather::new(sends.queue.handles, sends.pieces(mapped)) }?;
-        let mut slot = sends.slots.take().ok_or(EAGAIN)?;
-        let filled = sends.copy(parts, copied, slot.bytes_mut())?;
-        gather.lead_with(slot.lend(filled));
-        let message = Message {
-            slot,
-            gather,
-            invalidate,
-            request: Opaque::uninit(),
-        };
+        match unsafe { sends.fill(&mut message, parts, range, carry) } {
+            Ok(filled) => message.prepare(filled, Verb::Send(invalidate)),
+            Err(error) => {
+                sends.messages.give_back_unused(message);
+                return Err(error);
+            }
+        }
         sends.queue.stage_message(message, len, None)?;
         sends.source_used |= len != 0;
-        if sends.slots.is_exhausted() {
+        if sends.messages.is_exhausted() {
             sends.queue.ask_for_completion();
         }
         Ok(())
+    }
+
+    /// Stages an RDMA Write of a copy of `payload`, which has from 1 to `MAX_BUFFERED` bytes. It needs
+    /// no mapping and costs no completion. `ENOMEM` means that no buffer is free.
+    #[inline]
+    pub fn stage_buffered_write(&mut self, payload: &Payload, remote: Remote) -> Result {
+        let sends = &mut self.sends;
+        if !sends.queue.has_room(1) {
+            return Err(EAGAIN);
+        }
+        let mut message = sends.messages.take_buffer().ok_or(ENOMEM)?;
+        let len = copy(payload, 0..payload.len(), message.room())?;
+        message.prepare(len, Verb::Write(remote));
+        sends.queue.stage_message(message, 0, None)
     }
 
     /// Stages an RDMA Write from the start of `range` of the source, and returns its length.

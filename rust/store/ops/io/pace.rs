@@ -45,6 +45,7 @@ impl Windows {
 
 impl Open {
     /// Whether the pages that this open reads and writes are dropped from the cache afterwards.
+    #[inline]
     pub(super) fn drops_behind(&self) -> bool {
         self.tree
             .share

@@ -6,7 +6,7 @@ use crate::{
     host::Event,
     link::Link,
     network::{context::Context, failures::FailedConnection},
-    smbdirect::{self, CompletionTask, Failure, FailureKind},
+    smbdirect::{self, Failure, FailureKind, Supervisor},
 };
 use core::net::{IpAddr, SocketAddr};
 use kapi::{
@@ -184,7 +184,7 @@ async fn handshake(
     admission: &Admission,
     local: IpAddr,
     request: Request,
-) -> Result<Option<CompletionTask>, Failure> {
+) -> Result<Option<Supervisor>, Failure> {
     let table = &context.addresses.table;
     if !table.lock().admits(local, |it| it.address.wants_listener()) {
         return Err(Failure::refusal(c"address not served by RDMA"));
