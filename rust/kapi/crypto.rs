@@ -5,11 +5,12 @@
 bindings!("crypto");
 
 mod aead;
+mod cmac;
 
 pub use aead::{Aead, Mode, Tag};
+pub use cmac::AesCmac;
 
 use core::ops::{Deref, DerefMut};
-use kernel::{error::to_result, prelude::*};
 
 /// Key material, which is wiped when it is dropped.
 pub struct Secret<const N: usize>([u8; N]);
@@ -117,34 +118,6 @@ impl Drop for HmacSha256 {
     fn drop(&mut self) {
         // SAFETY: It holds only integers.
         unsafe { wipe(&mut self.0) };
-    }
-}
-
-/// AES-CMAC with its key expanded.
-pub struct AesCmac(KBox<bindings::aes_cmac_key>);
-
-impl AesCmac {
-    /// Takes an AES key.
-    pub fn new(key: &[u8]) -> Result<Self> {
-        let mut this = Self(KBox::new(Default::default(), GFP_KERNEL)?);
-        // SAFETY: `key` is valid for reads; a wrong length is refused.
-        to_result(unsafe { bindings::aes_cmac_preparekey(&mut *this.0, key.as_ptr(), key.len()) })?;
-        Ok(this)
-    }
-
-    /// The code of `data`.
-    pub fn compute(&self, data: &[u8]) -> Tag {
-        let mut code = [0; 16];
-        // SAFETY: The key is prepared, `data` is valid for reads, and `code` is one block.
-        unsafe { bindings::aes_cmac(&*self.0, data.as_ptr(), data.len(), code.as_mut_ptr()) };
-        code
-    }
-}
-
-impl Drop for AesCmac {
-    fn drop(&mut self) {
-        // SAFETY: It holds only integers.
-        unsafe { wipe(&mut *self.0) };
     }
 }
 

@@ -79,9 +79,17 @@ mod cases {
     #[test]
     fn cmac() -> Result {
         let key = AesCmac::new(&hex("2b7e151628aed2a6abf7158809cf4f3c")?)?;
-        assert_eq!(key.compute(&[]), *hex("bb1d6929e95937287fa37d129b756746")?);
-        let code = key.compute(&hex("6bc1bee22e409f96e93d7e117393172a")?);
-        assert_eq!(code, *hex("070a16b46b4d4144f79bdd9dd04a287c")?);
+        let mut text = Buffer::new();
+        text.append(&hex("6bc1bee22e409f96e93d7e117393172a")?)?;
+        assert_eq!(
+            key.compute(&text, 0..0)?,
+            *hex("bb1d6929e95937287fa37d129b756746")?
+        );
+        assert_eq!(
+            key.compute(&text, 0..16)?,
+            *hex("070a16b46b4d4144f79bdd9dd04a287c")?
+        );
+        assert!(key.compute(&text, 0..17).is_err());
         assert!(AesCmac::new(&[0; 15]).is_err());
         Ok(())
     }

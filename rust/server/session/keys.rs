@@ -122,7 +122,7 @@ impl Signer {
         let bytes = buffer.get(range.clone()).ok_or(NO_SUCH_RANGE)?;
         Ok(match &self.algorithm {
             Algorithm::Hmac(hmac) => *hmac.compute(&[bytes]).first_chunk().ok_or(NO_SUCH_RANGE)?,
-            Algorithm::Cmac(cmac) => cmac.compute(bytes),
+            Algorithm::Cmac(cmac) => cmac.compute(buffer, range)?,
             Algorithm::Gmac(gcm) => gcm.seal(nonce, buffer, range.clone(), range.end..range.end)?,
         })
     }
