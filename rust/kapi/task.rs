@@ -17,7 +17,7 @@ mod wait;
 pub use combine::{boxed, boxed_dyn, race, yield_now, BoxedFuture, Either};
 pub use executor::{Affinity, Executor, Spawner, TaskMemory};
 pub use semaphore::{Permit, Semaphore};
-pub use series::{Series, Vacancy};
+pub use series::{Placement, Series, Vacancy};
 pub use timer::{sleep, timeout};
 pub use wait::{Latch, WaitQueue};
 

@@ -105,7 +105,7 @@ impl Handler for Services {
     }
 }
 
-/// The others are answered even while the share's file system is stalled, or take their place later.
+/// WRITE takes its place itself. The others are answered even while the file system is stalled.
 fn needs_storage(command: Command, message: &[u8]) -> bool {
     match command {
         Command::OplockBreak | Command::Write => false,

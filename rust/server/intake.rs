@@ -10,12 +10,12 @@ use crate::{
     connection::{Budgets, Charge, Connection},
     connections::Connections,
     counters::Counter,
-    exchange::{self, Context, Incoming, Work},
+    exchange::{self, Context, Incoming},
 };
 use core::{convert::Infallible, future::poll_fn, pin::pin};
 use kapi::{
     system::Cpu,
-    task::{race, Either, Series, Spawner},
+    task::{race, yield_now, Either, Placement, Series, Spawner},
 };
 use kernel::{prelude::*, sync::Arc};
 use round::Round;
@@ -85,6 +85,8 @@ impl Intake {
         if let Either::Second(Err(EMSGSIZE)) = race(ended, self.start_all(&context)).await {
             connection.excess("a message that is too long");
         }
+        // What arrived together with the end, such as a CLOSE, still gets its turn.
+        yield_now().await;
         connection.close();
         let closing = self.services.sessions.lose_connection(&context.table);
         closing.wait().await;
@@ -98,7 +100,7 @@ impl Intake {
         loop {
             let (message, _room) = {
                 let mut next = pin!(connection.receive(&mut inbox));
-                poll_fn(|task| round.poll_next(&connection.link, next.as_mut(), task)).await?
+                poll_fn(|task| round.poll_next(connection, next.as_mut(), task)).await?
             };
             self.connections.yield_to_fresh_breaks().await;
             let incoming = Incoming::new(&context.table, message).ok_or(EINVAL)?;
@@ -106,17 +108,15 @@ impl Intake {
                 Some(charge) => charge,
                 None => Charge::new(connection, incoming.cost).await,
             };
-            let Spawners { requests, bulk, .. } = &self.spawners;
-            let (spawner, cpu) = match incoming.work {
-                Work::InOrder => (requests, None),
-                Work::Transfer { weight } => (requests, round.helper_for(weight)),
-                Work::Bulk => (bulk, Some(Cpu::current())),
+            let (spawner, placement) = match round.place(&incoming, &context.table) {
+                Some(placement) => (&self.spawners.requests, placement),
+                None => (&self.spawners.bulk, Placement::On(Cpu::current())),
             };
             let mut backoff = MemoryBackoff::default();
             loop {
-                if let Ok(vacancy) = tasks.vacancy() {
+                if let Ok(vacancy) = tasks.vacancy(placement) {
                     let (services, context) = (self.services.clone(), context.clone());
-                    vacancy.spawn(spawner, cpu, || {
+                    vacancy.spawn(spawner, || {
                         exchange::run(services, context, incoming, charge)
                     })?;
                     break;

@@ -269,6 +269,11 @@ impl Session {
         self.state.lock().trees.get(&id).cloned()
     }
 
+    /// Whether the tree connect with this id is to a share of files.
+    pub(crate) fn has_disk(&self, id: u32) -> bool {
+        matches!(self.state.lock().trees.get(&id), Some((_, Target::Disk(_))))
+    }
+
     /// The first tree connect with at least this id.
     pub(crate) fn first_tree_from(&self, id: u32) -> Option<Arc<TreeConnect>> {
         let state = self.state.lock();

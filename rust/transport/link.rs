@@ -61,7 +61,8 @@ impl Link {
     }
 
     /// Keeps the link going, and has its task woken when a message may have arrived. One task must
-    /// poll it for as long as the link is used. It resolves only if the link has ended.
+    /// poll it for as long as the link is used. It resolves when an RDMA link has ended, and never
+    /// on TCP.
     pub async fn watch(&self) {
         match self {
             Self::Tcp(link) => link.watch().await,
@@ -69,8 +70,8 @@ impl Link {
         }
     }
 
-    /// The next message, if it has at most `allowed` bytes. `EAGAIN` until it has arrived, and after
-    /// `ENOMEM` it can resume too. Only the task that polls [`Self::watch`] learns when to try again.
+    /// The next message, if it has at most `allowed` bytes. Call it again after `ENOMEM`, and after
+    /// `EAGAIN` once the task that polls [`Self::watch`] is woken.
     #[inline]
     pub fn try_receive(&self, inbox: &mut tcp::Inbox, allowed: usize) -> Result<Arrival> {
         match self {

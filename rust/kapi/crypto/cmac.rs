@@ -115,8 +115,11 @@ impl AesCmac {
         if let Some(cbc) = self.cbc.as_ref().filter(|_| rest.len() >= MIN_CHAINED) {
             // The last block is the library's.
             let len = (rest.len() - 1) / BLOCK_LEN * BLOCK_LEN;
-            cbc.chain(buffer, range.start..range.start + len, &mut code)?;
-            rest = &rest[len..];
+            match cbc.chain(buffer, range.start..range.start + len, &mut code) {
+                Ok(()) => rest = &rest[len..],
+                // The library needs no memory.
+                Err(_) => code = Tag::default(),
+            }
         }
         // SAFETY: The key is prepared, `rest` is valid for reads, and `code` is one block.
         unsafe {

@@ -275,7 +275,7 @@ impl Stream {
     }
 
     /// Offers the socket a copy of `first` and `second` and then `pages`, all in one call, and returns
-    /// how many bytes it has taken. It takes none unless all are short.
+    /// how many bytes it has taken. It takes none unless the copy is short and the pieces are few.
     pub fn offer(&self, first: &[u8], second: &[u8], pages: &PageList) -> usize {
         let (lead_len, count) = (first.len() + second.len(), 1 + pages.bvecs().len());
         let mut pieces = [bindings::bio_vec::default(); MAX_OFFERED_PIECES];

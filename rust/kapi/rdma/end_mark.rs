@@ -2,16 +2,21 @@
 
 //! Tells whether an RDMA Read has filled its memory.
 //!
-//! Soft-iWARP reports success for a Read that the peer has ended early, and the memory would then
-//! show what it held before. The software devices fill each segment from its start, so a mark at the
-//! end of each is gone only if all of it was filled.
+//! The software devices report success for a Read that the peer has ended early, and the memory would
+//! then show what it held before. They fill each segment from its start, so a Read that has reached the
+//! mark at the end of each has left nothing of the past.
+//!
+//! On iWARP the peer may also write to that memory, and so to the marks. There it is zeroed too.
 
 use crate::{buffer::Buffer, system::random};
 use core::ops::Range;
 
 /// Bytes that no file is likely to have at the end of a segment.
 #[derive(Clone, Copy)]
-pub(super) struct EndMark([u8; LEN]);
+pub(super) struct EndMark {
+    bytes: [u8; LEN],
+    peer_may_write: bool,
+}
 
 const LEN: usize = 8;
 
@@ -27,11 +32,14 @@ fn ends(buffer: &mut Buffer, range: Range<usize>) -> impl Iterator<Item = (*mut 
 }
 
 impl EndMark {
-    pub(super) fn new() -> Self {
-        Self(random())
+    pub(super) fn new(peer_may_write: bool) -> Self {
+        Self {
+            bytes: random(),
+            peer_may_write,
+        }
     }
 
-    /// Marks `range` of the room of `buffer`, and zeroes a piece that is too short for that.
+    /// Marks `range` of the room of `buffer`, and zeroes a piece that a mark cannot vouch for.
     ///
     /// # Safety
     ///
@@ -40,10 +48,11 @@ impl EndMark {
         for (end, len) in ends(buffer, range) {
             // SAFETY: The `len` bytes before `end` are the buffer's room.
             unsafe {
-                if len < LEN {
+                if len < LEN || self.peer_may_write {
                     end.sub(len).write_bytes(0, len);
-                } else {
-                    end.sub(LEN).cast::<[u8; LEN]>().write(self.0);
+                }
+                if len >= LEN {
+                    end.sub(LEN).cast::<[u8; LEN]>().write(self.bytes);
                 }
             }
         }
@@ -56,7 +65,7 @@ impl EndMark {
     /// Just those bytes were marked, and no device is accessing them.
     pub(super) unsafe fn is_left(self, buffer: &mut Buffer, len: usize) -> bool {
         // SAFETY: These are the bytes that `put` wrote.
-        let is_at = |end: *mut u8| unsafe { end.sub(LEN).cast::<[u8; LEN]>().read() } == self.0;
+        let is_at = |end: *mut u8| unsafe { end.sub(LEN).cast::<[u8; LEN]>().read() } == self.bytes;
         ends(buffer, 0..len).any(|(end, len)| len >= LEN && is_at(end))
     }
 }

@@ -103,12 +103,15 @@ const VACANT: u32 = 4;
 /// - Whoever makes `state` `SCHEDULED` queues the task, once.
 /// - Only the thread that made `state` `RUNNING` touches `future`, which never moves.
 /// - `queue` and `cpu` change only while it is `VACANT`, when only [`Self::start`] uses them.
+/// - `ended_on` changes only while it is `RUNNING`, and is read only while it is `VACANT`.
 pub(super) struct Task<F> {
     work: Opaque<bindings::work_struct>,
     state: Atomic<u32>,
     queue: Cell<*const Queue>,
     /// Where it runs when it is woken, if not on the waker's CPU.
     cpu: Cell<Option<Cpu>>,
+    /// Where its last future ended.
+    ended_on: Cell<Option<Cpu>>,
     future: UnsafeCell<MaybeUninit<F>>,
 }
 
@@ -136,13 +139,21 @@ impl<F: Future<Output = ()> + Send + 'static> Task<F> {
             (&raw mut (*task).state).write(Atomic::new(VACANT));
             (&raw mut (*task).queue).write(Cell::new(ptr::null()));
             (&raw mut (*task).cpu).write(Cell::new(None));
+            (&raw mut (*task).ended_on).write(Cell::new(None));
             Ok(memory.assume_init().into())
         }
     }
 
+    /// Whether it is vacant, and would start on `cpu`. A work item is queued where it still runs.
+    ///
+    /// # Safety
+    ///
+    /// Nobody starts it meanwhile.
     #[inline]
-    pub(super) fn is_vacant(&self) -> bool {
-        self.state.load(Acquire) == VACANT
+    pub(super) unsafe fn can_start_on(&self, cpu: Cpu) -> bool {
+        // SAFETY: The work item is initialised.
+        let has_returned = || unsafe { bindings::work_busy(self.work.get()) } == 0;
+        self.state.load(Acquire) == VACANT && (self.ended_on.get() == Some(cpu) || has_returned())
     }
 
     /// Whether it is queued or running, which includes a worker that is blocked.
@@ -198,7 +209,8 @@ impl<F: Future<Output = ()> + Send + 'static> Task<F> {
         // SAFETY: `work` is the field of a `SCHEDULED` task.
         let pointer: *const Self = unsafe { work.byte_sub(offset_of!(Self, work)).cast() };
         // SAFETY: The task owns a reference until this function gives it up. Even once the task is
-        // `IDLE` it cannot finish elsewhere, since a work item does not run twice at once.
+        // `IDLE` it cannot finish elsewhere, since it stays on its workqueue until it is vacant,
+        // and a workqueue never runs an item twice at once.
         let task = unsafe { &*pointer };
         task.state.xchg(RUNNING, Full);
         // SAFETY: The waker borrows the task's own reference and is never dropped.
@@ -217,6 +229,7 @@ impl<F: Future<Output = ()> + Send + 'static> Task<F> {
         let queue = task.queue.get();
         // SAFETY: The future is initialised, and this is its last use.
         unsafe { future.drop_in_place() };
+        task.ended_on.set(Some(Cpu::current()));
         task.state.store(VACANT, Release);
         // SAFETY: The task gives up its own reference. `queue` outlives its work items, and the
         // caller is one.

@@ -17,6 +17,19 @@ pub struct Series<F> {
     latest: Option<(usize, Cpu)>,
 }
 
+/// Where a task of a [`Series`] runs, on an executor that binds its tasks to CPUs.
+#[derive(Clone, Copy)]
+pub enum Placement {
+    /// It starts behind the last one that was placed so, once that has ended or has begun to wait.
+    /// When it is woken, it runs on the CPU `later`, or else on the waker's.
+    InOrder {
+        /// The CPU for all but its first turn.
+        later: Option<Cpu>,
+    },
+    /// It runs on this CPU, as long as that is online.
+    On(Cpu),
+}
+
 /// Room for the next task of a [`Series`].
 ///
 /// # Invariants
@@ -25,6 +38,8 @@ pub struct Series<F> {
 pub struct Vacancy<'a, F> {
     series: &'a mut Series<F>,
     index: usize,
+    placement: Placement,
+    first_cpu: Cpu,
 }
 
 impl<F> Default for Series<F> {
@@ -39,11 +54,22 @@ impl<F> Default for Series<F> {
 impl<F: Future<Output = ()> + Send + 'static> Series<F> {
     /// Finds or allocates room for one more.
     #[inline]
-    pub fn vacancy(&mut self) -> Result<Vacancy<'_, F>> {
-        let vacant = self.tasks.iter().position(|task| task.is_vacant());
+    pub fn vacancy(&mut self, placement: Placement) -> Result<Vacancy<'_, F>> {
+        let first_cpu = match (placement, self.latest) {
+            (Placement::On(cpu), _) => cpu,
+            (_, Some((index, cpu))) if self.tasks[index].is_active() => cpu,
+            _ => Cpu::current(),
+        };
+        // SAFETY: Only this series starts its tasks.
+        let vacant = self
+            .tasks
+            .iter()
+            .position(|task| unsafe { task.can_start_on(first_cpu) });
         Ok(Vacancy {
             index: vacant.map_or_else(|| self.add(), Ok)?,
             series: self,
+            placement,
+            first_cpu,
         })
     }
 
@@ -62,20 +88,18 @@ impl<F: Future<Output = ()> + Send + 'static> Series<F> {
 }
 
 impl<F: Future<Output = ()> + Send + 'static> Vacancy<'_, F> {
-    /// Runs the future that `make` returns, always on `cpu` if the executor binds tasks to CPUs.
-    ///
-    /// Without a `cpu`, the task starts in order: on such an executor, it does so once the one before
-    /// has ended or has begun to wait. Afterwards it runs where it is woken.
+    /// Runs the future that `make` returns.
     #[inline]
-    pub fn spawn(self, spawner: &Spawner, cpu: Option<Cpu>, make: impl FnOnce() -> F) -> Result {
-        let Series { tasks, latest } = self.series;
-        let first = cpu.unwrap_or_else(|| {
-            let before = latest.filter(|&(index, _)| tasks[index].is_active());
-            latest
-                .insert((self.index, before.map_or_else(Cpu::current, |(_, cpu)| cpu)))
-                .1
-        });
+    pub fn spawn(self, spawner: &Spawner, make: impl FnOnce() -> F) -> Result {
+        let later = match self.placement {
+            Placement::On(cpu) => Some(cpu),
+            Placement::InOrder { later } => {
+                self.series.latest = Some((self.index, self.first_cpu));
+                later
+            }
+        };
+        let task = &self.series.tasks[self.index];
         // SAFETY: The task is vacant, and only its series starts it.
-        unsafe { Task::start(&tasks[self.index], &spawner.0, Some(first), cpu, make) }
+        unsafe { Task::start(task, &spawner.0, Some(self.first_cpu), later, make) }
     }
 }

@@ -110,14 +110,16 @@ mod cases {
         let counts = Arc::new([const { Atomic::new(0u32) }; 3], GFP_KERNEL)?;
         for number in 0..200 {
             let counts = counts.clone();
-            series.vacancy()?.spawn(&spawner, None, || async move {
-                let [started, in_order, ended] = &*counts;
-                in_order.add((started.fetch_add(1, Relaxed) == number).into(), Relaxed);
-                if number % 3 == 0 {
-                    sleep(MOMENT).await;
-                }
-                ended.add(1, Relaxed);
-            })?;
+            series
+                .vacancy(Placement::InOrder { later: None })?
+                .spawn(&spawner, || async move {
+                    let [started, in_order, ended] = &*counts;
+                    in_order.add((started.fetch_add(1, Relaxed) == number).into(), Relaxed);
+                    if number % 3 == 0 {
+                        sleep(MOMENT).await;
+                    }
+                    ended.add(1, Relaxed);
+                })?;
             if number % 70 == 0 {
                 fsleep(MOMENT);
             }

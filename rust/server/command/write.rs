@@ -110,6 +110,7 @@ async fn pull(
         _ => {}
     }
     kapi::trace::rdma_transfer(request.connection.id, false, len, region.descriptors.len());
+    request.expect_storage();
     request.begin(Phase::Network);
     let mut data = request
         .connection

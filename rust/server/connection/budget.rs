@@ -108,6 +108,13 @@ impl Overflow {
     }
 }
 
+impl Connection {
+    /// How much its stalled requests may hold beyond their budgets.
+    pub(crate) fn max_overflow(&self) -> usize {
+        self.overflow.limit
+    }
+}
+
 /// What one message was allowed, for itself and for its replies.
 pub(crate) struct Charge {
     connection: Arc<Connection>,

@@ -13,8 +13,9 @@ use proto::compression;
 use proto::smb2::{
     self,
     credits::CREDIT_SIZE,
+    data::WriteRequest,
     transform::{self, TransformHeader},
-    Command,
+    Command, Header,
 };
 
 /// Longer messages are worth moving to another CPU. Shorter ones are decrypted on arrival.
@@ -24,13 +25,15 @@ const PROTECTED_WEIGHT: usize = 4;
 /// A plain read lends its pages, so 256 KiB of them cost about what the request itself does.
 const CREDITS_PER_WEIGHT: usize = 4;
 
-/// Where a message is best served.
+/// Where a message is best served. A plain 4 KiB read has a `weight` of one.
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
-    /// After the connection's earlier messages have started.
+    /// It starts after the earlier messages of this kind and the next.
     InOrder,
-    /// It only reads and writes, and may run on any CPU. A plain 4 KiB read has a `weight` of one.
-    Transfer { weight: usize },
+    /// A WRITE by RDMA. It starts in order, and may go on elsewhere once it has its data.
+    Fetch { weight: usize },
+    /// A READ. Unless it is of a pipe, it may run on any CPU.
+    Read { weight: usize },
     /// It copies, signs or encrypts so much that nothing should wait behind it.
     Bulk,
 }
@@ -94,31 +97,44 @@ impl Incoming {
     /// Sets `cost` and `work`, by the requests that can be seen yet.
     fn assess(&mut self, connection: &Connection) {
         let (mut credits, mut is_heavy, mut is_protected) = (0usize, false, false);
-        let mut only_transfers = true;
-        for (header, _) in smb2::elements(self.text()).flatten() {
+        let (mut count, mut last) = (0usize, None);
+        for (header, bytes) in smb2::elements(self.text()).flatten() {
             let charge = usize::from(header.credit_charge.get().max(1));
             credits = credits.saturating_add(charge);
             is_protected = header.is_signed() || self.encrypted_by.is_some();
             match header.command() {
                 Some(Command::Read) => is_heavy |= charge > 1 && is_protected,
                 Some(Command::Write) => is_heavy |= charge > 1 && connection.link.is_rdma(),
-                _ => only_transfers = false,
+                _ => {}
             }
+            (count, last) = (count.saturating_add(1), Some((header.command(), bytes)));
         }
         let len = self.buffer.len().max(self.expansion(connection));
-        self.cost = credits.saturating_mul(CREDIT_SIZE).max(len);
-        self.work = if is_heavy || len > MAX_LIGHT_LEN {
-            Work::Bulk
-        } else if only_transfers && credits != 0 {
-            let weight = if is_protected {
-                PROTECTED_WEIGHT
-            } else {
-                credits.div_ceil(CREDITS_PER_WEIGHT)
-            };
-            Work::Transfer { weight }
+        let weight = if is_protected {
+            PROTECTED_WEIGHT
         } else {
-            Work::InOrder
+            credits.div_ceil(CREDITS_PER_WEIGHT)
         };
+        let is_placed = |bytes| {
+            smb2::body::<WriteRequest>(bytes, WriteRequest::SIZE)
+                .is_ok_and(|it| it.length.get() == 0)
+        };
+        self.work = match last.filter(|_| count == 1) {
+            _ if is_heavy || len > MAX_LIGHT_LEN => Work::Bulk,
+            Some((Some(Command::Read), _)) => Work::Read { weight },
+            Some((Some(Command::Write), bytes)) if is_placed(bytes) => Work::Fetch { weight },
+            _ => Work::InOrder,
+        };
+        self.cost = credits.saturating_mul(CREDIT_SIZE).max(len);
+    }
+
+    /// Whether its first request names a share of files.
+    pub(crate) fn is_for_disk(&self, table: &SessionTable) -> bool {
+        let target = Header::parse(self.text()).and_then(|header| {
+            let channel = table.channel(header.session_id.get())?;
+            Some(channel.session.has_disk(header.tree_id.get()))
+        });
+        target.unwrap_or(false)
     }
 
     /// Decrypts and expands it, and assesses it again. `None` if the connection has ended.

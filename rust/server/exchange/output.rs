@@ -211,9 +211,10 @@ impl Exchange {
         self.output.is_compound = false;
         let mut message = core::mem::take(&mut self.output.message);
         if core::mem::take(&mut self.output.compress) && message.data.is_none() {
+            let before = self.timeline.rename(Phase::Other);
             // Without the memory for it, the reply goes as it is.
             let _ = self.compress(&mut message.head);
-            self.timeline.begin(Phase::Other);
+            self.timeline.begin(before);
         }
         if let Some(channel) = &self.encrypted_by {
             let before = self.timeline.rename(Phase::Crypto);

@@ -30,6 +30,11 @@ impl<S, T> Request<'_, S, T> {
 }
 
 impl TreeRequest<'_> {
+    /// Says that it will need a place later, so that it counts as stalled now if the storage is.
+    pub(crate) fn expect_storage(&mut self) {
+        self.exchange.set_aside_if_slow(&self.tree.allowance);
+    }
+
     /// Takes a place in the share's file system, which the request needs to use the VFS.
     pub(crate) async fn enter_storage(&mut self) {
         self.exchange.park(&self.tree.allowance);

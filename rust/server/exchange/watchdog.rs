@@ -19,13 +19,18 @@ use store::Allowance;
 const ROUND: Delta = Delta::from_secs(1);
 
 impl Exchange {
+    /// Moves its memory to the budget for stalled requests, if `allowance` has such requests.
+    pub(super) fn set_aside_if_slow(&mut self, allowance: &Allowance) {
+        if let Some(charge) = self.charge.as_mut().filter(|_| allowance.is_slow()) {
+            charge.set_aside();
+        }
+    }
+
     /// Leaves the current request to the watchdog until [`Self::unpark`]. Without memory for that,
     /// the request only goes without an interim reply.
     #[inline(never)]
     pub(super) fn park(&mut self, allowance: &Arc<Allowance>) {
-        if let Some(charge) = self.charge.as_mut().filter(|_| allowance.is_slow()) {
-            charge.set_aside();
-        }
+        self.set_aside_if_slow(allowance);
         let context = &self.context;
         let fill = |parked: &mut Parked| {
             (parked.header, parked.is_async) = (self.element.header, self.element.is_async);

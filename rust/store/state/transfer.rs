@@ -29,7 +29,7 @@ use proto::{file::opens::ClientKey, smb2::Guid, Status};
 const FIRST_DELAY_MS: i64 = 1;
 const LONGEST_DELAY_MS: i64 = 50;
 /// As many as a session can have channels.
-const MAX_IDLE_LINKS: usize = 32;
+const MAX_UNCHECKED_LINKS: usize = 32;
 
 /// One READ or WRITE, which counts as under way until this is dropped.
 pub struct Transfer {
@@ -84,8 +84,8 @@ impl Transfer {
             return;
         }
         // A durable open would otherwise keep a note of every connection that it ever had. Asking
-        // about one takes a lock of the whole server, so the channels of one session never do.
-        if transfers.entries.iter().filter(|it| it.is_sent()).count() >= MAX_IDLE_LINKS {
+        // about one takes a lock of the whole server, so it waits until there are many.
+        if transfers.entries.iter().filter(|it| it.is_sent()).count() >= MAX_UNCHECKED_LINKS {
             transfers
                 .entries
                 .retain(|entry| !entry.is_sent() || entry.borrower(&self.open).is_some());
@@ -124,7 +124,7 @@ impl TransferEntry {
 /// Why an open's transfers are waited for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Release {
-    /// The client closes it or unlocks a range. What it has asked for before comes first.
+    /// The client closes it or unlocks a range. The transfers that have begun come first.
     Requested,
     /// The client answers a break. Others wait for that, so it does not wait for storage.
     Acknowledged,

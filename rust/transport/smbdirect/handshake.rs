@@ -48,7 +48,8 @@ fn step(name: &'static CStr) -> impl Fn(Error) -> Failure {
     move |error| Failure::local(name, error)
 }
 
-/// Accepts and negotiates a connection. The link works only while its supervisor runs.
+/// Accepts and negotiates a connection. The link works only while it is watched and its
+/// supervisor runs.
 pub(crate) async fn accept(
     request: Request,
     offer: Offer,

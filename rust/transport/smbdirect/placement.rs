@@ -91,8 +91,9 @@ impl Link {
             let polled = link.with(|state| Ok(state.queues.poll_read(id, context)));
             polled.unwrap_or_else(|error| Poll::Ready(Err(error)))
         });
-        let buffer = completion.await?;
+        let buffer = completion.await;
+        // The id is another's now, or the connection has ended.
         abandon.dismiss();
-        posted.map(|()| buffer)
+        posted.and(buffer)
     }
 }

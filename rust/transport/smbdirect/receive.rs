@@ -87,7 +87,7 @@ impl Link {
     /// Polls the completions after each interrupt, until the connection has ended.
     pub(crate) async fn watch(&self) {
         let link = &*self.0;
-        let has_ended = || {
+        let service_until_end = || {
             // The supervisor ends it, once it has learned the cause.
             if link.broken.is_set() || link.service().is_err() {
                 link.broken.set();
@@ -95,7 +95,7 @@ impl Link {
             }
             None
         };
-        link.events.until(has_ended).await;
+        link.events.until(service_until_end).await;
     }
 
     /// The next whole message, if it has at most `allowed` bytes.
@@ -103,6 +103,10 @@ impl Link {
     pub(crate) fn try_receive(&self, allowed: usize) -> Result<Arrival> {
         let link = &*self.0;
         link.with(|state| {
+            // A post that fails now would hide the cause, which the supervisor is waiting for.
+            if link.broken.is_set() {
+                return Err(EAGAIN);
+            }
             let message = match state.reassemble(&link.pool, allowed) {
                 Ok(message) => message,
                 Err(ENOMEM) => return Err(ENOMEM),

@@ -29,7 +29,8 @@ pub(super) struct Job {
     parts: [Option<Payload>; 3],
     remaining: usize,
     invalidate: Option<u32>,
-    /// Whether it is short, and has not had to wait. Once it waits, [`Link::sent`] counts its bytes.
+    /// Whether it is short, and has not had to wait. [`Link::sent`] counts the bytes of one that waits,
+    /// and buffered bytes would never count as delivered.
     may_buffer: bool,
 }
 

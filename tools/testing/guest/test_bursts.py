@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Requests that arrive together: their order, their CPUs and their replies."""
+"""Requests that arrive together: their framing, their CPUs and their replies."""
 
 import os
+import socket
 import time
 from contextlib import contextmanager
 
@@ -13,8 +14,7 @@ from winclient import Protection, Signing, requests
 from winclient.constants import KIB, MIB
 from winclient.negotiation import Offer
 from winclient.tree import read_data, written
-
-EXCLUSIVE_LOCK_AT_ONCE, UNLOCK = 0x12, 0x4
+from windows_site import wait_until
 
 
 @contextmanager
@@ -42,15 +42,27 @@ def client(server):
 
 
 @pytest.mark.parametrize("piece", [MIB, 1023, 7])
-def test_requests_start_in_their_order_however_they_are_cut(client, piece):
-    tree = with_credits(client.tree("share"))
+def test_requests_are_served_however_they_are_cut(client, piece):
+    tree, data = with_credits(client.tree("share")), os.urandom(8000)
     file = tree.open("file")
     with in_pieces(client, piece):
         sent = [
-            tree.submit(requests.lock(file.id, 0, 1, flags))
-            for flags in [EXCLUSIVE_LOCK_AT_ONCE, UNLOCK] * 40
+            tree.submit(requests.write(file.id, data[offset : offset + 200], offset))
+            for offset in range(0, len(data), 200)
         ]
-    assert not any(tree.channel.wait(it).status for it in sent)
+    assert sum(written(tree.channel.wait(it)) for it in sent) == len(data)
+    assert file.read(len(data)) == data
+
+
+def test_a_request_that_arrives_with_the_end_of_its_connection_is_served(server, client):
+    tree = client.tree("share")
+    file, transport = tree.open("file"), client.tcp.connection.transport
+    file.write(b"first")
+    transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+    tree.submit(requests.write(file.id, b"last."))
+    transport.socket.shutdown(socket.SHUT_WR)
+    wait_until(lambda: not server.status()["connections"])
+    assert server.guest.run("cat /srv/share/file") == "last."
 
 
 def test_other_cpus_take_a_share_of_a_burst_of_reads(server, client):

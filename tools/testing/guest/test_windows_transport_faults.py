@@ -117,21 +117,26 @@ def test_a_bad_descriptor_ends_only_its_channel(site, device, direction, fault):
         assert file.via(placement.tcp).read(9000) == data
 
 
-def test_a_read_that_the_peer_cuts_short_fails_and_changes_nothing(site):
+@pytest.mark.parametrize("ending", [b"", b"the peer's own end"], ids=["plainly", "with an ending"])
+def test_a_read_that_the_peer_cuts_short_shows_no_earlier_data(site, ending):
     size, answer = 64 * KIB, b"sent"
     ip(f"route replace {IWARP.address} via {site.guest.address}")
     with site.client(Protection.PLAIN) as client:
         file = client.tree("share").open("short")
-        with Connection(ShortReads(IWARP.address, answer), client.offer) as connection:
+        with Connection(ShortReads(IWARP.address, answer, ending), client.offer) as connection:
             cutting = file.via(*client.bind(connection.negotiate()))
-            info = DESCRIPTOR.pack(0, 1, size)
+            write = requests.placed_write(
+                file.id, size, 0, RdmaChannel.V1, DESCRIPTOR.pack(0, 1, size)
+            )
             data = round_trip(file, size)
             for _ in range(8):
                 with site.placement(IWARP, Protection.PLAIN) as other:
                     other.write(b"secret!!" * (size // 8))
-                write = requests.placed_write(file.id, size, 0, RdmaChannel.V1, info)
-                assert cutting.tree.call(write).status == Status.UNEXPECTED_IO_ERROR
-                assert file.read(size) == data
+                status, now = cutting.tree.call(write).status, file.read(size)
+                if ending:
+                    assert (status, now) == (0, answer.ljust(size - len(ending), b"\0") + ending)
+                else:
+                    assert (status, now) == (Status.UNEXPECTED_IO_ERROR, data)
 
 
 @on_each_device

@@ -11,18 +11,21 @@ from .transport import TIMEOUT_SECONDS, Received, Stream
 MPA_START = struct.Struct(">16sHH")
 ENHANCED_REVISION_2, REJECTED = 0x1002, 0x2000
 TAGGED, LAST, VERSIONS, OPCODE = 0x8000, 0x4000, 0x0140, 0xF
-READ_REQUEST, READ_RESPONSE, SEND = 1, 2, 3
+WRITE, READ_REQUEST, READ_RESPONSE, SEND = 0, 1, 2, 3
 UNTAGGED = struct.Struct(">8xI4x")
 TRANSFER = struct.Struct("<HH4xIII4x")
 CREDITS, READ_DEPTH, SEND_SIZE = 32, 4, 1364
 
 
 class ShortReads(Stream):
-    """An SMB Direct peer that ends each RDMA Read after `answer`. It has few credits."""
+    """An SMB Direct peer that ends each RDMA Read after `answer`. It has few credits.
 
-    def __init__(self, address: str, answer: bytes) -> None:
+    It first writes `ending` over the end of the memory that the Read is to fill.
+    """
+
+    def __init__(self, address: str, answer: bytes, ending: bytes = b"") -> None:
         super().__init__(address, IWARP_PORT, TIMEOUT_SECONDS)
-        self.answer, self._sent = answer, 0
+        self.answer, self.ending, self._sent = answer, ending, 0
         depths = struct.pack(">HH", READ_DEPTH, READ_DEPTH)
         self.write(MPA_START.pack(b"MPA ID Req Frame", ENHANCED_REVISION_2, len(depths)) + depths)
         _, flags, length = MPA_START.unpack(self.read(MPA_START.size))
@@ -51,7 +54,10 @@ class ShortReads(Stream):
         while True:
             control, body = self._read_segment()
             if control & OPCODE == READ_REQUEST:
-                key, offset = struct.unpack_from(">IQ", body)
+                key, offset, size = struct.unpack_from(">IQI", body)
+                if self.ending:
+                    place = struct.pack(">IQ", key, offset + size - len(self.ending))
+                    self._write_segment(TAGGED | LAST | WRITE, place + self.ending)
                 for last, part in (0, self.answer), (LAST, b""):
                     sink = struct.pack(">IQ", key, offset)
                     self._write_segment(TAGGED | last | READ_RESPONSE, sink + part)

@@ -76,7 +76,8 @@ impl Reads {
             sinks: KVec::new(),
             chunk: Chunk::new(port, limits, segments, requests / 2)?,
             // SAFETY: The device is valid.
-            mark: unsafe { bindings::ib_uses_virt_dma(handles.device) }.then(EndMark::new),
+            mark: unsafe { bindings::ib_uses_virt_dma(handles.device) }
+                .then(|| EndMark::new(port.protocol == Some(Protocol::Iwarp))),
         })
     }
 
@@ -90,8 +91,8 @@ impl Reads {
                 return;
             };
             cell.take_if(|sink| {
-                // SAFETY: This was the sink's oldest Read, so its `len` bytes start the room. They
-                // are filled, or zeroed here.
+                // SAFETY: This was the sink's oldest Read, so its `len` bytes start the room. Each
+                // was filled, marked or zeroed.
                 unsafe {
                     if self
                         .mark

@@ -8,7 +8,7 @@ use crate::rdma::{
     bindings,
     dma::DmaLimits,
     memory::TO_DEVICE,
-    message::{Message, Messages, Verb, MAX_GATHERED},
+    message::{Message, Messages, Verb, MAX_BUFFERED, MAX_GATHERED},
     transfer::{Chunk, Remote},
     verbs::{Handles, Marker},
     work::WorkQueue,
@@ -28,7 +28,7 @@ pub enum Carry {
     Mapped,
     /// It is copied, and counts towards `MAX_COPIED`. This never lacks memory.
     Copied,
-    /// It is copied, and counts towards `MAX_BUFFERED`. It is not among the source's bytes in flight,
+    /// It is copied, and counts towards [`MAX_BUFFERED`]. It is not among the source's bytes in flight,
     /// and costs no completion.
     Buffered,
 }
@@ -100,6 +100,10 @@ impl Sends {
             let room = message.room().get_mut(filled..filled + part.len());
             room.ok_or(EMSGSIZE)?.copy_from_slice(part);
             filled += part.len();
+        }
+        if filled == 0 {
+            // Some adapters take an empty segment for the longest one.
+            return Err(EMSGSIZE);
         }
         if range.is_empty() {
             return Ok(filled);
@@ -195,11 +199,14 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Stages an RDMA Write of a copy of `payload`, which has from 1 to `MAX_BUFFERED` bytes. It needs
+    /// Stages an RDMA Write of a copy of `payload`, which has from 1 to [`MAX_BUFFERED`] bytes. It needs
     /// no mapping and costs no completion. `ENOMEM` means that no buffer is free.
     #[inline]
     pub fn stage_buffered_write(&mut self, payload: &Payload, remote: Remote) -> Result {
         let sends = &mut self.sends;
+        if !(1..=MAX_BUFFERED).contains(&payload.len()) {
+            return Err(EMSGSIZE);
+        }
         if !sends.queue.has_room(1) {
             return Err(EAGAIN);
         }
