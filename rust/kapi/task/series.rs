@@ -61,10 +61,8 @@ impl<F: Future<Output = ()> + Send + 'static> Series<F> {
             _ => Cpu::current(),
         };
         // SAFETY: Only this series starts its tasks.
-        let vacant = self
-            .tasks
-            .iter()
-            .position(|task| unsafe { task.can_start_on(first_cpu) });
+        let can_start = |task: &Arc<Task<F>>| unsafe { task.can_start_on(first_cpu) };
+        let vacant = self.tasks.iter().position(can_start);
         Ok(Vacancy {
             index: vacant.map_or_else(|| self.add(), Ok)?,
             series: self,

@@ -111,7 +111,11 @@ impl Credits {
     /// two idle peers would grant each other credits for ever.
     #[inline]
     pub fn wants_message(&self) -> bool {
-        let low = self.window / if self.streaming { 2 } else { 4 };
+        let low = if self.streaming {
+            self.window / 2
+        } else {
+            self.window / 4
+        };
         self.answer_due || self.probe_due || self.peer <= low && self.grantable() != 0
     }
 

@@ -113,9 +113,8 @@ impl Sends {
             return Ok(filled + copy(source, range, &mut message.room()[filled..])?);
         }
         // SAFETY: By the caller's guarantee.
-        source
-            .segments(range)
-            .try_for_each(|piece| unsafe { message.gather(piece) })?;
+        let gather = |piece| unsafe { message.gather(piece) };
+        source.segments(range).try_for_each(gather)?;
         Ok(filled)
     }
 }
