@@ -38,8 +38,6 @@ def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, An
         if fault := server.kernel_report() or client.kernel_report():
             sys.exit(f"a guest's kernel reported a fault:\n{fault}")
     report.print_tables(comparison.samples, chosen, options.servers)
-    if "time" in options.parts and "ksmbd" in options.servers:
-        report.draw(comparison.samples, options.servers, OUTPUT.with_suffix(".svg"))
     return {"samples": comparison.samples, "profiles": comparison.profiles}
 
 
@@ -47,6 +45,12 @@ def meter(options: argparse.Namespace, rows: list[Row]) -> dict[str, Any]:
     contenders = [it for it in CONTENDERS if it.name in options.servers]
     readings = instructions.measure(contenders, rows, options.dma)
     instructions.print_tables(readings, options.servers)
+    if "ksmbd" in options.servers:
+        costs = {
+            row: {name: reading.instructions for name, reading in by_server.items()}
+            for row, by_server in readings.items()
+        }
+        report.draw(costs, options.servers, OUTPUT.with_suffix(".svg"))
     return {
         row: {name: asdict(reading) for name, reading in by_server.items()}
         for row, by_server in readings.items()

@@ -44,24 +44,24 @@ def print_tables(samples: Samples, workloads: list[Workload], names: list[str]) 
                 print(line)
 
 
-def draw(samples: Samples, names: list[str], path: Path) -> None:
-    """Server CPU as a share of ksmbd's."""
+def draw(costs: dict[str, dict[str, int]], names: list[str], path: Path) -> None:
+    """Instructions, by row and server, as a share of ksmbd's."""
     from matplotlib import figure, rcParams
 
-    rows = {work: by_server for work, by_server in samples.items() if "ksmbd" in by_server}
+    rows = {work: by_server for work, by_server in costs.items() if "ksmbd" in by_server}
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rsmbd"})
-    chart = figure.Figure(figsize=(8, 1 + len(rows) / 2), layout="constrained")
+    chart = figure.Figure(figsize=(8, 1 + len(rows) / 3), layout="constrained")
     axes, height = chart.subplots(), 0.8 / len(names)
     for index, name in enumerate(names):
         shares = {
-            number + index * height: median(row[name]["cpu_ms"]) / median(row["ksmbd"]["cpu_ms"])
+            number + index * height: row[name] / row["ksmbd"]
             for number, row in enumerate(rows.values())
             if name in row
         }
         axes.barh(list(shares), list(shares.values()), height, align="edge", label=name)
     axes.set_yticks([number + 0.4 for number in range(len(rows))], list(rows))
     axes.invert_yaxis()
-    axes.set_xlabel("Server CPU as a share of ksmbd's, under emulation (less is better)")
+    axes.set_xlabel("Instructions as a share of ksmbd's (less is better)")
     axes.legend()
     chart.savefig(path, metadata={"Date": None})
     # The chart goes into patches, where a line may not end in a space.
