@@ -46,7 +46,7 @@ pytest) guest_tests "$@" ;;
 soak) soak "$@" ;;
 conformance) PYTHONPATH+=:/src/tools/testing unshare --net python3 -m conformance "$@" ;;
 bench)
-	need_packages "tools for measuring" linux-perf python3-matplotlib
+	need_packages "the library for charts" python3-matplotlib
 	PYTHONPATH+=:/src/tools/testing unshare --net python3 -m bench "$@"
 	;;
 run | shell) unshare --net python3 -m labkit "$command" "$@" ;;

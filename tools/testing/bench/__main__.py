@@ -14,31 +14,27 @@ from typing import Any
 from labkit.machine import Dma
 from labkit.network import Guest
 
-from . import instructions, one_file, probes, report, scale, stall
+from . import instructions, one_file, report, scale, stall
 from .compare import GMAC, Comparison
 from .rows import ROWS, Row
 from .servers import CONTENDERS
 from .workloads import Workload, workloads
 
 OUTPUT = Path("/src/build/bench")
-PARTS = ["time", "probe", "instructions", "scale", "stall", "one-file"]
+PARTS = ["time", "instructions", "scale", "stall", "one-file"]
 
 
 def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, Any]:
     contenders = [it for it in CONTENDERS if it.name in options.servers]
     with closing(Guest(cpus=1)) as server, closing(Guest(cpus=1)) as client:
         comparison = Comparison(server, client, chosen)
-        rounds = range(options.rounds if "time" in options.parts else 0)
-        for number, contender in itertools.product(rounds, contenders):
+        for number, contender in itertools.product(range(options.rounds), contenders):
             print(f"round {number + 1} of {options.rounds}: {contender.name}", flush=True)
             comparison.time(contender)
-        for contender in contenders if "probe" in options.parts else ():
-            print(f"probing {contender.name}", flush=True)
-            comparison.probe(contender, probes.Profiler(server))
         if fault := server.kernel_report() or client.kernel_report():
             sys.exit(f"a guest's kernel reported a fault:\n{fault}")
     report.print_tables(comparison.samples, chosen, options.servers)
-    return {"samples": comparison.samples, "profiles": comparison.profiles}
+    return {"samples": comparison.samples}
 
 
 def meter(options: argparse.Namespace, rows: list[Row]) -> dict[str, Any]:
@@ -71,7 +67,7 @@ def main() -> None:
     if not (chosen or rows) or options.rounds < 1:
         parser.error("nothing to measure")
 
-    results = compare(options, chosen) if chosen and {"time", "probe"} & set(options.parts) else {}
+    results = compare(options, chosen) if chosen and "time" in options.parts else {}
     if rows and "instructions" in options.parts:
         results["instructions"] = meter(options, rows)
     OUTPUT.with_suffix(".json").write_text(json.dumps(results, indent=1))

@@ -13,7 +13,6 @@ from harness import PASSWORD, USER
 from labkit.network import Guest
 from winclient import Credentials, Offer, Protection, Signing, WindowsClient
 
-from . import probes
 from .report import Samples
 from .servers import PREPARE, PREPARE_CLIENT, WARM_UP, Contender
 from .workloads import MIB, Workload
@@ -22,7 +21,7 @@ from .workloads import MIB, Workload
 SETTLING_SECONDS = 0.7
 # Linux's client offers no GMAC, and neither ksmbd nor Samba has it.
 GMAC = [
-    Workload(f"TCP GMAC, 1 MiB {verb}s", False, "gmac", verb, 64, "MiB", MIB, 0.9)
+    Workload(f"TCP GMAC, 1 MiB {verb}s", False, "gmac", verb, 64, "MiB", 0.9)
     for verb in ("read", "write")
 ]
 
@@ -37,7 +36,6 @@ class Comparison:
     def __init__(self, server: Guest, client: Guest, workloads: list[Workload]) -> None:
         self.server, self.client, self.workloads = server, client, workloads
         self.samples: Samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-        self.profiles: dict[str, dict[str, float]] = {}
         server.run(PREPARE)
         client.run(PREPARE_CLIENT)
         # What asking the guest costs by itself.
@@ -95,27 +93,3 @@ class Comparison:
                 per_second=1000 / latency,
                 switches=(self.switches() - switches - self.idle_switches) / workload.count,
             )
-
-    def probe(self, contender: Contender, profiler: probes.Profiler) -> None:
-        for workload, work in self.visit(contender):
-            if workload.protection:
-                continue
-            if workload.size:
-                counts = probes.count(self.server, work)
-                self.record(
-                    workload, contender, copies=counts["copied"] / workload.count / workload.size
-                )
-                if contender.name != "samba":
-                    self.record(
-                        workload, contender, allocations=counts["allocations"] / workload.count
-                    )
-            if (
-                contender.name == "rsmbd"
-                or contender.name == "ksmbd"
-                and workload.rdma
-                and workload.size
-            ):
-                stacks = profiler.stacks(work)
-                outside = sum(not probes.in_device(stack) for stack in stacks) / len(stacks)
-                self.record(workload, contender, outside_device=outside)
-                self.profiles[f"{contender.name}: {workload.name}"] = probes.summary(stacks)

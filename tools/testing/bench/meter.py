@@ -16,8 +16,7 @@ from pathlib import Path
 from labkit.machine import Dma, accelerator
 from labkit.network import Guest
 
-from .probes import SERVER_MODULES
-
+SERVER_MODULES = "rsmbd|ksmbd|smbdirect|nfsd|sunrpc|rpcrdma"
 # The layout of the plugin's file.
 IS_ON, BLOCK_COUNT, RANGE_COUNT, RANGES, BLOCKS = 0, 8, 16, 32, 32 + 30 * 16
 BLOCK = struct.Struct("8Q")

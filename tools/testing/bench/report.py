@@ -8,12 +8,9 @@ from .workloads import Workload
 
 METRICS = {
     "cpu_ms": "Server CPU, ms per unit",
-    "outside_device": "Share of that outside the device drivers",
     "latency_ms": "Latency at the client, ms per unit",
     "per_second": "Throughput, units per second",
     "switches": "Context switches in the server, per unit",
-    "copies": "Payload copies",
-    "allocations": "Allocations by the server's kernel code, per unit",
 }
 
 # By workload, server and metric: one value for each round.

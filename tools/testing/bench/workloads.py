@@ -15,8 +15,6 @@ class Workload:
     script: str
     count: int
     unit: str
-    # The payload of one unit.
-    size: int
     # The most server CPU that rsmbd aims at, as a share of ksmbd's.
     target: float
 
@@ -47,14 +45,14 @@ def on(
     large = (16 if protection else 32 if rdma else 64) * scale
     small, files = (500 if rdma else 1000) * scale, 40 * scale
     work = [
-        ("1 MiB reads", fio("read", MIB, large, options), large, "MiB", MIB),
-        ("1 MiB writes", fio("write", MIB, large, options), large, "MiB", MIB),
-        ("4 KiB random reads", fio("randread", 4096, small, options), small, "read", 4096),
-        ("small files", small_files(files), files, "file", 0),
+        ("1 MiB reads", fio("read", MIB, large, options), large, "MiB"),
+        ("1 MiB writes", fio("write", MIB, large, options), large, "MiB"),
+        ("4 KiB random reads", fio("randread", 4096, small, options), small, "read"),
+        ("small files", small_files(files), files, "file"),
     ]
     return [
-        Workload(f"{label}, {name}", rdma, protection, script, count, unit, size, target)
-        for (name, script, count, unit, size), target in zip(work, targets, strict=False)
+        Workload(f"{label}, {name}", rdma, protection, script, count, unit, target)
+        for (name, script, count, unit), target in zip(work, targets, strict=False)
     ]
 
 
