@@ -108,6 +108,8 @@ pub mod pipe_action_value {
 pub mod id_kind_value {
     pub const USER: u32 = 0;
     pub const GROUP: u32 = 1;
+    pub const OWNING_GROUP: u32 = 2;
+    pub const DOMAIN_ONLY: u32 = 3;
 }
 
 pub mod share_option_value {
@@ -205,6 +207,7 @@ pub mod identity {
     pub const GUEST: u16 = 7;
     pub const ANONYMOUS: u16 = 8;
     pub const PRINCIPAL: u16 = 9;
+    pub const ACCOUNT: u16 = 10;
 }
 
 pub mod share {

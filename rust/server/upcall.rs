@@ -36,7 +36,7 @@ use proto::{
     wire::Sink,
     Status,
 };
-use store::IdMap;
+use store::{IdMap, Mapping};
 
 /// The most upcalls at once. Further ones wait their turn, which spares the helper's socket.
 const MAX_IN_FLIGHT: usize = 32;
@@ -217,12 +217,14 @@ impl Upcalls {
         Ok(question)
     }
 
-    /// The Unix id of `sid`, if the helper knows it.
-    async fn map_sid(&self, sid: &Sid) -> Result<Option<Id>> {
+    async fn map_sid(&self, sid: &Sid) -> Result<Mapping> {
         let mut question = Bytes::new();
         question.attribute(upcall::SID, |sink| sid.encode(sink))?;
         let answer = self.ask(command::MAP_SID, question).await?;
-        Ok(answer.success().ok().and_then(|answer| answer.unix_id))
+        match answer.status {
+            Status::NONE_MAPPED | Status::INVALID_SID => Ok(Mapping::None),
+            _ => Ok(answer.success()?.mapping),
+        }
     }
 
     /// The SID of `id`, if the helper has one.
@@ -235,12 +237,12 @@ impl Upcalls {
         question.u32(upcall::ID_KIND, kind)?;
         question.u32(upcall::UNIX_ID, number)?;
         let answer = self.ask(command::MAP_SID, question).await?;
-        Ok(answer.success().ok().and_then(|answer| answer.sid))
+        Ok(answer.success()?.sid)
     }
 }
 
 impl IdMap for Upcalls {
-    fn id_of<'a>(&'a self, sid: &'a Sid) -> Result<BoxedFuture<'a, Result<Option<Id>>>> {
+    fn id_of<'a>(&'a self, sid: &'a Sid) -> Result<BoxedFuture<'a, Result<Mapping>>> {
         Ok(boxed_dyn(|| self.map_sid(sid))?)
     }
 

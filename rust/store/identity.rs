@@ -13,6 +13,8 @@ pub struct Identity {
     pub domain: KVec<u8>,
     /// The Kerberos principal. Only the helper reads it.
     pub principal: KVec<u8>,
+    /// The account in a domain. Only the helper reads it.
+    pub account: KVec<u8>,
     /// The Unix user.
     pub uid: u32,
     /// The primary Unix group.

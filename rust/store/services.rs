@@ -32,10 +32,23 @@ pub trait Waiter: Send {
     fn has_left(&self) -> bool;
 }
 
-/// Translates between SIDs and Unix ids.
+/// What a SID is to Unix.
+#[derive(Clone, Copy)]
+pub enum Mapping {
+    /// A user or a group.
+    Id(Id),
+    /// A group whose gid is free as a uid, so that it can own files.
+    OwningGroup(u32),
+    /// It has no id, but a domain's user may have it.
+    DomainOnly,
+    /// It has no id.
+    None,
+}
+
+/// Translates between SIDs and Unix ids. It fails where it cannot find out.
 pub trait IdMap: Send + Sync {
-    /// The user or group with this SID, if there is one.
-    fn id_of<'a>(&'a self, sid: &'a Sid) -> Result<BoxedFuture<'a, Result<Option<Id>>>>;
+    /// The user or group with this SID.
+    fn id_of<'a>(&'a self, sid: &'a Sid) -> Result<BoxedFuture<'a, Result<Mapping>>>;
 
     /// The SID of this user or group, if it has one.
     fn sid_of(&self, id: Id) -> Result<BoxedFuture<'_, Result<Option<Sid>>>>;

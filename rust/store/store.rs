@@ -56,7 +56,7 @@ pub use backend::stream::Name as StreamName;
 pub use identity::Identity;
 pub use ops::closing::Closing;
 pub use retry::ProgressMark;
-pub use services::{Event, IdMap, Meter, Wait, Waiter};
+pub use services::{Event, IdMap, Mapping, Meter, Wait, Waiter};
 pub use state::{
     breaks::{Break, BreakQueue, Clients, Reachability, Recipient, Sending},
     caching::Recall,

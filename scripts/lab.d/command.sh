@@ -11,6 +11,8 @@ here=$(dirname "$0")
 . "$here/build.sh"
 # shellcheck source=scripts/lab.d/checks.sh
 . "$here/checks.sh"
+# shellcheck source=scripts/lab.d/domain.sh
+. "$here/domain.sh"
 # shellcheck source=scripts/lab.d/fuzz.sh
 . "$here/fuzz.sh"
 # shellcheck source=scripts/lab.d/soak.sh
@@ -26,6 +28,10 @@ mkdir -p "$BUILD"
 
 command=$1
 shift
+[ "$command" = exec ] || need_winbind_library
+case $command in
+test | pytest | soak) need_domain ;;
+esac
 case $command in
 test | test-install | pytest | conformance | bench | run | shell | demo) build </dev/null ;;
 soak) use_soak_kernel; build </dev/null ;;

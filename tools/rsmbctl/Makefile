@@ -7,18 +7,22 @@ RSMBCTL ?= $(O)/rsmbctl
 PREFIX ?= /usr/local
 CFLAGS ?= -O2
 RST2MAN ?= rst2man
+PKG_CONFIG ?= pkg-config
 
 ROOT = $(DESTDIR)$(PREFIX)
 MANUALS = rsmbctl.8 rsmbd.conf.5
 # Only `rsmbctl rdma test` needs rsmbd-rdma, so it is left out where it cannot be built.
 HAS_RDMACM := $(shell $(CC) $(CPPFLAGS) -E -include rdma/rdma_cma.h -x c /dev/null \
 	>/dev/null 2>&1 && echo yes)
-PROGRAMS = rsmbd-gssapi $(if $(HAS_RDMACM),rsmbd-rdma)
+# Likewise, only a member of a domain needs rsmbd-winbind.
+WBCLIENT := $(shell $(PKG_CONFIG) --cflags --libs 'wbclient >= 0.16' 2>/dev/null)
+PROGRAMS = rsmbd-gssapi $(if $(HAS_RDMACM),rsmbd-rdma) $(if $(WBCLIENT),rsmbd-winbind)
 
 .PHONY: all install install-programs uninstall
 
 all: $(PROGRAMS:%=$(O)/%) $(MANUALS:%=$(O)/%)
 	$(if $(HAS_RDMACM),,@echo 'Without librdmacm-dev, "rsmbctl rdma test" is left out.' >&2)
+	$(if $(WBCLIENT),,@echo 'Without libwbclient-dev and pkgconf, joining a domain is left out.' >&2)
 
 $(O)/rsmbd-gssapi: rsmbd-gssapi.c
 	mkdir -p $(O)
@@ -27,6 +31,10 @@ $(O)/rsmbd-gssapi: rsmbd-gssapi.c
 $(O)/rsmbd-rdma: rsmbd-rdma.c
 	mkdir -p $(O)
 	$(CC) $(CPPFLAGS) $(CFLAGS) -Wall -Wextra $(LDFLAGS) -o $@ $< -lrdmacm -libverbs
+
+$(O)/rsmbd-winbind: rsmbd-winbind.c
+	mkdir -p $(O)
+	$(CC) $(CPPFLAGS) $(CFLAGS) -Wall -Wextra $(LDFLAGS) -o $@ $< $(WBCLIENT)
 
 $(O)/%: ../../Documentation/man/%.rst
 	mkdir -p $(O)
@@ -49,6 +57,7 @@ install: all install-programs
 
 uninstall:
 	rm -f $(ROOT)/sbin/rsmbctl $(ROOT)/sbin/rsmbd-gssapi $(ROOT)/sbin/rsmbd-rdma \
+		$(ROOT)/sbin/rsmbd-winbind \
 		$(ROOT)/share/man/man8/rsmbctl.8 $(ROOT)/share/man/man5/rsmbd.conf.5 \
 		$(patsubst examples/%,$(ROOT)/share/rsmbd/%,$(wildcard examples/*)) \
 		$(ROOT)/lib/systemd/system/rsmbd.service \

@@ -7,10 +7,13 @@
  * that holds the password hashes, and makes the library optional.
  *
  * Usage: rsmbd-gssapi KEYTAB PRINCIPAL <TOKEN, where either argument may be empty.
- * It prints five lines: the client's principal, its local name, the session key
- * and the reply token, all in hexadecimal, and the lifetime in seconds.
- * Without a token, it checks the keytab, and prints a principal of the default
- * realm if there is one.
+ * It prints six lines: the client's principal, its local name, the session key,
+ * the reply token and the verified PAC, all in hexadecimal, and the lifetime in
+ * seconds. Without a token, it checks the keytab, and prints a principal of the
+ * default realm if there is one.
+ *
+ * rsmbd-gssapi KEYTAB PRINCIPAL log-on asks the KDC whether that principal's key
+ * in the keytab is the current one.
  */
 
 #include <gssapi/gssapi.h>
@@ -38,24 +41,54 @@ static void check(OM_uint32 major, int blame)
 	exit(blame);
 }
 
+static OM_uint32 acquire(char *name, gss_OID type, gss_cred_usage_t usage,
+			 gss_const_key_value_set_t store, gss_cred_id_t *acquired)
+{
+	gss_buffer_desc text = { strlen(name), name };
+	gss_OID_set_desc mechanisms = { 1, gss_mech_krb5 };
+	OM_uint32 lifetime;
+	gss_name_t imported;
+
+	check(gss_import_name(&minor, &text, type, &imported), SERVER_AT_FAULT);
+	/* Asking for the lifetime makes an initiator go to the KDC now. */
+	return gss_acquire_cred_from(&minor, imported, GSS_C_INDEFINITE, &mechanisms, usage,
+				     store, acquired, NULL, &lifetime);
+}
+
 static gss_cred_id_t credentials(const char *keytab, char *principal)
 {
 	gss_key_value_element_desc element = { "keytab", keytab };
-	gss_key_value_set_desc store = { *keytab ? 1 : 0, &element };
-	/* A service without a host matches each of its keys in the keytab. */
-	char *service = *principal ? principal : "cifs";
-	gss_OID type = *principal ? GSS_KRB5_NT_PRINCIPAL_NAME : GSS_C_NT_HOSTBASED_SERVICE;
-	gss_buffer_desc text = { strlen(service), service };
-	gss_OID_set_desc mechanisms = { 1, gss_mech_krb5 };
+	gss_key_value_set_desc given = { 1, &element };
+	gss_const_key_value_set_t store = *keytab ? &given : GSS_C_NO_CRED_STORE;
+	/*
+	 * A service without a host matches each of its keys in the keytab. Active
+	 * Directory issues tickets for cifs under the key of the machine's HOST.
+	 */
+	char *services[] = { "cifs", "host", "HOST" };
 	gss_cred_id_t acquired;
-	gss_name_t name;
 
-	check(gss_import_name(&minor, &text, type, &name), SERVER_AT_FAULT);
-	check(gss_acquire_cred_from(&minor, name, GSS_C_INDEFINITE, &mechanisms,
-				    GSS_C_ACCEPT, *keytab ? &store : GSS_C_NO_CRED_STORE,
-				    &acquired, NULL, NULL),
+	for (size_t i = 0; !*principal && i < sizeof(services) / sizeof(*services); i++)
+		if (!acquire(services[i], GSS_C_NT_HOSTBASED_SERVICE, GSS_C_ACCEPT, store, &acquired))
+			return acquired;
+	/* Without a principal, this only brings back the first error. */
+	check(acquire(*principal ? principal : *services,
+		      *principal ? GSS_KRB5_NT_PRINCIPAL_NAME : GSS_C_NT_HOSTBASED_SERVICE,
+		      GSS_C_ACCEPT, store, &acquired),
 	      SERVER_AT_FAULT);
 	return acquired;
+}
+
+static void log_on(const char *keytab, char *principal)
+{
+	gss_key_value_element_desc elements[] = {
+		{ "client_keytab", *keytab ? keytab : "/etc/krb5.keytab" },
+		{ "ccache", "MEMORY:" },
+	};
+	gss_key_value_set_desc store = { 2, elements };
+	gss_cred_id_t acquired;
+
+	check(acquire(principal, GSS_KRB5_NT_PRINCIPAL_NAME, GSS_C_INITIATE, &store, &acquired),
+	      SERVER_AT_FAULT);
 }
 
 static void print(const gss_buffer_desc *buffer)
@@ -65,6 +98,19 @@ static void print(const gss_buffer_desc *buffer)
 	for (size_t i = 0; i < buffer->length; i++)
 		printf("%02x", bytes[i]);
 	putchar('\n');
+}
+
+/* Empty unless the ticket has a PAC that is signed with the server's key. */
+static void print_pac(gss_name_t client)
+{
+	gss_buffer_desc attribute = { strlen("urn:mspac:"), "urn:mspac:" };
+	gss_buffer_desc pac = GSS_C_EMPTY_BUFFER;
+	int is_verified = 0, is_complete, more = -1;
+
+	if (gss_get_name_attribute(&minor, client, &attribute, &is_verified, &is_complete, &pac,
+				   NULL, &more) != GSS_S_COMPLETE || !is_verified)
+		pac.length = 0;
+	print(&pac);
 }
 
 static void accept_token(gss_cred_id_t server, gss_buffer_t token)
@@ -89,6 +135,7 @@ static void accept_token(gss_cred_id_t server, gss_buffer_t token)
 	print(&local);
 	print(&keys->elements[0]);
 	print(&reply);
+	print_pac(client);
 	printf("%u\n", lifetime);
 }
 
@@ -110,6 +157,10 @@ int main(int argc, char **argv)
 	gss_buffer_desc token = { 0, bytes };
 	gss_cred_id_t server;
 
+	if (argc == 4 && !strcmp(argv[3], "log-on")) {
+		log_on(argv[1], argv[2]);
+		return 0;
+	}
 	if (argc != 3) {
 		fputs("rsmbd-gssapi is for rsmbctl to run; see rsmbctl(8)\n", stderr);
 		return SERVER_AT_FAULT;

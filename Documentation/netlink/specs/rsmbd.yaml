@@ -72,7 +72,10 @@ definitions:
     entries: [open, write, read, transact, close]
   - name: id-kind
     type: enum
-    entries: [user, group]
+    doc: |
+      The gid of an owning-group is also free as a uid. A SID that is
+      domain-only has no id, but a domain's user may have it.
+    entries: [user, group, owning-group, domain-only]
   - name: share-option
     type: flags
     entries:
@@ -189,6 +192,9 @@ attribute-sets:
       - name: principal
         type: string
         doc: The Kerberos principal that logged on; empty for a local account.
+      - name: account
+        type: string
+        doc: The domain and the name, if winbind vouched for the logon.
   - name: share
     attributes:
       - {name: name, type: string}
@@ -511,7 +517,8 @@ operations:
         attributes: [id, identity, peer, name]
     - name: map-sid
       doc: |
-        Translate a sid, or an id-kind and unix-id. The answer has the other.
+        Translate a sid, or an id-kind and unix-id. The answer has the other,
+        or STATUS_NONE_MAPPED. Any other status fails the request.
       attribute-set: upcall
       event:
         attributes: [id, sid, id-kind, unix-id]

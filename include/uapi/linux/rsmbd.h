@@ -96,9 +96,15 @@ enum rsmbd_pipe_action {
 	RSMBD_PIPE_ACTION_CLOSE,
 };
 
+/*
+ * The gid of an owning-group is also free as a uid. A SID that is domain-only
+ * has no id, but a domain's user may have it.
+ */
 enum rsmbd_id_kind {
 	RSMBD_ID_KIND_USER,
 	RSMBD_ID_KIND_GROUP,
+	RSMBD_ID_KIND_OWNING_GROUP,
+	RSMBD_ID_KIND_DOMAIN_ONLY,
 };
 
 enum rsmbd_share_option {
@@ -202,6 +208,7 @@ enum {
 	RSMBD_A_IDENTITY_GUEST,
 	RSMBD_A_IDENTITY_ANONYMOUS,
 	RSMBD_A_IDENTITY_PRINCIPAL,
+	RSMBD_A_IDENTITY_ACCOUNT,
 
 	__RSMBD_A_IDENTITY_MAX,
 	RSMBD_A_IDENTITY_MAX = (__RSMBD_A_IDENTITY_MAX - 1)

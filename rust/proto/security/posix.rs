@@ -217,6 +217,8 @@ pub enum Trustee {
     Id(Id),
     /// A SID that has no Unix id.
     Unmapped,
+    /// One that a domain's user may have nevertheless, as from a SID history.
+    DomainOnly,
 }
 
 impl Trustee {
@@ -273,7 +275,7 @@ pub fn mirror_access(
 /// only entries that do the same may allow anything in it.
 pub fn mirror_default(rules: &[Rule], emit: impl FnMut(Entry) -> Result) -> Result {
     let inherited = rules.iter().filter(|rule| match rule.effect {
-        _ if rule.trustee == Trustee::Unmapped => false,
+        _ if matches!(rule.trustee, Trustee::Unmapped | Trustee::DomainOnly) => false,
         Effect::Allow => {
             rule.flags & (AceFlags::INHERIT | AceFlags::NO_PROPAGATE_INHERIT) == AceFlags::INHERIT
         }
@@ -323,9 +325,15 @@ fn mirror<'a>(
         (last, mask) = (tag, mask | permissions);
     }
     let other = permissions_of(&[]);
-    if named.clone().next().is_some() {
+    // The mask bounds what a DACL gives over SMB, and by itself gives a local user nothing.
+    let unnamed = (rules
+        .clone()
+        .filter(|rule| rule.allows(Trustee::DomainOnly)))
+    .map(|rule| Permissions::needed_for(rule.mask.map_generic(), is_directory))
+    .fold(Permissions::NONE, |all, one| all | one);
+    if named.clone().next().is_some() || !mask.contains(unnamed) {
         // Linux ignores an ACL whose mask is empty, and would give named users what others have.
-        put(Tag::Mask, mask | other)?;
+        put(Tag::Mask, mask | other | unnamed)?;
     }
     put(Tag::Other, other)
 }

@@ -89,6 +89,7 @@ const IDENTITY: Policy = &[
     Rule::FLAG,                  // guest
     Rule::FLAG,                  // anonymous
     Rule::STRING,                // principal
+    Rule::STRING,                // account
 ];
 
 #[rustfmt::skip]
@@ -148,7 +149,7 @@ const ANSWER: Policy = &[
     Rule::REJECT,                // pipe-action
     Rule::REJECT,                // max-data
     Rule::BINARY,                // sid
-    Rule::enumeration(1),        // id-kind
+    Rule::enumeration(3),        // id-kind
     Rule::U32,                   // unix-id
     Rule::U32,                   // delay
     Rule::REJECT,                // time

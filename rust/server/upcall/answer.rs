@@ -17,6 +17,7 @@ use proto::{
     uapi::{id_kind_value, upcall},
     Status,
 };
+use store::Mapping;
 
 /// The longest key of any mechanism is Kerberos' AES-256.
 const MAX_KEY_LEN: usize = 32;
@@ -37,7 +38,7 @@ pub(crate) struct Answer {
     /// The root of a share in a snapshot, or why it cannot be reached.
     pub(crate) root: Option<Result<Path>>,
     pub(super) sid: Option<Sid>,
-    pub(super) unix_id: Option<Id>,
+    pub(super) mapping: Mapping,
 }
 
 /// Finds a share's root in a snapshot. Clients may be able to write to the subpath, so no link in
@@ -80,10 +81,12 @@ impl Answer {
                 .ok()
                 .map(Sid::parse)
                 .transpose()?,
-            unix_id: match (number(upcall::ID_KIND)?, number(upcall::UNIX_ID)?) {
-                (Some(id_kind_value::USER), Some(uid)) => Some(Id::User(uid)),
-                (Some(id_kind_value::GROUP), Some(gid)) => Some(Id::Group(gid)),
-                _ => None,
+            mapping: match (number(upcall::ID_KIND)?, number(upcall::UNIX_ID)?) {
+                (Some(id_kind_value::USER), Some(uid)) => Mapping::Id(Id::User(uid)),
+                (Some(id_kind_value::GROUP), Some(gid)) => Mapping::Id(Id::Group(gid)),
+                (Some(id_kind_value::OWNING_GROUP), Some(gid)) => Mapping::OwningGroup(gid),
+                (Some(id_kind_value::DOMAIN_ONLY), _) => Mapping::DomainOnly,
+                _ => Mapping::None,
             },
         };
         Ok(KBox::new(answer, GFP_KERNEL)?)

@@ -2,6 +2,7 @@
 
 //! The cache of which SID belongs to which Unix id.
 
+use crate::services::Mapping;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -26,7 +27,7 @@ pub(crate) struct Cache {
 pub(super) struct Answers {
     since: Instant<Monotonic>,
     count: usize,
-    pub(super) ids: RBTree<Sid, Option<Id>>,
+    pub(super) ids: RBTree<Sid, Mapping>,
     pub(super) sids: RBTree<Id, Sid>,
 }
 

@@ -4,6 +4,7 @@
 
 pub mod initiator;
 mod kerberos;
+mod member;
 mod ntlm;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod samples;
@@ -18,9 +19,10 @@ use crate::{
     identity::Identity,
     policy::Policy,
     status::Status,
-    unix,
+    text, unix,
 };
 use chrono::Utc;
+use member::Authority;
 use spnego::{NegTokenInit, NegTokenResp, State};
 use std::net::IpAddr;
 
@@ -44,6 +46,19 @@ pub struct Logon {
     pub lifetime: Option<u32>,
     /// The name that failed to log on, if a wrong password made this a guest.
     pub instead_of: Option<String>,
+}
+
+impl Logon {
+    /// By NTLM, which does not expire.
+    fn new(identity: Identity, key: [u8; 16]) -> Self {
+        Self {
+            identity,
+            key: key.into(),
+            token: Vec::new(),
+            lifetime: None,
+            instead_of: None,
+        }
+    }
 }
 
 /// The outcome of one security token.
@@ -75,6 +90,8 @@ pub struct Refusal {
     /// As the client sent it.
     pub user: String,
     pub reason: String,
+    /// Whether the client may have learnt that a password is wrong, and is to be slowed down.
+    pub is_guess: bool,
 }
 
 impl Refusal {
@@ -83,6 +100,7 @@ impl Refusal {
             status: Status::LOGON_FAILURE,
             user: user.into(),
             reason: reason.into(),
+            is_guess: true,
         }
     }
 
@@ -102,7 +120,10 @@ impl Refusal {
 }
 
 fn malformed() -> Refusal {
-    Refusal::with(Status::INVALID_PARAMETER, "malformed security token")
+    Refusal {
+        is_guess: false,
+        ..Refusal::with(Status::INVALID_PARAMETER, "malformed security token")
+    }
 }
 
 pub fn negotiate_token(global: &Global) -> Vec<u8> {
@@ -164,12 +185,14 @@ fn challenge(
 ) -> Result<Step, Refusal> {
     let nonce =
         getrandom::u64().map_err(|_| Refusal::with(Status::INTERNAL_ERROR, "no randomness"))?;
-    let challenge = ntlm::Challenge::new(
-        negotiate,
-        nonce.to_le_bytes(),
-        policy.name(),
-        &unix::host_name(),
-    );
+    let global = &policy.config.global;
+    let (workgroup, realm) = (text::upper(&global.workgroup), global.realm.to_lowercase());
+    let target = ntlm::Target {
+        name: policy.name(),
+        host: &unix::host_name(),
+        domain: global.is_member().then_some((&workgroup, &realm)),
+    };
+    let challenge = ntlm::Challenge::new(negotiate, nonce.to_le_bytes(), &target);
     let challenge = challenge.ok_or_else(malformed)?;
     let token = match mechanisms {
         Some(_) => spnego::reply(State::Incomplete, chosen, &challenge.message, &[]),
@@ -235,43 +258,70 @@ fn admit(policy: &Policy, account: &Account, response: &ntlm::Response) -> Resul
     }
 }
 
+fn as_guest(
+    policy: &Policy,
+    user: &str,
+    instead_of: Option<String>,
+) -> Result<(Logon, Option<ntlm::Keys>), Refusal> {
+    let identity = policy.guest().ok_or_else(|| no_unix_account(user))?;
+    let logon = Logon {
+        instead_of,
+        ..Logon::new(identity, [0; 16])
+    };
+    Ok((logon, None))
+}
+
+fn no_unix_account(user: &str) -> Refusal {
+    Refusal::new(user, "no Unix account")
+}
+
 fn check_response(
     policy: &Policy,
     response: &ntlm::Response,
 ) -> Result<(Logon, Option<ntlm::Keys>), Refusal> {
     let (global, user) = (&policy.config.global, response.user.as_str());
-    let logon = |identity: Option<Identity>, key: [u8; 16], instead_of| {
-        let identity = identity.ok_or_else(|| Refusal::new(user, "no Unix account"))?;
-        Ok(Logon {
-            identity,
-            key: key.into(),
-            token: Vec::new(),
-            lifetime: None,
-            instead_of,
-        })
-    };
-    let guest = |instead_of| Ok((logon(policy.guest(), [0; 16], instead_of)?, None));
     if response.is_anonymous() {
-        return Ok((logon(policy.anonymous(), response.null_key(), None)?, None));
+        let identity = policy.anonymous().ok_or_else(|| no_unix_account(user))?;
+        return Ok((Logon::new(identity, response.null_key()), None));
     }
     if global.ntlm == Ntlm::Disabled {
         return Err(Refusal::new(user, "NTLM is disabled"));
     }
     // The domain that a client sends proves nothing: the password makes this a local account.
     let find = |name| policy.accounts.find(policy.config.user_map.account(name));
-    let Some(account) = find(user).or_else(|| find(user.rsplit_once('@')?.0)) else {
+    let account = find(user).or_else(|| find(user.rsplit_once('@')?.0));
+    let keys = account.and_then(|account| response.verify(&account.nt_hash));
+    if let Some(winbind) = policy.winbind() {
+        let pass_on = || member::check_ntlm(policy, winbind, response);
+        match member::authority(policy, user, &response.domain) {
+            Authority::Domain => return pass_on(),
+            Authority::LocalFirst if account.is_none() && !policy.is_guest_name(user) => {
+                return pass_on();
+            }
+            // Unless it is a trusted domain's user, this was a wrong guess at the local password.
+            Authority::LocalFirst if account.is_some() && keys.is_none() => match pass_on() {
+                Ok(done) if done.0.identity.is_authenticated() => return Ok(done),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+    let Some(account) = account else {
         if global.map_to_guest != MapToGuest::Never || policy.is_guest_name(user) {
-            return guest(None);
+            return as_guest(policy, user, None);
         }
         return Err(Refusal::new(user, "no such user"));
     };
-    match response.verify(&account.nt_hash) {
+    match keys {
         Some(keys) => {
             admit(policy, account, response)?;
             let identity = policy.user(&account.name);
-            Ok((logon(identity, keys.session, None)?, Some(keys)))
+            let identity = identity.ok_or_else(|| no_unix_account(user))?;
+            Ok((Logon::new(identity, keys.session), Some(keys)))
         }
-        None if global.map_to_guest == MapToGuest::BadPassword => guest(Some(user.into())),
+        None if global.map_to_guest == MapToGuest::BadPassword => {
+            as_guest(policy, user, Some(user.into()))
+        }
         None if response.is_version_2() => Err(Refusal::new(user, "wrong password")),
         None => Err(Refusal::new(user, "no NTLMv2 response")),
     }

@@ -6,7 +6,9 @@
 
 use crate::{
     config::{self, substitute, Config, Global, Share},
-    files, text, unix,
+    files,
+    principal::domain_name,
+    text, unix,
 };
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
@@ -55,7 +57,9 @@ fn constant_directory(path: &str) -> Option<String> {
 
 impl Needs {
     pub fn new(name: &str, share: &Share, global: &Global) -> Self {
-        let constant = |name| substitute::constant(name).filter(|name| !name.is_empty());
+        // `rsmbctl domain status` checks a domain's names.
+        let is_local = |name: &String| !name.is_empty() && domain_name(global, name).is_none();
+        let constant = |name| substitute::constant(name).filter(is_local);
         let has_path = !text::same(name, config::IPC) && !share.path.is_empty();
         Self {
             share: name.into(),

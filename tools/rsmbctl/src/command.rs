@@ -3,6 +3,7 @@
 //! The command line.
 
 mod check;
+mod domain;
 mod import;
 mod metrics;
 mod password;
@@ -14,11 +15,12 @@ mod table;
 mod top;
 mod user;
 
-use crate::{accounts, config, kernel::Closable};
-use anyhow::Result;
+use crate::{accounts, config, kernel::Closable, pam};
+use anyhow::{anyhow, Result};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use std::{
     io::{self, Write},
+    net::IpAddr,
     path::{Path, PathBuf},
 };
 
@@ -85,10 +87,16 @@ enum Command {
     /// Manage SMB accounts
     #[command(subcommand)]
     User(User),
+    /// Join an Active Directory domain, check the membership, or leave
+    #[command(subcommand)]
+    Domain(domain::Domain),
     /// Take over the configuration and the accounts of ksmbd or Samba
     Import(import::Import),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// The process in which the helper asks PAM about a domain's user
+    #[command(hide = true)]
+    PamAccount { user: String, peer: IpAddr },
 }
 
 #[derive(Subcommand)]
@@ -173,6 +181,10 @@ impl Cli {
             Command::Top(top) => top.run(),
             Command::Metrics => metrics::metrics(),
             Command::User(command) => command.run(store),
+            Command::Domain(command) => command.run(),
+            Command::PamAccount { user, peer } => {
+                pam::check_account(&user, peer).map_err(|error| anyhow!("{error}"))
+            }
             Command::Import(import) => import.run(store),
             Command::Completions { shell } => completions(shell),
         }

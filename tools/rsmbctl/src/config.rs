@@ -5,6 +5,7 @@
 pub mod algorithms;
 pub mod convert;
 mod dialect;
+pub mod edit;
 mod foreign;
 pub mod hosts;
 mod interfaces;
@@ -24,7 +25,7 @@ mod value;
 pub use interfaces::Interface;
 pub use options::{Global, Share};
 pub use problem::Problems;
-pub use syntax::Dialect;
+pub use syntax::{fold_key, Dialect};
 use value::Value;
 pub use value::{
     Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Names, Ntlm, Signing,

@@ -2,7 +2,7 @@
 
 //! Runs rsmbd-gssapi, which checks Kerberos tickets with the system's library.
 
-use crate::{config::Global, principal::Principal};
+use crate::{config::Global, principal::Principal, text};
 use std::{
     env,
     io::{self, Write},
@@ -19,6 +19,8 @@ pub struct Ticket {
     pub local_name: String,
     pub key: Vec<u8>,
     pub reply: Vec<u8>,
+    /// Empty if the ticket has none whose signature is right.
+    pub pac: Vec<u8>,
     pub lifetime: u32,
 }
 
@@ -37,9 +39,9 @@ impl Error {
     }
 }
 
-fn spawn(global: &Global, token: &[u8]) -> io::Result<Output> {
+fn spawn(arguments: &[&str], token: &[u8]) -> io::Result<Output> {
     let mut child = Command::new(env::current_exe()?.with_file_name(PROGRAM))
-        .args([&global.keytab, &global.service_principal])
+        .args(arguments)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -49,8 +51,8 @@ fn spawn(global: &Global, token: &[u8]) -> io::Result<Output> {
     child.wait_with_output()
 }
 
-fn run(global: &Global, token: &[u8]) -> Result<String, Error> {
-    let output = spawn(global, token).map_err(|error| {
+fn run(arguments: &[&str], token: &[u8]) -> Result<String, Error> {
+    let output = spawn(arguments, token).map_err(|error| {
         Error::ours(format!(
             "cannot run {PROGRAM}, which belongs beside rsmbctl: {error}"
         ))
@@ -71,7 +73,7 @@ fn run(global: &Global, token: &[u8]) -> Result<String, Error> {
 
 /// Checks the keytab, and returns the default realm of krb5.conf, which may be empty.
 pub fn check_keytab(global: &Global) -> Result<String, Error> {
-    let output = run(global, &[])?;
+    let output = run(&[&global.keytab, &global.service_principal], &[])?;
     let principal = hex::decode(output.trim()).unwrap_or_default();
     let principal = String::from_utf8_lossy(&principal);
     Ok(Principal::parse(&principal)
@@ -79,8 +81,14 @@ pub fn check_keytab(global: &Global) -> Result<String, Error> {
         .into())
 }
 
+/// Fails unless the domain takes the keytab's key for this machine's account.
+pub fn check_machine_key(global: &Global) -> Result<(), Error> {
+    let account = format!("{}$@{}", global.netbios_name, text::upper(&global.realm));
+    run(&[&global.keytab, &account, "log-on"], &[]).map(drop)
+}
+
 pub fn accept(global: &Global, token: &[u8]) -> Result<Ticket, Error> {
-    parse(&run(global, token)?)
+    parse(&run(&[&global.keytab, &global.service_principal], token)?)
         .ok_or_else(|| Error::ours(format!("{PROGRAM} gave no usable answer")))
 }
 
@@ -92,6 +100,7 @@ fn parse(output: &str) -> Option<Ticket> {
         local_name: String::from_utf8(bytes()?).ok()?,
         key: bytes()?,
         reply: bytes()?,
+        pac: bytes()?,
         lifetime: lines.next()?.parse().ok()?,
     })
 }

@@ -16,7 +16,7 @@ use crate::{
     expiring::lock,
     kernel::{settings, Kernel},
     policy::Policy,
-    VERSION,
+    winbind, VERSION,
 };
 use anyhow::{anyhow, bail, Context, Result};
 use control::Request;
@@ -55,6 +55,7 @@ impl Helper {
     pub fn start(config_path: &Path, accounts_path: &Path) -> Result<Arc<Self>> {
         let (config, warnings) = Config::load(config_path)?;
         eprint!("{warnings}");
+        winbind::keep_out_of_nss(config.global.is_member());
         let kernel = Kernel::load()?;
         let before = kernel.server()?;
         if before.version != VERSION {
@@ -132,6 +133,7 @@ impl Helper {
         let prepared = self.prepare(request).context("nothing was changed");
         let (policy, warnings) = prepared.inspect_err(|error| log(&format!("{error:#}")))?;
         let policy = Arc::new(policy);
+        winbind::keep_out_of_nss(policy.config.global.is_member());
         self.link.set_policy(policy.clone());
         if let Err(error) = availability::publish(&policy.config) {
             log!("`rsmbctl status` cannot name the shares that are refused: {error:#}");
@@ -151,7 +153,7 @@ impl Helper {
             .context("the change holds for new connections only; reload again");
         swept
             .inspect_err(|error| log(&format!("{error:#}")))
-            .map(|()| warnings)
+            .map(|undecided| warnings + &undecided)
     }
 
     /// Does all that can fail; the module's part comes last, and is itself all or nothing.

@@ -19,6 +19,9 @@ pub struct Identity {
     /// The Kerberos principal that logged on; empty for a local account.
     #[serde(serialize_with = "null_if_empty")]
     pub principal: String,
+    /// `DOMAIN\name`, if winbind vouched for the logon.
+    #[serde(serialize_with = "null_if_empty")]
+    pub account: String,
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
@@ -37,12 +40,31 @@ impl Identity {
         !self.guest && !self.anonymous
     }
 
+    /// Whether its SIDs are those that the domain gave at the logon.
+    pub fn has_domain_token(&self) -> bool {
+        !self.account.is_empty() && !self.sids.contains(&sid::LOCAL_ACCOUNT)
+    }
+
+    /// Whether it is a Kerberos user whose groups in the domain are not known.
+    pub fn has_unread_groups(&self) -> bool {
+        !self.principal.is_empty() && self.account.is_empty()
+    }
+
+    /// The name without a domain.
+    pub fn short_name(&self) -> String {
+        match self.account.split_once('\\') {
+            Some((_, name)) if self.has_domain_token() => name.to_lowercase(),
+            _ => self.name.clone(),
+        }
+    }
+
     pub fn read(attributes: Attributes) -> Self {
         let groups = attributes.bytes(GROUPS).unwrap_or_default().chunks_exact(4);
         Self {
             name: attributes.text(NAME),
             domain: attributes.text(DOMAIN),
             principal: attributes.text(PRINCIPAL),
+            account: attributes.text(ACCOUNT),
             uid: attributes.count(UID),
             gid: attributes.count(GID),
             groups: groups
@@ -60,6 +82,7 @@ impl Identity {
             .text(NAME, &self.name)
             .text(DOMAIN, &self.domain)
             .text(PRINCIPAL, &self.principal)
+            .text(ACCOUNT, &self.account)
             .u32(UID, self.uid)
             .u32(GID, self.gid)
             .bytes(GROUPS, &groups)

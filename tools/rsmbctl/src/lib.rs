@@ -14,6 +14,7 @@ mod client;
 mod command;
 mod config;
 mod dfs;
+mod domain;
 mod expiring;
 mod files;
 #[cfg(feature = "fuzz")]
@@ -35,6 +36,7 @@ mod snapshots;
 mod testing;
 mod text;
 mod unix;
+mod winbind;
 
 use clap::Parser;
 use proto::{status, uapi};

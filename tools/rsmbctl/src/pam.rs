@@ -4,12 +4,12 @@
 //!
 //! The helper opens no PAM session, since session modules change the process that calls them.
 
-use crate::{expiring::lock, text};
+use crate::{expiring::lock, text, winbind};
 use nonstick::{
     conv::conversation_func, items::ItemsMut, AuthnFlags, PamShared, Transaction,
     TransactionBuilder,
 };
-use std::{net::IpAddr, path::Path, sync::Mutex};
+use std::{env, net::IpAddr, path::Path, process::Command, sync::Mutex, time::Duration};
 
 const SERVICE: &str = "samba";
 /// The session modules that can keep a user out.
@@ -41,6 +41,26 @@ pub fn check_account(user: &str, peer: IpAddr) -> nonstick::Result<()> {
         .items_mut()
         .set_tty_name(Some(SERVICE.as_ref()))?;
     transaction.account_management(AuthnFlags::SILENT)
+}
+
+/// The same for a user whom only winbind knows. The helper keeps NSS and PAM away from winbind, so
+/// this runs in a process of its own.
+pub fn check_domain_account(user: &str, peer: IpAddr, limit: Duration) -> Result<(), String> {
+    let run = || {
+        Command::new("timeout")
+            .args(["--signal=KILL", &limit.as_secs_f32().to_string()])
+            .arg(env::current_exe()?)
+            .args(["pam-account", "--", user, &peer.to_string()])
+            .env_remove(winbind::OFF_SWITCH)
+            .output()
+    };
+    let output = run().map_err(|error| format!("cannot start the check: {error}"))?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    match said.trim().trim_start_matches("rsmbctl: ") {
+        _ if output.status.success() => Ok(()),
+        "" => Err("it did not answer".into()),
+        reason => Err(reason.into()),
+    }
 }
 
 /// A session module of the service that could refuse a user. libpam cannot list a stack.

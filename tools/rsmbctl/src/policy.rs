@@ -5,13 +5,16 @@
 mod domain;
 mod encode;
 mod grant;
+mod ids;
 mod lists;
+mod member;
 pub mod names;
 #[cfg(test)]
 mod tests;
 
 pub use domain::Unmapped;
-pub use grant::ShareView;
+pub use grant::{ShareView, UNANSWERED};
+pub use ids::Mapping;
 pub use proto::security::posix::Id as UnixId;
 
 use crate::{
@@ -24,7 +27,6 @@ use crate::{
 };
 use chrono::Utc;
 use nix::unistd::User;
-use proto::security::posix::{UNIX_GROUPS, UNIX_USERS};
 use std::net::IpAddr;
 
 pub const GUEST_RID: u32 = 501;
@@ -109,6 +111,7 @@ impl Policy {
     /// What a user who logged on earlier would be now, with today's groups and user map.
     fn refreshed(&self, user: &Identity) -> Option<Identity> {
         let now = match user.principal.as_str() {
+            _ if !user.account.is_empty() => self.member_user_again(user).ok()?,
             "" => self.user(&user.name)?,
             _ => self.domain_user_again(user).ok()?,
         };
@@ -158,12 +161,22 @@ impl Policy {
         account.is_some_and(is_closed) || unix::has_expired(name)
     }
 
+    /// A domain's user may have the name of a local one, whose account is not theirs.
+    pub fn bars(&self, user: &Identity) -> bool {
+        !user.has_domain_token() && self.is_barred(&user.name)
+    }
+
     /// Why PAM keeps the user out, if it is asked and does.
     pub fn pam_refusal(&self, user: &Identity, peer: IpAddr) -> Option<String> {
-        let is_asked = self.config.global.obey_pam && user.is_authenticated();
-        let error = is_asked
-            .then(|| pam::check_account(&user.name, peer))?
-            .err()?;
+        let global = &self.config.global;
+        let error = if !global.obey_pam || !user.is_authenticated() {
+            return None;
+        } else if user.has_domain_token() {
+            let name = user.account.replace('\\', &global.separator.0.to_string());
+            pam::check_domain_account(&name, peer, global.upcall_time() / 3).err()?
+        } else {
+            pam::check_account(&user.name, peer).err()?.to_string()
+        };
         Some(format!("refused by PAM: {error}"))
     }
 
@@ -182,7 +195,10 @@ impl Policy {
 
     /// Whether a session that logged on earlier could still do so, from each of `peers`.
     pub fn still_accepts(&self, identity: &Identity, peers: &[IpAddr]) -> bool {
-        let admits = |&peer| self.admits(peer) && self.pam_refusal(identity, peer).is_none();
+        // PAM needs winbind for a domain's user, so it is asked only at their logon.
+        let passes_pam =
+            |peer| identity.has_domain_token() || self.pam_refusal(identity, peer).is_none();
+        let admits = |&peer| self.admits(peer) && passes_pam(peer);
         let current = if identity.anonymous {
             self.anonymous()
         } else if identity.guest {
@@ -192,38 +208,17 @@ impl Policy {
         } else {
             let global = &self.config.global;
             let has_means = if identity.principal.is_empty() {
-                global.ntlm != Ntlm::Disabled && self.accounts.find(&identity.name).is_some()
+                let has_password =
+                    !identity.account.is_empty() || self.accounts.find(&identity.name).is_some();
+                global.ntlm != Ntlm::Disabled && has_password
             } else {
                 global.kerberos
             };
             self.refreshed(identity)
-                .filter(|_| has_means && !self.is_barred(&identity.name))
+                .filter(|_| has_means && !self.bars(identity))
         };
         current
             .is_some_and(|now| now.uid == identity.uid && now.sids.first() == identity.sids.first())
             && peers.iter().all(admits)
-    }
-
-    pub fn sid_of(&self, id: UnixId) -> Sid {
-        match id {
-            UnixId::User(uid) => unix::user_by_id(uid).map_or(id.to_sid(), |it| self.user_sid(&it)),
-            UnixId::Group(_) => id.to_sid(),
-        }
-    }
-
-    pub fn id_of(&self, sid: &Sid) -> Option<UnixId> {
-        if let Some(group) = self.accounts.group(sid) {
-            return group.gid.map(UnixId::Group);
-        }
-        let name = match sid.split_rid()? {
-            (UNIX_USERS, uid) => return Some(UnixId::User(uid)),
-            (UNIX_GROUPS, gid) => return Some(UnixId::Group(gid)),
-            (domain, _) if domain != self.accounts.machine_sid => return None,
-            (_, GUEST_RID) if self.reserved(GUEST_RID).is_some() => {
-                &self.config.global.guest_account
-            }
-            (_, rid) => &self.accounts.by_rid(rid)?.name,
-        };
-        Some(UnixId::User(unix::user(name)?.uid.as_raw()))
     }
 }

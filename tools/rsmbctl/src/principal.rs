@@ -2,7 +2,37 @@
 
 //! Kerberos principals, and the two ways to write one: `user@REALM` and `DOMAIN\user`.
 
-use crate::{config::Global, text};
+use crate::{config::Global, sid::Sid, text};
+
+/// The domains of names that a member keeps for itself, beside its own name.
+const LOCAL_DOMAINS: [&str; 4] = ["BUILTIN", "NT AUTHORITY", "Unix User", "Unix Group"];
+
+/// A name that a member has to ask winbind about.
+pub struct DomainName<'a> {
+    /// Empty for a UPN.
+    pub domain: &'a str,
+    pub name: &'a str,
+    /// Whether it was written without a domain, and so may be a local name too.
+    pub is_bare: bool,
+}
+
+/// None on a standalone server, and for a name that can only be a local one.
+pub fn domain_name<'a>(global: &'a Global, written: &'a str) -> Option<DomainName<'a>> {
+    let (domain, name, is_bare) = match written.split_once(['\\', global.separator.0]) {
+        Some((domain, name)) => (domain, name, false),
+        None if written.contains('@') => ("", written, false),
+        None => (global.workgroup.as_str(), written, true),
+    };
+    let mut own = LOCAL_DOMAINS.into_iter().chain([&*global.netbios_name]);
+    let is_local = own.any(|own| text::same(own, domain))
+        || is_bare && !global.default_domain
+        || written.parse::<Sid>().is_ok();
+    (global.is_member() && !is_local).then_some(DomainName {
+        domain,
+        name,
+        is_bare,
+    })
+}
 
 /// A user of a domain.
 #[derive(Clone, Copy)]

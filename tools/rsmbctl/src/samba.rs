@@ -3,11 +3,14 @@
 //! Asks Samba's own tools for what it keeps in its databases, outside smb.conf.
 
 pub mod accounts;
+pub mod member;
 pub mod shares;
 
 use crate::text;
 use anyhow::{bail, Context, Result};
 use std::{path::Path, process::Command};
+
+pub const CONFIG_PATH: &str = "/etc/samba/smb.conf";
 
 /// Samba, as the given smb.conf describes it.
 pub struct Samba<'a>(pub &'a Path);

@@ -14,6 +14,7 @@ pub const LOCAL_ACCOUNT: Sid = Sid::new(5, 113);
 /// The SIDs of all machines and domains start with it.
 pub const NT_NON_UNIQUE: Sid = Sid::new(5, 21);
 pub const BUILTIN: Sid = Sid::new(5, 32);
+pub const BUILTIN_ADMINISTRATORS: Sid = member(BUILTIN, 544);
 pub const BUILTIN_USERS: Sid = member(BUILTIN, 545);
 pub const BUILTIN_GUESTS: Sid = member(BUILTIN, 546);
 

@@ -57,7 +57,12 @@ pub fn group_name(gid: u32) -> Option<String> {
 
 /// The primary group is among them.
 pub fn groups(user: &User) -> Option<Vec<u32>> {
-    let groups = unistd::getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()?;
+    groups_of(&user.name, user.gid.as_raw())
+}
+
+/// The same for a user whom NSS need not know.
+pub fn groups_of(name: &str, gid: u32) -> Option<Vec<u32>> {
+    let groups = unistd::getgrouplist(&CString::new(name).ok()?, Gid::from_raw(gid)).ok()?;
     Some(groups.into_iter().map(Gid::as_raw).collect())
 }
 

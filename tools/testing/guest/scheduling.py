@@ -22,6 +22,7 @@ GROUPS = {
 SLOW = [
     "test_conformance.py",
     *GROUPS,
+    "test_domain.py",
     "test_every_fault.py",
     "test_cifs.py",
     "test_overload.py",

@@ -3,6 +3,7 @@
 
 import struct
 from dataclasses import dataclass
+from typing import Protocol
 
 import spnego
 
@@ -18,10 +19,29 @@ from .session import Channel, Protection, Session, Tamper
 IS_GUEST, IS_NULL, ENCRYPT_DATA = 1, 2, 4
 
 
+class Mechanism(Protocol):
+    """The client's side of one authentication."""
+
+    @property
+    def session_key(self) -> bytes: ...
+
+    def step(self, token: bytes | None = None, /) -> bytes | None: ...
+
+
 @dataclass(frozen=True)
 class Credentials:
     user: str
     password: str
+
+    def mechanism(self) -> Mechanism:
+        if self == ANONYMOUS:
+            return AnonymousNtlm()
+        return spnego.client(
+            spnego.Password(self.user, self.password),
+            hostname="server",
+            service="cifs",
+            options=spnego.NegotiateOptions.use_negotiate,
+        )
 
 
 ANONYMOUS = Credentials("", "")
@@ -57,14 +77,7 @@ class Logon:
         self.previous = previous
         self.session_id = bind_to.id if bind_to else 0
         self.preauth = connection.preauth
-        self._mechanism: AnonymousNtlm | spnego.ContextProxy = AnonymousNtlm()
-        if credentials != ANONYMOUS:
-            self._mechanism = spnego.client(
-                spnego.Password(credentials.user, credentials.password),
-                hostname="server",
-                service="cifs",
-                options=spnego.NegotiateOptions.use_negotiate,
-            )
+        self._mechanism = credentials.mechanism()
         self.token = self._mechanism.step() or b""
 
     def send(self, tamper: Tamper = bytes) -> None:
@@ -83,7 +96,8 @@ class Logon:
         """The new channel, or None if there is another step to `send`."""
         reply = self.connection.wait(self._sent)
         if reply.status != Status.MORE_PROCESSING_REQUIRED:
-            return self._finish(reply.check())
+            self.session_id = reply.check().session_id
+            return self._finish(reply)
         if self.bind_to and self.bind_to.signer:
             valid = self.bind_to.signer.sign(reply.raw) == reply.raw
             require(valid, "a binding's challenge is not signed with the session's key")
@@ -112,11 +126,12 @@ class Logon:
         if flags & (IS_GUEST | IS_NULL) or isinstance(self._mechanism, AnonymousNtlm):
             session = Session(self.session_id, flags, None, None)
             return Channel(session, self.connection, None, Protection.PLAIN)
+        # It verifies the mechListMIC, and brings the key of a Kerberos logon.
+        self._mechanism.step(reply.buffer(offset, length))
         terms, key = self.connection.terms, self._mechanism.session_key
         signer = Signer.derive(terms.dialect, terms.signing, key, self.preauth)
         if reply.signed or self.bind_to or terms.dialect == Dialect.SMB311:
             require(signer.sign(reply.raw) == reply.raw, "the last logon reply is badly signed")
-        self._mechanism.step(reply.buffer(offset, length))  # Verifies the mechListMIC.
         sealer = Sealer(terms.dialect, terms.cipher, key, self.preauth) if terms.cipher else None
         session = self.bind_to or Session(self.session_id, flags, signer, sealer)
         if session.sealer:

@@ -68,13 +68,15 @@ impl Bin<'_> {
         Ok(directory.relative_to(self.top()?)?)
     }
 
-    /// The user's name as that of a directory.
+    /// The user's name as that of a directory. Clients could not open one with a domain before it.
     fn user(&self) -> Result<Bytes> {
         let (identity, mut name) = (&self.tree.identity, Bytes::new());
-        if matches!(*identity.name, [] | [b'.'] | [b'.', b'.']) || identity.name.contains(&b'/') {
+        let short = identity.name.rsplit(|&byte| byte == b'\\').next();
+        let short = short.unwrap_or_default();
+        if matches!(short, [] | [b'.'] | [b'.', b'.']) || short.contains(&b'/') {
             write!(name, "{}", identity.uid).map_err(|_| Status::INSUFFICIENT_RESOURCES)?;
         } else {
-            name.put(&identity.name)?;
+            name.put(short)?;
         }
         Ok(name)
     }

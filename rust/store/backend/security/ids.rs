@@ -7,6 +7,7 @@ use crate::{
     backend::{context::Backend, id_cache::Cache},
     error::Result,
     identity::Identity,
+    services::Mapping,
 };
 use kernel::prelude::*;
 use proto::{
@@ -37,9 +38,17 @@ impl<'a> Mapper<'a> {
     }
 
     pub(super) async fn id(self, sid: &Sid) -> Result<Option<Id>> {
+        Ok(match self.mapping(sid).await? {
+            Mapping::Id(id) => Some(id),
+            Mapping::OwningGroup(gid) => Some(Id::Group(gid)),
+            Mapping::DomainOnly | Mapping::None => None,
+        })
+    }
+
+    async fn mapping(self, sid: &Sid) -> Result<Mapping> {
         let own = || self.own().find(|own| own.1 == sid).map(|own| own.0);
         if let Some(id) = Id::from_sid(sid).or_else(own) {
-            return Ok(Some(id));
+            return Ok(Mapping::Id(id));
         }
         if let Some(id) = self.cache().with(|answers| answers.ids.get(sid).copied()) {
             return Ok(id);
@@ -74,10 +83,12 @@ impl<'a> Mapper<'a> {
             };
             let trustee = match Trustee::well_known(&ace.sid) {
                 Some(trustee) => trustee,
-                None => self
-                    .id(&ace.sid)
-                    .await?
-                    .map_or(Trustee::Unmapped, Trustee::Id),
+                None => match self.mapping(&ace.sid).await? {
+                    Mapping::Id(id) => Trustee::Id(id),
+                    Mapping::OwningGroup(gid) => Trustee::Id(Id::Group(gid)),
+                    Mapping::DomainOnly => Trustee::DomainOnly,
+                    Mapping::None => Trustee::Unmapped,
+                },
             };
             let rule = Rule {
                 effect,
@@ -90,11 +101,12 @@ impl<'a> Mapper<'a> {
         Ok(rules)
     }
 
-    /// The uid of a file that the user gives to `owner`. An owner that is no Unix user, such as a
-    /// group, is only recorded.
+    /// The uid of a file that the user gives to `owner`. An owner without a uid is only recorded,
+    /// and so is a group unless an administrator gives it the file.
     pub(crate) async fn new_uid(self, owner: &Sid, current: u32) -> Result<Option<u32>> {
-        let uid = match self.id(owner).await? {
-            Some(Id::User(uid)) => Some(uid),
+        let uid = match self.mapping(owner).await? {
+            Mapping::Id(Id::User(uid)) => Some(uid),
+            Mapping::OwningGroup(uid) if token::is_administrator(self.identity) => Some(uid),
             _ => None,
         };
         let is_allowed = token::is_administrator(self.identity)

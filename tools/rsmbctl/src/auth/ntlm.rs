@@ -34,6 +34,7 @@ const SIGN: u32 = 0x10;
 const SEAL: u32 = 0x20;
 const NTLM: u32 = 0x200;
 const ALWAYS_SIGN: u32 = 0x8000;
+const TARGET_TYPE_DOMAIN: u32 = 0x1_0000;
 const TARGET_TYPE_SERVER: u32 = 0x2_0000;
 const EXTENDED_SECURITY: u32 = 0x8_0000;
 const TARGET_INFO: u32 = 0x80_0000;
@@ -41,7 +42,7 @@ const VERSION: u32 = 0x200_0000;
 const BITS_128: u32 = 0x2000_0000;
 const KEY_EXCHANGE: u32 = 0x4000_0000;
 const BITS_56: u32 = 0x8000_0000;
-const ALWAYS: u32 = REQUEST_TARGET | NTLM | ALWAYS_SIGN | TARGET_TYPE_SERVER | TARGET_INFO;
+const ALWAYS: u32 = REQUEST_TARGET | NTLM | ALWAYS_SIGN | TARGET_INFO;
 const IF_ASKED: u32 = SIGN | SEAL | EXTENDED_SECURITY | VERSION | BITS_128 | KEY_EXCHANGE | BITS_56;
 
 // MS-NLMP 2.2.2.1
@@ -101,14 +102,22 @@ fn timestamp() -> [u8; 8] {
     now.0.to_le_bytes()
 }
 
-fn target_info(name: &str, host: &str) -> Vec<u8> {
+/// How the server names itself. A controller refuses a response that was made for other names.
+pub struct Target<'a> {
+    pub name: &'a str,
+    pub host: &'a str,
+    /// A member's workgroup and realm.
+    pub domain: Option<(&'a str, &'a str)>,
+}
+
+fn target_info(target: &Target) -> Vec<u8> {
+    let (name, host) = (target.name, target.host);
+    let own = (name, host.split_once('.').map_or(host, |(_, rest)| rest));
+    let (domain, dns_domain) = target.domain.unwrap_or(own);
     let pairs = [
-        (AV_DOMAIN, text::to_utf16(name)),
+        (AV_DOMAIN, text::to_utf16(domain)),
         (AV_COMPUTER, text::to_utf16(name)),
-        (
-            AV_DNS_DOMAIN,
-            text::to_utf16(host.split_once('.').map_or(host, |(_, domain)| domain)),
-        ),
+        (AV_DNS_DOMAIN, text::to_utf16(dns_domain)),
         (AV_DNS_COMPUTER, text::to_utf16(host)),
         // Clients protect the exchange with a MIC only if they are given the time.
         (AV_TIMESTAMP, timestamp().into()),
@@ -134,7 +143,7 @@ pub struct Challenge {
 
 impl Challenge {
     /// MS-NLMP 3.2.5.1.1
-    pub fn new(negotiate: &[u8], nonce: [u8; 8], name: &str, host: &str) -> Option<Self> {
+    pub fn new(negotiate: &[u8], nonce: [u8; 8], server: &Target) -> Option<Self> {
         if !is_message(negotiate)
             || u32_at(negotiate, 8)? != NEGOTIATE
             || negotiate.len() > MAX_NEGOTIATE
@@ -142,12 +151,16 @@ impl Challenge {
             return None;
         }
         let asked = u32_at(negotiate, 12)?;
+        let (kind, name) = match server.domain {
+            Some((workgroup, _)) => (TARGET_TYPE_DOMAIN, workgroup),
+            None => (TARGET_TYPE_SERVER, server.name),
+        };
         let (encoding, target) = match asked & UNICODE {
             0 => (OEM, name.into()),
             _ => (UNICODE, text::to_utf16(name)),
         };
-        let flags = ALWAYS | encoding | asked & IF_ASKED;
-        let info = target_info(name, host);
+        let flags = ALWAYS | kind | encoding | asked & IF_ASKED;
+        let info = target_info(server);
         let message = [
             SIGNATURE,
             &CHALLENGE.to_le_bytes(),
@@ -203,7 +216,7 @@ pub struct Response<'a> {
     lm: &'a [u8],
     nt: &'a [u8],
     has_mic: bool,
-    domain: String,
+    pub domain: String,
     pub user: String,
     pub workstation: String,
     encrypted_key: &'a [u8],
@@ -247,7 +260,17 @@ impl Response<'_> {
                 .is_ok()
                 .then_some(key)
         })?;
-        let session = self.exported_key(digest(hmac(&key, &[proof])));
+        self.keys(digest(hmac(&key, &[proof])))
+    }
+
+    /// The server's challenge and the response to it, for a controller to check.
+    pub fn proof(&self) -> (&[u8], &[u8]) {
+        (&self.challenge.message[SERVER_CHALLENGE], self.nt)
+    }
+
+    /// The keys that follow from the session base key; None if the MIC is wrong.
+    pub fn keys(&self, base: Key) -> Option<Keys> {
+        let session = self.exported_key(base);
         let has_mic = self.has_mic;
         if has_mic {
             let (message, negotiate) = (self.message, &self.challenge.negotiate);

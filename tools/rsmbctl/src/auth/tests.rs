@@ -6,7 +6,12 @@ use crate::{accounts::nt_hash, testing::policy};
 const NONCE: [u8; 8] = [0x01, 0x23, 0x45, 0x67, 0x89, 0xab, 0xcd, 0xef];
 
 fn session_key(nonce: [u8; 8], message: &[u8], password: &str) -> Option<[u8; 16]> {
-    let challenge = ntlm::Challenge::new(NEGOTIATE, nonce, "LAB", "lab").unwrap();
+    let target = ntlm::Target {
+        name: "LAB",
+        host: "lab",
+        domain: None,
+    };
+    let challenge = ntlm::Challenge::new(NEGOTIATE, nonce, &target).unwrap();
     Some(
         challenge
             .response(message)?

@@ -31,7 +31,7 @@ impl Server {
     fn config(self) -> &'static Path {
         Path::new(match self {
             Self::Ksmbd => "/etc/ksmbd/ksmbd.conf",
-            Self::Samba => "/etc/samba/smb.conf",
+            Self::Samba => crate::samba::CONFIG_PATH,
         })
     }
 

@@ -23,9 +23,7 @@ const RESTRICTING: &[(&str, &[&str])] = &[
     ("only user", &["no"]),
     ("preexec close", &["no"]),
     ("root preexec close", &["no"]),
-    ("security", &["user", "auto"]),
     ("server addresses", &[]),
-    ("server role", &["auto", "standalone", "standalone server"]),
     ("socket address", &["0.0.0.0"]),
     ("user", &[]),
     ("username", &[]),
@@ -45,11 +43,6 @@ const RESTRICTING_IN_SAMBA: &[(&str, &[&str], &str)] = &[
         "acl_xattr:security_acl_name",
         &["security.ntacl"],
         "copy the ACLs to security.NTACL",
-    ),
-    (
-        "allow trusted domains",
-        &["yes"],
-        "list the domain's groups in \"valid users\"",
     ),
     ("change notify", &["yes"], "let clients watch directories"),
     (
@@ -147,10 +140,6 @@ pub fn judge(key: &str, value: &str, dialect: Dialect) -> (bool, String) {
         }
         let advice = match folded.as_str() {
             "configbackend" => "use the output of `net conf list` in place of this file",
-            "security" | "serverrole" => {
-                "rsmbd is no member of a domain, and ACL entries for a domain's SIDs, also those \
-                 that deny, match nobody; replace those, and then remove this line"
-            }
             _ => "remove it if the shares may be open without it",
         };
         return (

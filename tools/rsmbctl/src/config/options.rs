@@ -9,11 +9,12 @@ use super::{
     share_acl::ShareAcl,
     syntax::{fold_key, folded},
     value::{
-        Bytes, Commas, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Mode,
-        Names, Ntlm, Number, Parsed, Patterns, Port, Protocol, Signing, StreamsFormat, Value,
-        Words,
+        Bytes, Character, Commas, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest,
+        Mode, Names, Ntlm, Number, Parsed, Patterns, Port, Protocol, Role, Security, Signing,
+        StreamsFormat, Value, Words,
     },
 };
+use std::time::Duration;
 
 /// How strictly an option's value is read.
 #[derive(Clone, Copy, PartialEq)]
@@ -95,6 +96,7 @@ macro_rules! options {
 type Size = Number<{ 64 << 10 }, { 8 << 20 }>;
 
 options!(Global {
+    trusted_domains: bool = "yes", Guard, "allow trusted domains";
     bind_interfaces_only: bool = "no", Guard, "bind interfaces only";
     compression: bool = "yes", Plain, "smb3 compression";
     dead_minutes: Number = "0", Plain, "deadtime";
@@ -120,9 +122,11 @@ options!(Global {
     realm: String = "", Plain, "realm";
     restrict_anonymous: Number<0, 2> = "0", Guard, "restrict anonymous";
     root_directory: String = "", Guard, "root directory" | "root dir" | "root";
+    security: Security = "auto", Guard, "security";
     max_protocol: Protocol = "SMB3_11", Plain, "server max protocol" | "max protocol" | "protocol";
     min_protocol: Protocol = "SMB2_02", Guard, "server min protocol" | "min protocol";
     multichannel: bool = "yes", Plain, "server multi channel support";
+    role: Role = "auto", Guard, "server role";
     signing: Signing = "auto", Guard, "server signing";
     ciphers: Ciphers = "", Guard, "server smb3 encryption algorithms";
     signing_algorithms: SigningAlgorithms = "", Guard, "server smb3 signing algorithms";
@@ -138,8 +142,22 @@ options!(Global {
     max_rdma_io: Size = "8M", Plain, "smbd max io size";
     tcp_port: Port = "445", Plain, "tcp port" | "smb ports" | "server smb transports";
     username_map: String = "", Guard, "username map";
+    separator: Character = "\\", Guard, "winbind separator";
+    default_domain: bool = "no", Guard, "winbind use default domain";
     workgroup: String = "WORKGROUP", Plain, "workgroup";
 });
+
+impl Global {
+    pub fn is_member(&self) -> bool {
+        self.security == Security::Ads || self.role == Role::Member
+    }
+
+    /// How long the module waits for an answer of the helper.
+    pub fn upcall_time(&self) -> Duration {
+        let given = Some(self.ipc_timeout.0).filter(|&seconds| seconds != 0);
+        Duration::from_secs(given.unwrap_or(30).into())
+    }
+}
 
 options!(Share {
     access_based_enum: bool = "no", Guard, "access based share enum";
@@ -221,3 +239,15 @@ options!(Share {
     vfs_objects: Words = "", Guard, "vfs objects" | "vfs object";
     write_list: Names = "", Guard, "write list";
 });
+
+impl Share {
+    /// The lists of users, by the names of their options.
+    pub fn lists(&self) -> [(&'static str, &Names); 4] {
+        [
+            ("valid users", &self.valid_users),
+            ("write list", &self.write_list),
+            ("invalid users", &self.invalid_users),
+            ("read list", &self.read_list),
+        ]
+    }
+}

@@ -3,9 +3,9 @@
 //! Samba's variables, such as %U.
 
 /// The variables that have a value when a user connects to a share.
-const SUPPORTED: &str = "DGHILSUghuv";
+const SUPPORTED: &str = "DGHILSUghuvw";
 /// Samba's others. A % before anything else stands for itself.
-const UNSUPPORTED: &str = "$JMNPRTVadijmptw";
+const UNSUPPORTED: &str = "$JMNPRTVadijmpt";
 
 /// Replaces each variable for which `value` has one.
 pub fn expand(text: &str, mut value: impl FnMut(char) -> Option<String>) -> String {

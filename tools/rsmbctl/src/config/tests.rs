@@ -82,7 +82,9 @@ fn what_might_open_a_share_is_an_error() {
         assert!(found.lines().any(is_it), "{lines}: {found}");
     }
     assert!(problems("read only = yes\nwritable = yes").starts_with("t:4: error"));
-    assert!(problems("[global]\nsecurity = ads").starts_with("t:4: error"));
+    for lines in ["security = ads", "security = domain", "server role = dc"] {
+        assert!(problems(&format!("[global]\n{lines}")).contains("t:4: error"));
+    }
 }
 
 #[test]
@@ -90,7 +92,6 @@ fn what_does_not_apply_is_a_warning() {
     for line in [
         "socket options = TCP_NODELAY",
         "printing = cups",
-        "security = USER",
         "usershare allow guests = yes",
         "vfs objects = dirsort",
         "oplock = no",

@@ -11,7 +11,7 @@ use super::{
     settings::Settings,
     substitute,
     user_map::UserMap,
-    value::{Encryption, Protocol, Signing},
+    value::{Encryption, Protocol, Role, Security, Signing},
     Config,
 };
 use crate::{availability::Needs, gssapi, pam, text, unix};
@@ -65,6 +65,7 @@ impl Validator<'_> {
         }
         self.encryption("smb3 encryption", global.encryption, global);
         self.guest_account(&global.guest_account);
+        self.membership(global);
         self.logon(global);
         self.interfaces(global);
     }
@@ -89,8 +90,37 @@ impl Validator<'_> {
         }
     }
 
+    fn membership(&mut self, global: &mut Global) {
+        if !global.is_member() {
+            return;
+        }
+        if global.security == Security::User || global.role == Role::Standalone {
+            let message = "\"security\" and \"server role\" disagree on whether this is a \
+                           domain's member; remove one";
+            self.error("server role", message);
+        }
+        for option in ["workgroup", "realm"] {
+            if self.settings.value(option).is_none_or(str::is_empty) {
+                let message = format!(
+                    "a domain's member needs \"{option}\"; `rsmbctl domain join` writes it"
+                );
+                self.error("security", message);
+            }
+        }
+        global.kerberos |= self.settings.value("kerberos support").is_none();
+    }
+
     fn logon(&mut self, global: &mut Global) {
         match global.kerberos.then(|| gssapi::check_keytab(global)) {
+            Some(Err(error)) if global.is_member() => {
+                let message = format!(
+                    "domain users can log on only with NTLM: {}; `rsmbctl domain join` makes a \
+                     keytab",
+                    error.message
+                );
+                self.warning("security", message);
+                global.kerberos = false;
+            }
             Some(Ok(default)) if global.realm.is_empty() => global.realm = default,
             Some(Err(error)) => {
                 let message = format!(

@@ -83,6 +83,21 @@ impl Value for String {
     }
 }
 
+/// One character. A backslash is shown in quotes, since it would continue the line.
+#[derive(Clone, Copy)]
+pub struct Character(pub char);
+
+impl Value for Character {
+    fn parse(text: &str) -> Parsed<Self> {
+        let parsed = unquote(text).parse().map(Self);
+        parsed.or(Err("write one character".into()))
+    }
+
+    fn show(&self) -> String {
+        format!("\"{}\"", self.0)
+    }
+}
+
 /// A whole number, in hexadecimal or with a suffix that multiplies by a power of `base`.
 pub fn scaled(text: &str, base: u64) -> Option<u64> {
     let text = unquote(text).to_lowercase();
@@ -355,6 +370,18 @@ choice!(MapToGuest {
     BadUser = "bad user",
     BadPassword = "bad password",
     BadUid = "bad uid",
+});
+
+choice!(Security {
+    Auto = "auto",
+    User = "user",
+    Ads = "ads",
+});
+
+choice!(Role {
+    Auto = "auto",
+    Standalone = "standalone server" | "standalone",
+    Member = "member server" | "member",
 });
 
 choice!(StreamsFormat {

@@ -22,8 +22,8 @@ use std::{
     thread,
 };
 
-/// A lookup in a slow directory service holds up one of them.
-const WORKERS: usize = 16;
+/// A lookup in a slow directory service holds up one of them. The module asks as many at once.
+const WORKERS: usize = 32;
 const MAX_WAITING: usize = 4096;
 
 type Upcall = (u8, Vec<u8>);

@@ -7,17 +7,19 @@ use crate::{
         records::{Connection, Session, Tree},
         Closable, Kernel,
     },
-    policy::Policy,
+    policy::{Policy, UNANSWERED},
+    text::Escaped,
     uapi::terms,
 };
 use anyhow::Result;
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
-pub fn sweep(policy: &Policy) -> Result<()> {
+/// Returns a warning for each share whose clients could not be judged.
+pub fn sweep(policy: &Policy) -> Result<String> {
     let kernel = Kernel::connect()?;
     let sessions = kernel.sessions_with_trees()?;
     let connections = kernel.list::<Connection>()?;
-    let mut ending = Vec::new();
+    let (mut ending, mut undecided) = (Vec::new(), BTreeSet::new());
     for session in &sessions {
         let (id, user) = (session.id.0, &session.identity.name);
         let peers: Vec<_> = session
@@ -30,7 +32,14 @@ pub fn sweep(policy: &Policy) -> Result<()> {
             continue;
         }
         for tree in &session.trees {
-            if !update(&kernel, policy, session, &peers, tree)? {
+            let goes_on = update(&kernel, policy, session, &peers, tree)?;
+            if goes_on.is_none() {
+                undecided.insert(format!(
+                    "warning: winbind does not answer, so clients of [{}] keep their earlier \
+                     access; reload again when it does\n",
+                    Escaped(&tree.share)
+                ));
+            } else if goes_on == Some(false) {
                 let why = format!(
                     "disconnected {user} from [{}], which now allows less",
                     tree.share
@@ -49,38 +58,39 @@ pub fn sweep(policy: &Policy) -> Result<()> {
             log!("{why}");
         }
     }
-    Ok(())
+    undecided.iter().for_each(|it| log!("{}", it.trim_end()));
+    Ok(undecided.into_iter().collect())
 }
 
-/// Gives `tree` the settings that it would get now. Returns false if it has to end instead.
+/// Gives `tree` the settings that it would get now. Returns false if it has to end instead, and
+/// None if only winbind could tell.
 fn update(
     kernel: &Kernel,
     policy: &Policy,
     session: &Session,
     peers: &[IpAddr],
     tree: &Tree,
-) -> Result<bool> {
+) -> Result<Option<bool>> {
     // The module does not say over which of the channels a tree was connected.
-    let grants: Vec<_> = peers
+    let verdicts: Vec<_> = peers
         .iter()
-        .filter_map(|&peer| {
-            policy
-                .view(&session.identity, peer, &tree.share)?
-                .grant()
-                .ok()
-        })
+        .filter_map(|&peer| Some(policy.view(&session.identity, peer, &tree.share)?.grant()))
         .collect();
+    if verdicts.iter().any(|it| matches!(it, Err(UNANSWERED))) {
+        return Ok(None);
+    }
+    let grants: Vec<_> = verdicts.into_iter().flatten().collect();
     let is_current = grants
         .iter()
         .any(|now| Some(now.fingerprint()) == tree.fingerprint);
     if peers.is_empty() || is_current {
-        return Ok(true);
+        return Ok(Some(true));
     }
     for grant in grants {
         let settings = grant.encode_into(terms::SHARE, terms::IDENTITY);
         if kernel.set_tree(session.id.0, tree.id, settings)? {
-            return Ok(true);
+            return Ok(Some(true));
         }
     }
-    Ok(false)
+    Ok(Some(false))
 }

@@ -10,7 +10,7 @@ use crate::{
     expiring::Expiring,
     identity::Identity,
     netlink::{Attributes, Builder},
-    policy::{Policy, ShareView, UnixId},
+    policy::{Mapping, Policy, ShareView, UnixId, UNANSWERED},
     rpc::Pipe,
     sid, snapshots,
     status::{Result, Status},
@@ -130,9 +130,7 @@ impl Upcalls {
             }
             Err(refusal) => {
                 log_failure(peer, &refusal.user, &refusal.reason);
-                // A token that does not parse guesses nothing.
-                let is_guess = refusal.status != Status::INVALID_PARAMETER;
-                (is_guess, refusal.status.into())
+                (refusal.is_guess, refusal.status.into())
             }
         };
         let delay = self.throttle.delay(peer, failed, Instant::now());
@@ -204,7 +202,14 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
             .then_some(grant)
             .ok_or(Status::ACCESS_DENIED)
     });
-    let grant = grant.inspect_err(|_| log!("[{}] refused {} from {peer}", view.name, user.name))?;
+    let grant = grant.inspect_err(|&status| {
+        let cause = if status == UNANSWERED {
+            ": winbind does not answer; see `rsmbctl domain status`"
+        } else {
+            ""
+        };
+        log!("[{}] refused {} from {peer}{cause}", view.name, user.name)
+    })?;
     let check = |path| directories.check(path);
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {
         log!("[{}] is not available: {reason}", view.name);
@@ -272,12 +277,20 @@ fn map_sid(policy: &Policy, upcall: Attributes) -> Result<Answer> {
             id_kind_value::GROUP => UnixId::Group(id),
             _ => UnixId::User(id),
         };
-        return Ok(answer.bytes(SID, &sid::to_bytes(&policy.sid_of(id))).into());
+        let sid = policy.sid_of(id).or(Err(UNANSWERED))?;
+        return Ok(answer.bytes(SID, &sid::to_bytes(&sid)).into());
     };
     let sid = sid::from_bytes(sid).ok_or(Status::INVALID_SID)?;
-    let (kind, id) = match policy.id_of(&sid).ok_or(Status::NONE_MAPPED)? {
-        UnixId::User(uid) => (id_kind_value::USER, uid),
-        UnixId::Group(gid) => (id_kind_value::GROUP, gid),
+    let mapping = policy.id_of(&sid).map_err(|error| {
+        log!("cannot map {sid}: {error}");
+        UNANSWERED
+    })?;
+    let (kind, id) = match mapping {
+        Mapping::Id(UnixId::User(uid)) => (id_kind_value::USER, uid),
+        Mapping::Id(UnixId::Group(gid)) => (id_kind_value::GROUP, gid),
+        Mapping::OwningGroup(gid) => (id_kind_value::OWNING_GROUP, gid),
+        Mapping::DomainOnly => return Ok(answer.u32(ID_KIND, id_kind_value::DOMAIN_ONLY).into()),
+        Mapping::None => return Err(Status::NONE_MAPPED),
     };
     Ok(answer.u32(ID_KIND, kind).u32(UNIX_ID, id).into())
 }

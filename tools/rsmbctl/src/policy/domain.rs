@@ -2,9 +2,10 @@
 
 //! Which Unix user a domain's user is. It is never a local one, unless `username map` says so.
 
-use super::Policy;
+use super::{member::MAX_DOMAIN_SIDS, Policy};
 use crate::{identity::Identity, principal::Principal, sid::LOCAL_ACCOUNT, text, unix};
 use nix::unistd::User;
+use std::fmt;
 
 /// Why a principal gets no identity.
 #[derive(Debug, PartialEq)]
@@ -13,8 +14,32 @@ pub enum Unmapped {
     /// The name of the local user that it would be taken for.
     Local(String),
     BelowMinimumUid,
-    /// Why the local users could not be looked up.
+    OtherDomain,
+    /// winbind has no uid for it.
+    OutOfRange,
+    TooManyGroups,
+    /// Why it could not be looked up.
     Undecided(String),
+}
+
+impl fmt::Display for Unmapped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => write!(f, "no Unix account"),
+            Self::Local(name) => write!(
+                f,
+                "{name} is a local user; if they are one person, say so in \"username map\""
+            ),
+            Self::BelowMinimumUid => write!(f, "the uid is below \"min domain uid\""),
+            Self::OtherDomain => write!(f, "refused by \"allow trusted domains = no\""),
+            Self::OutOfRange => write!(
+                f,
+                "winbind has no uid for this user; see the id range (\"idmap config\") in smb.conf"
+            ),
+            Self::TooManyGroups => write!(f, "in more than {MAX_DOMAIN_SIDS} groups"),
+            Self::Undecided(cause) => write!(f, "cannot look up the user: {cause}"),
+        }
+    }
 }
 
 impl Policy {
@@ -28,6 +53,9 @@ impl Policy {
     pub fn domain_user(&self, principal: &str, local_name: &str) -> Result<Identity, Unmapped> {
         let global = &self.config.global;
         let parsed = Principal::parse(principal).ok_or(Unmapped::Unknown)?;
+        if !global.trusted_domains && !text::same(parsed.realm, &global.realm) {
+            return Err(Unmapped::OtherDomain);
+        }
         let mapped = self.mapped(parsed);
         let user = match mapped {
             Some(name) => exact_user(name).ok_or(Unmapped::Unknown)?,
@@ -57,7 +85,7 @@ impl Policy {
 }
 
 /// The spelling must be exact: to an MIT KDC, Alice and alice are two people.
-fn exact_user(name: &str) -> Option<User> {
+pub(super) fn exact_user(name: &str) -> Option<User> {
     User::from_name(name).ok()?
 }
 

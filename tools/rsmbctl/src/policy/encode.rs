@@ -13,7 +13,7 @@ impl Grant<'_> {
             .each(&self.recycle_bin, |all, bin| {
                 all.nest(RECYCLE, settings::recycle(self.share, bin))
             })
-            .text(NAME, self.name)
+            .text(NAME, &self.name)
             .each(&self.path, |nest, path| nest.text(PATH, path))
             .u32(MAXIMAL_ACCESS, self.access)
     }

@@ -2,16 +2,20 @@
 
 //! Who may connect to which share, and as whom.
 
-use super::{lists::Match, Policy, UnixId};
+use super::{lists::Match, Policy, Unmapped};
 use crate::{
     config::{self, hosts, substitute, Names, Share, HOMES, IPC},
     identity::Identity,
     sid,
     status::{Result, Status},
     text, unix,
+    winbind::Winbind,
 };
 use proto::access::Access;
-use std::net::IpAddr;
+use std::{borrow::Cow, net::IpAddr};
+
+/// The status of a grant that depends on what winbind does not tell.
+pub const UNANSWERED: Status = Status::NO_LOGON_SERVERS;
 
 const READ_WRITE: u32 = Access::FILE_ALL.0;
 const READ_ONLY: u32 = Access::FILE_READ.0 | Access::FILE_EXECUTE.0;
@@ -22,14 +26,14 @@ pub struct ShareView<'a> {
     policy: &'a Policy,
     pub user: &'a Identity,
     peer: IpAddr,
-    pub name: &'a str,
+    pub name: Cow<'a, str>,
     pub share: &'a Share,
     is_home: bool,
 }
 
 /// What a tree connect is allowed, and as whom it acts.
 pub struct Grant<'a> {
-    pub name: &'a str,
+    pub name: Cow<'a, str>,
     pub(super) config: &'a config::Config,
     pub share: &'a Share,
     pub path: Option<String>,
@@ -57,13 +61,11 @@ impl Policy {
         let is_homes = text::same(name, HOMES);
         let named = self.config.share(name).filter(|_| !is_homes);
         let home = || {
-            let is_own = user.is_authenticated() && (is_homes || text::same(name, &user.name));
-            Some((
-                user.name.as_str(),
-                self.config.share(HOMES).filter(|_| is_own)?.1,
-            ))
+            let own = user.short_name();
+            let is_own = user.is_authenticated() && (is_homes || text::same(name, &own));
+            Some((own.into(), self.config.share(HOMES).filter(|_| is_own)?.1))
         };
-        let (name, share) = named.or_else(home)?;
+        let (name, share) = named.map(|(name, it)| (name.into(), it)).or_else(home)?;
         Some(ShareView {
             policy: self,
             user,
@@ -84,7 +86,7 @@ impl Policy {
                 policy: self,
                 user,
                 peer,
-                name,
+                name: name.into(),
                 share,
                 is_home: false,
             })
@@ -97,7 +99,7 @@ impl Policy {
 
 impl<'a> ShareView<'a> {
     pub fn is_ipc(&self) -> bool {
-        text::same(self.name, IPC)
+        text::same(&self.name, IPC)
     }
 
     /// Whether the user may learn that the share exists. A guest learns only of those it can use.
@@ -105,20 +107,68 @@ impl<'a> ShareView<'a> {
         self.user.is_authenticated() && !self.share.access_based_enum || self.grant().is_ok()
     }
 
+    /// For text that decides nothing. A variable whose value is not known stays as it is.
     pub fn expand(&self, text: &str) -> String {
+        substitute::expand(text, |variable| self.value(variable))
+    }
+
+    /// Fails where winbind has the value of a variable, and does not tell.
+    fn resolve(&self, text: &str) -> Result<String> {
+        let mut is_complete = true;
+        let expanded = substitute::expand(text, |variable| {
+            let value = self.value(variable);
+            is_complete &= value.is_some() || !"GgH".contains(variable);
+            value
+        });
+        if is_complete || !self.user.has_domain_token() {
+            Ok(expanded)
+        } else {
+            Err(UNANSWERED)
+        }
+    }
+
+    fn domain(&self) -> Option<Winbind> {
+        (self.policy.winbind()).filter(|_| self.user.has_domain_token())
+    }
+
+    fn home(&self) -> Option<String> {
+        match self.domain() {
+            Some(winbind) => Some(winbind.user(self.user.sids.first()?).ok()?.home),
+            None => Some(unix::user(&self.user.name)?.dir.to_str()?.into()),
+        }
+    }
+
+    fn primary_group(&self) -> Option<String> {
+        let (gid, sid) = (self.user.gid, self.user.sids.get(1)?);
+        match self.domain().filter(|_| self.policy.is_of_a_domain(sid)) {
+            Some(winbind) => Some(
+                winbind
+                    .name(sid)
+                    .ok()?
+                    .name
+                    .to_lowercase()
+                    .replace('/', "_"),
+            ),
+            None => Some(unix::group_name(gid).unwrap_or_else(|| gid.to_string())),
+        }
+    }
+
+    fn value(&self, variable: char) -> Option<String> {
         let user = self.user;
-        substitute::expand(text, |variable| match variable {
-            'U' | 'u' => Some(user.name.clone()),
-            'G' | 'g' => Some(unix::group_name(user.gid).unwrap_or_else(|| user.gid.to_string())),
-            'H' => Some(unix::user(&user.name)?.dir.to_str()?.into()),
-            'S' => Some(self.name.into()),
+        match variable {
+            'U' => Some(user.short_name()),
+            'u' => Some(user.name.clone()),
+            'G' | 'g' => self.primary_group(),
+            'H' => self.home(),
+            'S' => Some(self.name.to_string()),
+            'w' => Some(self.policy.config.global.separator.0.into()),
             'D' => Some(user.domain.clone()),
             'I' => Some(self.peer.to_string()),
             'L' => Some(self.policy.name().into()),
             'h' => Some(unix::host_name()),
             'v' => Some(crate::VERSION.into()),
             _ => None,
-        })
+        }
     }
 
     pub fn grant(&self) -> Result<Grant<'a>> {
@@ -146,44 +196,49 @@ impl<'a> ShareView<'a> {
         person
             .sids
             .extend(self.user.anonymous.then_some(sid::ANONYMOUS));
-        let allows = |names| self.lists(names, &now) == Match::Yes;
+        let allows = |names| Ok::<_, Status>(self.lists(names, &now)? == Match::Yes);
         // Acting as the guest account does not get around an entry against the client itself.
         let denies = |names| {
-            let mut both = is_guest.then_some(&person).into_iter().chain([&now]);
-            both.any(|who| self.lists(names, who) >= Match::Maybe)
+            let names_it = |who| Ok::<_, Status>(self.lists(names, who)? >= Match::Maybe);
+            Ok::<_, Status>(is_guest && names_it(&person)? || names_it(&now)?)
         };
         let limit = self.rights_by_acl(&now) & self.rights_by_acl(&person);
         let admitted = policy.admits(self.peer)
             && hosts::admit(&share.hosts_allow, &share.hosts_deny, self.peer)
             && (takes_guests || !is_guest)
             && limit & READ_OR_WRITE_DATA != 0
-            && !denies(&share.invalid_users)
-            && (share.valid_users.0.is_empty() || allows(&share.valid_users));
+            && (share.valid_users.0.is_empty() || allows(&share.valid_users)?)
+            && !denies(&share.invalid_users)?;
         if !admitted {
             return Err(Status::ACCESS_DENIED);
         }
         let writable = self.is_ipc()
-            || !denies(&share.read_list) && (!share.read_only || allows(&share.write_list));
-        let acting = self.acting(now).ok_or(Status::ACCESS_DENIED)?;
+            || (!share.read_only || allows(&share.write_list)?) && !denies(&share.read_list)?;
+        let acting = self.acting(now)?;
         let ids = |who: &Identity| (who.uid, who.gid, sorted(&who.groups));
         let forced = (ids(&acting) != ids(self.user)).then_some(acting);
         Ok(Grant {
-            name: self.name,
+            name: self.name.clone(),
             share,
             config: &policy.config,
-            path: self.path(),
-            recycle_bin: share
-                .vfs_objects
-                .has("recycle")
-                .then(|| self.expand(&share.recycle_repository)),
+            path: self.path()?,
+            recycle_bin: (share.vfs_objects.has("recycle"))
+                .then(|| self.resolve(&share.recycle_repository))
+                .transpose()?,
             access: limit & if writable { READ_WRITE } else { READ_ONLY },
             forced,
         })
     }
 
-    fn lists(&self, names: &Names, user: &Identity) -> Match {
-        let matches = |name: &String| self.policy.matches(&self.expand(name), user);
-        names.0.iter().map(matches).max().unwrap_or(Match::No)
+    fn lists(&self, names: &Names, user: &Identity) -> Result<Match> {
+        let matches = |name: &String| {
+            let name = self.resolve(name);
+            name.map_or(Match::Unanswered, |name| self.policy.matches(&name, user))
+        };
+        match names.0.iter().map(matches).max() {
+            Some(Match::Unanswered) => Err(UNANSWERED),
+            best => Ok(best.unwrap_or(Match::No)),
+        }
     }
 
     fn rights_by_acl(&self, user: &Identity) -> u32 {
@@ -198,31 +253,42 @@ impl<'a> ShareView<'a> {
     }
 
     /// Applies `force user` and `force group`.
-    fn acting(&self, user: Identity) -> Option<Identity> {
+    fn acting(&self, user: Identity) -> Result<Identity> {
+        let status = |error| match error {
+            Unmapped::Undecided(_) => UNANSWERED,
+            _ => Status::ACCESS_DENIED,
+        };
         let mut acting = match self.share.force_user.as_str() {
             "" => user.clone(),
-            name => self.policy.user(&self.expand(name))?,
+            name => (self.policy.forced_user(&self.resolve(name)?)).map_err(status)?,
         };
         let group = &self.share.force_group;
         if !group.is_empty() {
-            let gid = unix::group(&self.expand(group.trim_start_matches('+'))).ok()??;
+            let name = self.resolve(group.trim_start_matches('+'))?;
+            let (gid, sid) = self.policy.forced_group(&name).map_err(status)?;
             // With +, only members get it as their primary group.
             if !group.starts_with('+') || user.groups.contains(&gid) {
                 acting.gid = gid;
                 acting.groups.push(gid);
-                acting.sids.insert(1, UnixId::Group(gid).to_sid());
+                acting.sids.insert(1, sid);
             }
         }
-        Some(acting)
+        Ok(acting)
     }
 
-    fn path(&self) -> Option<String> {
+    fn path(&self) -> Result<Option<String>> {
         let path = if self.share.path.is_empty() {
             "%H"
         } else {
             &self.share.path
         };
-        (!self.is_ipc()).then(|| config::rooted(&self.policy.config.global, &self.expand(path)))
+        let rooted = || {
+            Ok(config::rooted(
+                &self.policy.config.global,
+                &self.resolve(path)?,
+            ))
+        };
+        (!self.is_ipc()).then(rooted).transpose()
     }
 }
 

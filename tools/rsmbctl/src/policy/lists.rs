@@ -2,11 +2,11 @@
 
 //! Whom an entry of `valid users` and its like stands for.
 
-use super::{names, Policy};
+use super::{names, Policy, UnixId};
 use crate::{
     identity::Identity,
-    principal::Principal,
-    sid::{Sid, NT_NON_UNIQUE},
+    principal::{domain_name, Principal},
+    sid::Sid,
     text, unix,
 };
 use nix::unistd::User;
@@ -16,6 +16,8 @@ use nix::unistd::User;
 pub enum Match {
     No,
     Maybe,
+    /// winbind could have told, and did not.
+    Unanswered,
     Yes,
 }
 
@@ -38,7 +40,11 @@ impl Policy {
     /// `entry` is a user, a SID, or a group with @ or + before it.
     pub(super) fn matches(&self, entry: &str, user: &Identity) -> Match {
         let group = entry.strip_prefix(['@', '+']);
-        match (group.unwrap_or(entry).parse(), group) {
+        let name = group.unwrap_or(entry);
+        if let Some(verdict) = self.matches_in_domain(name, group.is_some(), user) {
+            return verdict;
+        }
+        match (name.parse(), group) {
             (Ok(sid), None) => self.has_sid(&sid, user),
             (Ok(sid), Some(_)) => self.has_sid(&sid, user).min(Match::Maybe),
             (Err(_), Some(group)) => self.is_member(group, user),
@@ -46,23 +52,53 @@ impl Policy {
         }
     }
 
+    /// None unless this server is a member, and `written` is a name in a domain.
+    fn matches_in_domain(&self, written: &str, is_group: bool, user: &Identity) -> Option<Match> {
+        let global = &self.config.global;
+        let name = domain_name(global, written)?;
+        let account = format!("{}\\{}", name.domain, name.name);
+        if !is_group && text::same(&account, &user.account) {
+            return Some(Match::Yes);
+        }
+        if !user.has_domain_token() && !name.is_bare {
+            let account = if name.domain.is_empty() {
+                written
+            } else {
+                &account
+            };
+            let mapped = Principal::named(global, account).and_then(|it| self.mapped(it));
+            let is_mapped = mapped.is_some_and(|mapped| mapped == user.name);
+            return Some(Match::Yes.when(!is_group && is_mapped && user.is_authenticated()));
+        }
+        match self.winbind()?.lookup(name.domain, name.name) {
+            // As in Samba, a group needs its @ to admit anybody.
+            Ok(Some((kind, sid))) if is_group == (kind == names::USER) => {
+                (!name.is_bare).then(|| Match::Maybe.when(user.sids.contains(&sid)))
+            }
+            Ok(Some((_, sid))) => Some(Match::Yes.when(user.sids.contains(&sid))),
+            Err(_) if user.has_domain_token() => Some(Match::Unanswered),
+            _ => None,
+        }
+    }
+
     pub(super) fn has_sid(&self, sid: &Sid, user: &Identity) -> Match {
-        if user.sids.contains(sid) {
+        let has_id = |id| match id {
+            UnixId::User(uid) => uid == user.uid,
+            UnixId::Group(gid) => user.groups.contains(&gid),
+        };
+        if user.sids.contains(sid) || UnixId::from_sid(sid).is_some_and(has_id) {
             return Match::Yes;
         }
-        // The PAC of a ticket is not read, so a domain's user may have any SID of a domain.
-        let is_foreign =
-            sid.starts_with(&NT_NON_UNIQUE) && sid.rid_in(&self.accounts.machine_sid).is_none();
-        Match::Maybe.when(is_foreign && !user.principal.is_empty())
+        // A standalone server reads no PAC, so a Kerberos user may have any SID of a domain.
+        Match::Maybe.when(self.is_of_a_domain(sid) && user.has_unread_groups())
     }
 
     fn is_member(&self, group: &str, user: &Identity) -> Match {
         match unix::group(group) {
             Ok(Some(gid)) => Match::Yes.when(user.groups.contains(&gid)),
             Ok(None) => {
-                let is_domain_user = !user.principal.is_empty();
-                let unknown =
-                    Match::Maybe.when(is_domain_user && Principal::split(group).is_some());
+                let unknown = Match::Maybe
+                    .when(user.has_unread_groups() && Principal::split(group).is_some());
                 self.has_windows_name(group, user).unwrap_or(unknown)
             }
             Err(_) => Match::Maybe,
@@ -73,7 +109,7 @@ impl Policy {
     fn has_windows_name(&self, name: &str, user: &Identity) -> Option<Match> {
         let sid = names::by_name(self, name)?.sid;
         let is_imported = self.accounts.group(&sid).is_some();
-        let certainty = if is_imported {
+        let certainty = if is_imported || user.has_domain_token() {
             Match::Yes
         } else {
             Match::Maybe
@@ -83,6 +119,14 @@ impl Policy {
 
     fn is_user(&self, name: &str, user: &Identity) -> Match {
         let global = &self.config.global;
+        if user.has_domain_token() {
+            return match unix::user(name) {
+                Some(named) => Match::Yes.when(named.uid.as_raw() == user.uid),
+                None => {
+                    (self.has_windows_name(name, user)).map_or(Match::No, |it| it.min(Match::Maybe))
+                }
+            };
+        }
         let principal = Principal::parse(&user.principal);
         let mapped = Principal::named(global, name).and_then(|named| self.mapped(named));
         let is_named = match principal {

@@ -4,6 +4,7 @@
 
 use super::{Policy, UnixId, GUEST_RID, USERS_RID};
 use crate::{
+    principal::{domain_name, Principal},
     sid::{self, Sid},
     status::Status,
     text, unix,
@@ -11,7 +12,7 @@ use crate::{
 use proto::security::posix::{UNIX_GROUPS, UNIX_USERS};
 
 // SID_NAME_USE (MS-LSAT 2.2.13)
-const USER: u16 = 1;
+pub const USER: u16 = 1;
 const GROUP: u16 = 2;
 const DOMAIN: u16 = 3;
 const ALIAS: u16 = 4;
@@ -92,7 +93,7 @@ fn fixed(policy: &Policy) -> impl Iterator<Item = Trustee> + '_ {
 }
 
 pub fn by_sid(policy: &Policy, sid: &Sid) -> Option<Trustee> {
-    let found = |kind, domain, name: &str| Trustee::new(*sid, kind, domain, name);
+    let found = |kind, domain: &str, name: &str| Trustee::new(*sid, kind, domain, name);
     let (domain, rid) = sid.split_rid()?;
     match policy.accounts.by_rid(rid) {
         Some(account) if domain == policy.accounts.machine_sid => {
@@ -100,8 +101,30 @@ pub fn by_sid(policy: &Policy, sid: &Sid) -> Option<Trustee> {
         }
         _ if domain == UNIX_USERS => Some(found(USER, UNIX_USER, &unix::user_by_id(rid)?.name)),
         _ if domain == UNIX_GROUPS => Some(found(GROUP, UNIX_GROUP, &unix::group_name(rid)?)),
+        _ if policy.is_of_a_domain(sid) => {
+            let known = policy.winbind()?.name(sid).ok()?;
+            Some(found(known.kind, &known.domain, &known.name))
+        }
         _ => fixed(policy).find(|known| known.sid == *sid),
     }
+}
+
+/// Like [`by_name`], and on a member also in the domain, where a bare name is tried last.
+pub fn by_any_name(policy: &Policy, written: &str) -> Option<Trustee> {
+    let global = &policy.config.global;
+    let in_domain = |written| {
+        let name = domain_name(global, written)?;
+        let (_, sid) = policy.winbind()?.lookup(name.domain, name.name).ok()??;
+        by_sid(policy, &sid)
+    };
+    let in_workgroup = format!("{}\\{written}", global.workgroup);
+    in_domain(written)
+        .or_else(|| by_name(policy, written))
+        .or_else(|| {
+            Principal::split(written)
+                .is_none()
+                .then(|| in_domain(&in_workgroup))?
+        })
 }
 
 /// `name` or `domain\name`.

@@ -11,6 +11,7 @@ fn access(policy: &Policy, user: &Identity, share: &str) -> &'static str {
     match policy.view(user, PEER, share).map(|view| view.grant()) {
         None => "unknown",
         Some(Err(Status::ACCESS_DENIED)) => "denied",
+        Some(Err(UNANSWERED)) => "unanswered",
         Some(grant) => ["read", "write"][usize::from(grant.unwrap().access & 0x2 != 0)],
     }
 }
@@ -189,6 +190,66 @@ fn a_deny_entry_holds_in_any_case_when_a_whole_realm_is_mapped() {
 }
 
 #[test]
+fn a_domain_cannot_give_the_sids_of_this_machine() {
+    let policy = member("", "");
+    let sids = |text: &str| -> Vec<Sid> { text.split(' ').map(|it| it.parse().unwrap()).collect() };
+    let given = sids(
+        "S-1-5-21-7-8-9-1105 S-1-5-21-7-8-9-512 S-1-5-21-7-8-9-512 S-1-5-21-4-5-6-2000 S-1-18-1 \
+         S-1-22-1-0 S-1-5-88-1-0 S-1-5-113 S-1-5-32-551 S-1-5-21-1-2-3-1000",
+    );
+    let kept = "S-1-5-21-7-8-9-1105 S-1-5-21-7-8-9-512 S-1-5-21-4-5-6-2000 S-1-18-1 S-1-1-0 \
+                S-1-5-2 S-1-5-11 S-1-5-32-545";
+    assert_eq!(policy.trusted_sids("OTHER\\ann", &given), Ok(sids(kept)));
+    assert_eq!(
+        policy.trusted_sids("FIRM\\ann", &given),
+        Ok(sids(&format!("{kept} S-1-5-32-544")))
+    );
+    assert_eq!(
+        policy.trusted_sids("FIRM\\ann", &given[9..]),
+        Err(Unmapped::Unknown)
+    );
+    assert_eq!(
+        policy.trusted_sids("FIRM\\ann", &[given[0]; 1501]),
+        Err(Unmapped::TooManyGroups)
+    );
+}
+
+#[test]
+fn on_a_member_local_accounts_need_no_winbind() {
+    // There is no rsmbd-winbind beside the program of the tests.
+    for (options, expected) in [
+        ("valid users = @FIRM\\staff bin", ["read", "unanswered"]),
+        ("valid users = FIRM\\bin", ["denied", "unanswered"]),
+        ("valid users = @FIRM\\staff firm\\ANN", ["denied", "read"]),
+        ("invalid users = FIRM\\bin", ["read", "unanswered"]),
+        ("valid users = ann", ["denied"; 2]),
+        ("valid users = S-1-5-21-7-8-9-513", ["denied", "read"]),
+        ("valid users = @bin", ["read", "denied"]),
+    ] {
+        let policy = policy(&format!(
+            "security = ads\nworkgroup = FIRM\nrealm = FIRM.TEST\nkerberos support = no\n\
+             [s]\npath = /tmp\n{options}"
+        ));
+        let sids = ["S-1-5-21-7-8-9-1105", "S-1-5-21-7-8-9-513"];
+        let ann = Identity {
+            name: "ann".into(),
+            domain: "FIRM".into(),
+            account: "FIRM\\ann".into(),
+            uid: 101_105,
+            sids: sids.map(|it| it.parse().unwrap()).into(),
+            ..Default::default()
+        };
+        assert!(policy.still_accepts(&ann, &[PEER]));
+        let users = [policy.user("bin").unwrap(), ann];
+        assert_eq!(
+            users.map(|it| access(&policy, &it, "s")),
+            expected,
+            "{options}"
+        );
+    }
+}
+
+#[test]
 fn a_home_is_for_its_owner_alone() {
     let policy =
         policy("[homes]\npath = /srv/%S/%U\nbrowseable = no\nvalid users = %S\nguest ok = yes");
@@ -196,7 +257,7 @@ fn a_home_is_for_its_owner_alone() {
     for name in ["BIN", "homes"] {
         let grant = policy.view(&bin, PEER, name).unwrap().grant().unwrap();
         assert_eq!(
-            (grant.name, grant.path.unwrap().as_str()),
+            (&*grant.name, grant.path.unwrap().as_str()),
             ("bin", "/srv/bin/bin")
         );
     }
@@ -210,7 +271,7 @@ fn a_home_is_for_its_owner_alone() {
     let listed: Vec<_> = policy
         .browse(&bin, PEER)
         .iter()
-        .map(|view| view.name)
+        .map(|view| view.name.to_string())
         .collect();
     assert_eq!(listed, ["bin", "IPC$"]);
 }
@@ -258,13 +319,16 @@ fn a_new_account_of_the_same_name_is_another_user() {
 fn maps_sids_and_never_gives_a_guest_a_users() {
     let mut policy = policy("");
     let sid = |text: &str| text.parse::<Sid>().unwrap();
-    assert_eq!(policy.sid_of(UnixId::User(2)), sid("S-1-5-21-1-2-3-1001"));
-    assert_eq!(policy.sid_of(UnixId::User(0)), sid("S-1-22-1-0"));
-    assert_eq!(policy.id_of(&sid("S-1-5-21-1-2-4-1001")), None);
+    assert_eq!(
+        policy.sid_of(UnixId::User(2)),
+        Ok(sid("S-1-5-21-1-2-3-1001"))
+    );
+    assert_eq!(policy.sid_of(UnixId::User(0)), Ok(sid("S-1-22-1-0")));
+    assert_eq!(policy.id_of(&sid("S-1-5-21-1-2-4-1001")), Ok(Mapping::None));
     policy.accounts.find_mut("bin").unwrap().rid = GUEST_RID;
     assert_eq!(
         policy.id_of(&sid("S-1-5-21-1-2-3-501")),
-        Some(UnixId::User(2))
+        Ok(Mapping::Id(UnixId::User(2)))
     );
     assert!(!policy
         .guest()

@@ -44,6 +44,7 @@ pub(super) const DSSETUP: Interface = Interface {
 const POLICY_PRIMARY_DOMAIN: u16 = 3;
 const POLICY_ACCOUNT_DOMAIN: u16 = 5;
 const ROLE_STANDALONE_SERVER: u16 = 2;
+const ROLE_MEMBER_SERVER: u16 = 3;
 const ERROR_INVALID_PARAMETER: u32 = 87;
 const NO_INDEX: u32 = u32::MAX;
 
@@ -64,7 +65,15 @@ fn open_policy(_: &Caller, _: &mut Reader) -> Outputs {
 fn query_policy(caller: &Caller, request: &mut Reader) -> Outputs {
     let (policy, class) = (caller.policy, request.handle().and(request.short())?);
     let domain = match class {
-        POLICY_PRIMARY_DOMAIN => [Ndr::unicode(&policy.config.global.workgroup), Null],
+        POLICY_PRIMARY_DOMAIN => {
+            let workgroup = &policy.config.global.workgroup;
+            let sid = match policy.winbind().map(|it| it.domain_sid(workgroup)) {
+                None => Null,
+                Some(Ok(sid)) => Ndr::sid(&sid),
+                Some(Err(_)) => return Some(vec![Null, Long(Status::NO_LOGON_SERVERS.0)]),
+            };
+            [Ndr::unicode(workgroup), sid]
+        }
         POLICY_ACCOUNT_DOMAIN => [
             Ndr::unicode(policy.name()),
             Ndr::sid(&policy.accounts.machine_sid),
@@ -81,7 +90,9 @@ fn get_user_name(caller: &Caller, request: &mut Reader) -> Outputs {
     request.unique(Reader::string)?;
     request.unique(|name| name.unicode_strings(1))?;
     // The Unix name, together with the realm, could be another person's.
-    let name = Principal::parse(&caller.user.principal).map_or(&*caller.user.name, |it| it.user);
+    let user = caller.user;
+    let in_domain = Principal::split(&user.account).or(Principal::split(&user.principal));
+    let name = in_domain.map_or(&*user.name, |(name, _)| name);
     let [user, domain] = [name, &caller.user.domain].map(|name| Ndr::unicode(name).pointer());
     Some(vec![
         user,
@@ -161,7 +172,7 @@ fn lookup_names<const VERSION: u8>(caller: &Caller, request: &mut Reader) -> Out
     let wanted = request.unicode_strings(count)?;
     let found: Vec<_> = wanted
         .iter()
-        .map(|name| names::by_name(caller.policy, name))
+        .map(|name| names::by_any_name(caller.policy, name))
         .collect();
     translations(&found, |trustee, domain| {
         let id = match VERSION {
@@ -179,13 +190,22 @@ fn primary_domain(caller: &Caller, request: &mut Reader) -> Outputs {
     if request.short()? != 1 {
         return Some(vec![Null, Long(ERROR_INVALID_PARAMETER)]);
     }
-    let workgroup = Ndr::string(&caller.policy.config.global.workgroup);
+    let global = &caller.policy.config.global;
+    let (role, dns_name) = if global.is_member() {
+        (
+            ROLE_MEMBER_SERVER,
+            Ndr::string(&global.realm.to_lowercase()),
+        )
+    } else {
+        (ROLE_STANDALONE_SERVER, Null)
+    };
     let basics = vec![
-        Short(ROLE_STANDALONE_SERVER),
+        Short(role),
         Long(0),
-        workgroup,
-        Null,
-        Null,
+        Ndr::string(&global.workgroup),
+        // winbind does not name the forest, so the domain stands in for it.
+        dns_name.clone(),
+        dns_name,
         Bytes(vec![0; 16]),
     ];
     Some(vec![

@@ -61,7 +61,7 @@ fn share_info(view: &ShareView, level: u32) -> Result<Vec<Ndr>, u32> {
         bit(share.hide_unreadable, FLAG_ACCESS_BASED_ENUMERATION)
             | bit(share.encryption == Encryption::Required, FLAG_ENCRYPT_DATA),
     );
-    let basics = vec![Ndr::string(view.name), Long(kind), Ndr::string(&remark)];
+    let basics = vec![Ndr::string(&view.name), Long(kind), Ndr::string(&remark)];
     Ok(match level {
         0 => basics[..1].into(),
         1 => basics,

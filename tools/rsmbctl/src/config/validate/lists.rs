@@ -5,20 +5,20 @@
 use super::Validator;
 use crate::{
     config::{substitute, Config, Share},
-    principal::Principal,
+    principal::{domain_name, Principal},
     sid::Sid,
     text, unix,
 };
 
 impl Validator<'_> {
     pub(super) fn lists(&mut self, share: &Share, config: &Config) {
-        for (option, names, denies) in [
-            ("valid users", &share.valid_users, false),
-            ("write list", &share.write_list, false),
-            ("invalid users", &share.invalid_users, true),
-            ("read list", &share.read_list, true),
-        ] {
+        for (option, names) in share.lists() {
+            let denies = ["invalid users", "read list"].contains(&option);
             for name in names.0.iter().filter_map(|name| substitute::constant(name)) {
+                // `rsmbctl domain status` checks these, so that a start does not need winbind.
+                if domain_name(&config.global, name.trim_start_matches(['@', '+'])).is_some() {
+                    continue;
+                }
                 let doubt = match name.strip_prefix(['@', '+']) {
                     Some(group) if denies => missing_group(group),
                     None if name.parse::<Sid>().is_err() => doubtful_user(&name, denies, config),

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What Samba's tools do for a member of a domain: find it, join it, and run winbind.
+
+use super::{field, Samba};
+use crate::{config::fold_key, text};
+use anyhow::{bail, Context, Result};
+use std::{
+    io::Write,
+    ops::RangeInclusive,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+/// In seconds. The tools try each controller in turn, and wait long for each.
+const QUERY_TIME: &str = "45";
+const CHANGE_TIME: &str = "300";
+/// The exit statuses of timeout(1).
+const TIMED_OUT: i32 = 124;
+const NOT_FOUND: i32 = 127;
+
+/// A domain controller, as it describes itself.
+pub struct Controller {
+    pub name: String,
+    pub workgroup: String,
+    /// How many seconds its clock is ahead of this machine's.
+    pub clock_offset: i64,
+}
+
+/// Someone who may add machines to the domain.
+pub struct Administrator {
+    pub name: String,
+    pub password: String,
+}
+
+/// Returns all that the program printed. Samba's tools read a password from `input`.
+fn run(seconds: &str, command: &[&str], input: &str) -> Result<String> {
+    let program = command[0];
+    let mut child = Command::new("timeout")
+        .args(["--foreground", seconds])
+        .args(command)
+        .envs([("LC_ALL", "C.UTF-8"), ("PASSWD_FD", "0")])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .context("cannot run timeout")?;
+    // If it has ended early, its exit status says why.
+    let _ = child.stdin.take().map(|mut it| writeln!(it, "{input}"));
+    let output = child.wait_with_output()?;
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    match output.status.code() {
+        Some(0) => Ok(said),
+        Some(TIMED_OUT) => bail!("{program} had no answer after {seconds} seconds"),
+        Some(NOT_FOUND) => bail!("{program} is missing; install the package winbind"),
+        _ if said.trim().is_empty() => bail!("{program} failed"),
+        _ => bail!("{}", said.trim()),
+    }
+}
+
+impl Samba<'_> {
+    fn net(&self, seconds: &str, arguments: &[&str], password: &str) -> Result<String> {
+        let file = self.0.to_string_lossy();
+        run(
+            seconds,
+            &[&["net", "-s", &file], arguments].concat(),
+            password,
+        )
+    }
+
+    /// The controllers that DNS has for `realm`.
+    pub fn listed_controllers(&self, realm: &str) -> Result<Vec<String>> {
+        let listing = self.net(QUERY_TIME, &["-d0", "lookup", "ldap", "--", realm], "")?;
+        Ok(listing.split_whitespace().map(String::from).collect())
+    }
+
+    pub fn controller(&self) -> Result<Controller> {
+        let listing = self.net(QUERY_TIME, &["-d0", "ads", "info"], "")?;
+        Ok(Controller {
+            name: field(&listing, "LDAP server name")?.into(),
+            workgroup: field(&listing, "Workgroup")?.into(),
+            clock_offset: field(&listing, "Server time offset")?.parse()?,
+        })
+    }
+
+    /// Runs `net ads` with these arguments.
+    pub fn change_domain(&self, who: &Administrator, arguments: &[&str]) -> Result<String> {
+        let user = format!("--user={}", who.name);
+        let arguments = [&[user.as_str(), "ads"], arguments].concat();
+        self.net(CHANGE_TIME, &arguments, &who.password)
+    }
+
+    pub fn globals(&self) -> Result<Globals> {
+        Ok(Globals(self.run("testparm", &["--verbose"])?))
+    }
+}
+
+/// The options of smb.conf with their defaults, as testparm lists them. Those of [global] are first.
+pub struct Globals(String);
+
+impl Globals {
+    /// Empty if it is not set.
+    pub fn get(&self, option: &str) -> &str {
+        let mut pairs = self.0.lines().filter_map(|line| line.split_once('='));
+        let found = pairs.find(|(key, _)| fold_key(key) == fold_key(option));
+        found.map_or("", |(_, value)| value.trim())
+    }
+
+    pub fn is_member(&self) -> bool {
+        text::same(self.get("security"), "ads")
+    }
+
+    /// Each domain that has a range of ids. The one named * stands for all others.
+    pub fn id_ranges(&self) -> Vec<(String, RangeInclusive<u32>)> {
+        self.0.lines().filter_map(id_range).collect()
+    }
+}
+
+fn id_range(line: &str) -> Option<(String, RangeInclusive<u32>)> {
+    let (domain, rest) = line.trim().strip_prefix("idmap config")?.split_once(':')?;
+    let (_, range) = rest.split_once('=').filter(|it| it.0.trim() == "range")?;
+    let (low, high) = range.split_once('-')?;
+    let range = low.trim().parse().ok()?..=high.trim().parse().ok()?;
+    Some((domain.trim().to_uppercase(), range))
+}
+
+/// Fails unless a controller takes the machine's password, as winbind has it.
+pub fn check_trust() -> Result<()> {
+    run(QUERY_TIME, &["wbinfo", "--check-secret"], "").map(drop)
+}
+
+fn has_systemd() -> bool {
+    Path::new("/run/systemd/system").exists()
+}
+
+/// Asks winbind to end, and keeps systemd from starting it again.
+pub fn stop_winbind() -> Result<()> {
+    if has_systemd() {
+        let command = ["systemctl", "disable", "--now", "winbind.service"];
+        return run(CHANGE_TIME, &command, "").map(drop);
+    }
+    // It fails if none runs.
+    let _ = run(QUERY_TIME, &["smbcontrol", "winbindd", "shutdown"], "");
+    Ok(())
+}
+
+pub fn start_winbind() -> Result<()> {
+    if has_systemd() {
+        let command = ["systemctl", "enable", "--now", "winbind.service"];
+        return run(CHANGE_TIME, &command, "").map(drop);
+    }
+    // The daemon would keep a pipe open.
+    let status = Command::new("winbindd")
+        .arg("--daemon")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .context("cannot run winbindd; install the package winbind")?;
+    if !status.success() {
+        bail!("winbindd did not start; see its log in /var/log/samba");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_id_ranges_as_people_write_them() {
+        let spaced = id_range("\tidmap config * : range = 90000001 - 100000000");
+        assert_eq!(spaced, Some(("*".into(), 90_000_001..=100_000_000)));
+        let dense = id_range("idmap config firm:range=1-2");
+        assert_eq!(dense, Some(("FIRM".into(), 1..=2)));
+        assert_eq!(id_range("idmap config * : rangesize = 1-2"), None);
+    }
+}

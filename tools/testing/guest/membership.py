@@ -1,0 +1,167 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A domain with users and groups, and a guest that has joined it as the manual says."""
+
+import json
+import re
+import shlex
+import textwrap
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from administration import LOG
+from controller import PASSWORD, Controller, Ticket, krb5_conf
+from harness import CONFIG_PATH, ROCE_ADDRESS, Server
+from labkit.network import Guest
+from winclient import Channel, Connection, Credentials, Status, StatusError, Tcp, log_on
+from winclient.direct import AGENT_PORT
+
+FIRM_ADDRESS, OTHER_ADDRESS = "198.18.0.250", "198.18.0.251"
+HOST = "files.firm.example"
+MANY_GROUPS = 1000
+RID_WITHOUT_ID = 1_000_000_000
+FIRST_ID = 2_000_000
+MANUAL = Path(__file__).parents[3] / "Documentation/domain.rst"
+
+# What an administrator has before joining: a name, the domain's DNS, the packages and a directory.
+PREPARE = f"""
+    hostname files
+    echo '127.0.0.1 localhost files' >/etc/hosts
+    echo 'nameserver {FIRM_ADDRESS}' >/etc/resolv.conf
+    sed -i -E 's/^(passwd|group):.*/& winbind/' /etc/nsswitch.conf
+    mkdir -p /run/samba
+    mkdir -m 1777 /srv/data
+"""
+RESTART_WINBIND = """
+    pid=$(cat /run/samba/winbindd.pid 2>/dev/null) || true
+    [ -z "$pid" ] || kill -KILL -- -$pid 2>/dev/null || true
+    while [ -n "$pid" ] && [ -e /proc/$pid/exe ]; do sleep 0.1; done
+    net cache flush
+    winbindd -D </dev/null &>/dev/null
+    until wbinfo -P; do sleep 0.5; done
+"""
+
+
+def populate(firm: Controller) -> None:
+    firm.database.transaction_start()
+    for name in ("ann", "ben", "alice", "many", "moved", "off", "boss"):
+        firm.add_user(name)
+    firm.add_machine("HV1")
+    firm.add_group("Editors", "ann")
+    firm.add_group("Studio", "Editors")
+    for number in range(MANY_GROUPS):
+        firm.add_group(f"g{number}", "many")
+    firm.add_group("Former", "moved", rid=RID_WITHOUT_ID)
+    firm.database.add_remove_group_members("Domain Admins", ["boss"])
+    firm.database.disable_account("(sAMAccountName=off)")
+    firm.database.transaction_commit()
+
+
+def manuals_commands() -> list[str]:
+    block = re.search(r"^Joining\n=+\n.*?::\n\n(.*?)\n\n", MANUAL.read_text(), re.M | re.S)
+    assert block
+    return textwrap.dedent(block[1]).splitlines()
+
+
+def ntlm(name: str) -> Credentials:
+    return Credentials(name if re.search(r"[\\@]", name) else rf"FIRM\{name}", PASSWORD)
+
+
+class Member(Server):
+    """rsmbd as FILES in the domain FIRM. `configure` keeps what joining wrote."""
+
+    def __init__(self, guest: Guest, firm: Controller, directory: Path) -> None:
+        super().__init__(guest)
+        self.firm, self.directory = firm, directory
+        guest.run(f"winclient agent {guest.address} {AGENT_PORT} {self.fabric.clients_namespace}")
+        join, share, serve, mount = manuals_commands()
+        self.joining = guest.run(f"{PREPARE}\necho {PASSWORD} | {join} --password-stdin", 600)
+        self._joined = guest.run(f"cat {CONFIG_PATH}")
+        self.first_file = guest.run(f"""
+            {share}
+            {serve}
+            PASSWD={PASSWORD} {mount},ip={ROCE_ADDRESS}
+            echo hello >/mnt/first
+            rsmbctl status --json
+            umount /mnt
+        """)
+
+    def configure(self, options: str = "", shares: str = "") -> None:
+        """The guest can be slow, so winbind gets long to answer unless `options` says otherwise."""
+        patience = "" if "ipc timeout" in options else "ipc timeout = 240"
+        shares = shares or "[share]\npath = /srv/share\nread only = no"
+        super().configure(f"{self._joined}\n{patience}\n{textwrap.dedent(options)}", shares)
+
+    def reset(self) -> None:
+        self.guest.run("umount -alf -t cifs; rm -rf /srv/share; mkdir -m 777 /srv/share")
+        self.configure()
+
+    def ticket(self, name: str, *options: str) -> Ticket:
+        principal = name if "@" in name else f"{name}@{self.firm.realm}"
+        return Ticket.get(principal, HOST, self.directory, *options)
+
+    def id_of(self, account: str) -> int:
+        return FIRST_ID + int(self.firm.sid_of(account).rpartition("-")[2])
+
+    @contextmanager
+    def session(self, credentials: Credentials) -> Iterator[Channel]:
+        with closing(Connection(Tcp(self.address))) as connection:
+            yield log_on(connection, credentials)
+
+    def logon_status(self, credentials: Credentials) -> Status:
+        try:
+            with self.session(credentials):
+                return Status.SUCCESS
+        except StatusError as error:
+            return error.status
+
+    def failed_checks(self) -> dict[str, str]:
+        outcome = self.guest.attempt("rsmbctl domain status --json 2>/dev/null", 600)
+        report = json.loads(outcome.output)
+        assert report["ok"] == (outcome.status == 0)
+        return {it["check"]: it["detail"] for it in report["checks"] if it["ok"] is False}
+
+    @contextmanager
+    def samba(self, shares: str) -> Iterator[None]:
+        """smbd in rsmbd's place, with the same winbind."""
+        text = f"[global]\ninclude = /etc/samba/smb.conf\n[global]\nmap to guest = never\n{shares}"
+        self.guest.run(f"""
+            rsmbctl stop
+            printf %s {shlex.quote(text)} >/tmp/smbd.conf
+            smbd -s /tmp/smbd.conf </dev/null &>/dev/null
+            until ss -Hltn | grep -q ':445 '; do sleep 0.2; done
+        """)
+        try:
+            yield
+        finally:
+            self.guest.run("""
+                kill -KILL -- -$(cat /run/samba/smbd.pid)
+                while ss -Hltn | grep -q ':445 '; do sleep 0.2; done
+            """)
+
+
+@pytest.fixture(scope="module")
+def joined(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Member]:
+    directory = tmp_path_factory.mktemp("firm")
+    with ExitStack() as stack:
+        firm = stack.enter_context(
+            closing(Controller(directory, "FIRM", FIRM_ADDRESS))
+        )
+        populate(firm)
+        firm.start()
+        (directory / "krb5.conf").write_text(krb5_conf(firm))
+        environment = stack.enter_context(pytest.MonkeyPatch.context())
+        environment.setenv("KRB5_CONFIG", f"{directory}/krb5.conf")
+        member = Member(stack.enter_context(closing(Guest())), firm, directory)
+        yield member
+        member.unload()
+
+
+@pytest.fixture
+def member(joined: Member) -> Iterator[Member]:
+    """A member that serves an empty /srv/share as `share`."""
+    joined.reset()
+    yield joined
+    print(joined.guest.run(f"tail -n 8 {LOG}"))

@@ -1,0 +1,424 @@
+# SPDX-License-Identifier: GPL-2.0
+"""rsmbd as a member of a domain. The last test leaves it."""
+
+import json
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+
+import descriptors
+from administration import ACCOUNT_DISABLED, LOG, NO_LOGON_SERVERS, afterwards, failure, rpcclient
+from controller import PASSWORD, Controller, krb5_conf
+from descriptors import ALLOW, DENY, INHERIT, MODIFY, Ace, full, refusal
+from harness import CONFIG_PATH, ROCE_ADDRESS, USER
+from harness import PASSWORD as LOCAL_PASSWORD
+from membership import (
+    FIRM_ADDRESS,
+    HOST,
+    MANY_GROUPS,
+    OTHER_ADDRESS,
+    RESTART_WINBIND,
+    joined,  # noqa: F401
+    member,  # noqa: F401
+    ntlm,
+)
+from users import listing, open_directory, read, try_open, write
+from winclient import (
+    Access,
+    Connection,
+    Credentials,
+    Disposition,
+    Logon,
+    Option,
+    Status,
+    StatusError,
+    Tcp,
+    Tree,
+    WindowsClient,
+    requests,
+    windows,
+)
+
+# ruff: noqa: F811
+
+LOCAL = Credentials(USER, LOCAL_PASSWORD)
+SHARE = "[share]\npath = /srv/share\nread only = no\n"
+
+
+def connect_status(member, credentials, share="share"):
+    with member.session(credentials) as channel:
+        return Tree.attempt(channel, share).status
+
+
+def whoami(member, credentials):
+    with member.session(credentials) as channel:
+        return next(it for it in member.status()["sessions"] if int(it["id"]) == channel.session.id)
+
+
+def test_four_commands_lead_to_a_file_over_rdma(member):
+    status = json.loads(member.first_file)
+    assert [it["transport"] for it in status["connections"]] == ["rdma"]
+    assert [it["account"] for it in status["sessions"]] == [r"FIRM\ann"]
+    owners = member.guest.run("cat /srv/data/first; stat -c '%U:%G:%u' /srv/data/first")
+    assert owners == f"hello\nFIRM\\ann:FIRM\\domain users:{member.id_of('ann')}\n"
+    assert member.joining.count(" ok ") == 9
+
+
+LISTS = {
+    "open": "",
+    "nested": r'valid users = @"FIRM\Studio" FIRM\HV1$',
+    "last": rf"valid users = +FIRM\g{MANY_GROUPS - 1} FIRM\alice",
+    "local": f"valid users = {USER}",
+    "barred": r"invalid users = @FIRM\Editors",
+    "writers": "read only = yes\nwrite list = @FIRM\\Editors",
+    "forced": "force group = FIRM\\Studio\nvalid users = FIRM\\ben",
+}
+
+
+def shares_in(root):
+    section = "[{}]\npath = {}\nvfs objects = acl_xattr\n{}\n{}\n"
+    return "".join(
+        section.format(name, root, "" if "read only" in lines else "read only = no", lines)
+        for name, lines in LISTS.items()
+    )
+
+
+def put_files(member):
+    """ben makes a file for each ACL. Returns their names."""
+    sid = member.firm.sid_of
+    everybody = Ace(ALLOW, sid("Domain Users"), MODIFY)
+    acls = {
+        "private": [],
+        "for-user": [Ace(ALLOW, sid("ann"), Access.READ)],
+        "for-nested": [Ace(ALLOW, sid("Studio"), MODIFY)],
+        "for-last": [Ace(ALLOW, sid(f"g{MANY_GROUPS - 1}"), MODIFY)],
+        "for-machines": [Ace(ALLOW, sid("Domain Computers"), Access.READ)],
+        "deny-group": [Ace(DENY, sid("Editors"), Access.WRITE_DATA), everybody],
+        "deny-user": [Ace(DENY, sid("alice"), Access.READ_DATA), everybody],
+    }
+    with member.session(ntlm("ben")) as channel:
+        tree = Tree.connect(channel, "open")
+        for name, entries in acls.items():
+            write(tree, name)
+            descriptors.put(tree, name, [*entries, full(sid("ben"))])
+    return list(acls)
+
+
+def access_table(member, logons, files, creating):
+    table = {}
+    for number, (label, credentials) in enumerate(logons.items()):
+        try:
+            with member.session(credentials) as channel:
+                for share in LISTS:
+                    table[label, share] = status = Tree.attempt(channel, share).status
+                    if status == Status.SUCCESS and creating:
+                        tree, how = (
+                            Tree.connect(channel, share),
+                            (Access.READ_WRITE, Disposition.CREATE),
+                        )
+                        table[label, share, "create"] = try_open(tree, f"{share}-{number}", *how)
+                tree = Tree.connect(channel, "open")
+                for name in files:
+                    for access in (Access.READ_DATA, Access.WRITE_DATA):
+                        table[label, name, access.name] = try_open(tree, name, access)
+        except StatusError as error:
+            table[label] = error.status
+    return table
+
+
+def test_access_and_owners_are_those_of_samba(member):
+    names = ["ann", "ben", "alice", "many", "HV1$"]
+    logons = {f"{name} by NTLM": ntlm(name) for name in [*names, "off", "ghost"]}
+    logons |= {f"{name} by Kerberos": member.ticket(name) for name in names}
+    logons |= {"UPN": ntlm("ann@firm.example"), "wrong": Credentials(r"FIRM\ann", "wrong")}
+    logons["local"] = Credentials(rf"FILES\{USER}", LOCAL_PASSWORD)
+    member.guest.run(f"""
+        mkdir -m 777 /srv/share/{{ours,theirs}}
+        printf '%s\\n' {LOCAL_PASSWORD} {LOCAL_PASSWORD} | smbpasswd -sa {USER}
+    """)
+
+    def observe(directory):
+        files = put_files(member)
+        table = access_table(member, logons, files, creating=True)
+        return files, table, member.guest.run(f"cd /srv/share/{directory}; stat -c '%n %u %g' *")
+
+    member.configure(shares=shares_in("/srv/share/ours"))
+    files, ours, our_owners = observe("ours")
+    with member.samba(shares_in("/srv/share/theirs")):
+        _, theirs, their_owners = observe("theirs")
+    assert ours == theirs
+    assert our_owners == their_owners
+
+    member.configure(shares=shares_in("/srv/share/theirs"))
+    taken_over = access_table(member, logons, files, creating=False)
+    assert taken_over == {key: theirs[key] for key in taken_over}
+
+    assert ours["off by NTLM"] == ACCOUNT_DISABLED
+    assert ours["wrong"] == ours["ghost by NTLM"] == Status.LOGON_FAILURE
+    for method in ("NTLM", "Kerberos"):
+        assert ours[f"ann by {method}", "for-nested", "WRITE_DATA"] == Status.SUCCESS
+        assert ours[f"ann by {method}", "deny-group", "WRITE_DATA"] == Status.ACCESS_DENIED
+        assert ours[f"many by {method}", "for-last", "WRITE_DATA"] == Status.SUCCESS
+        assert ours[f"HV1$ by {method}", "nested"] == Status.SUCCESS
+        assert ours[f"alice by {method}", "local"] == ours["local", "last"] == Status.ACCESS_DENIED
+
+
+@pytest.mark.parametrize("method", ["ntlm", "kerberos"])
+def test_a_sid_without_a_unix_id_counts(member, method):
+    """Those of a SID history are such, but Samba's controller puts none into a token."""
+    former = member.firm.sid_of("Former")
+    assert "Could not convert" in failure(member.guest, f"wbinfo --sid-to-gid {former}")
+    with member.session(ntlm("ben")) as channel:
+        tree = Tree.connect(channel, "share")
+        open_directory(tree, "old").close()
+        entries = [Ace(ALLOW, former, MODIFY, INHERIT), full(member.firm.sid_of("ben"), INHERIT)]
+        descriptors.put(tree, "old", entries)
+        write(tree, r"old\file")
+    log_on_as = ntlm if method == "ntlm" else member.ticket
+    with member.session(log_on_as("moved")) as channel:
+        tree = Tree.connect(channel, "share")
+        write(tree, r"old\new")
+        assert (read(tree, r"old\file"), listing(tree, "old")) == (b"data", {"file", "new"})
+    with member.session(log_on_as("ann")) as channel:
+        assert try_open(Tree.connect(channel, "share"), r"old\file") == Status.ACCESS_DENIED
+
+
+@pytest.mark.parametrize("method", ["ntlm", "kerberos"])
+def test_channels_over_rdma_and_a_second_logon(member, method):
+    log_on_as, data = ntlm if method == "ntlm" else member.ticket, bytes(range(256)) * 1024
+    with WindowsClient(member.address, log_on_as("ann")) as client:
+        file = client.tree("share").open("file")
+        first, second = client.go_direct([ROCE_ADDRESS])
+        windows.write(file.via(first), data)
+        Logon(client.tcp.connection, log_on_as("ann")).renew(client.tcp)
+        assert windows.read(file.via(second), len(data)) == data
+        client.credentials = log_on_as("ben")
+        assert refusal(client.bind, client.connect_tcp()) == Status.ACCESS_DENIED
+
+
+def test_an_expired_ticket_stops_the_session_until_it_is_renewed(member):
+    with member.session(member.ticket("ann", "-l", "20s")) as channel:
+        file = Tree.connect(channel, "share").open("file")
+        file.write(b"data")
+        # A session outlasts its ticket by the 5 minutes that clocks may differ.
+        member.guest.run(f"date -s @{time.time() + 290:.0f}")
+        with afterwards(member.guest, "date -s '-290 seconds'"):
+            deadline = time.monotonic() + 120
+            while (status := file.tree.call(requests.read(file.id, 4)).status) == Status.SUCCESS:
+                assert time.monotonic() < deadline
+                time.sleep(1)
+            assert status == Status.NETWORK_SESSION_EXPIRED
+            Logon(channel.connection, member.ticket("ann")).renew(channel)
+            assert file.read(4) == b"data"
+
+
+def test_a_ticket_without_a_pac_is_refused_or_gets_one(member):
+    """A controller may add the PAC that the client did not want. A name alone is never enough."""
+    ticket = member.ticket("ann", "--no-request-pac")
+    if member.logon_status(ticket) == Status.SUCCESS:
+        assert member.firm.sid_of("Studio") in whoami(member, ticket)["sids"]
+    else:
+        assert "the ticket has no PAC" in member.guest.run(f"cat {LOG}")
+
+
+def test_linux_mounts_with_a_ticket_and_a_keytab_of_host_keys(member):
+    with afterwards(member.guest, "umount -alf -t cifs; kdestroy"):
+        member.guest.run(f"""
+            ! klist -k | grep -i cifs/
+            echo {PASSWORD} | kinit ann@FIRM.EXAMPLE
+            mount -t cifs //{HOST}/share /mnt -o sec=krb5,ip={ROCE_ADDRESS},rdma
+            mkdir /mnt/made
+        """)
+        [session] = member.status()["sessions"]
+    assert (session["principal"], session["account"]) == ("ann@FIRM.EXAMPLE", r"FIRM\ann")
+
+
+@pytest.mark.parametrize("method", ["ntlm", "kerberos"])
+def test_a_hundred_logons_at_once(member, method):
+    users = [(ntlm if method == "ntlm" else member.ticket)(name) for name in ("ann", "ben")]
+    with ExitStack() as stack:
+        connections = [stack.enter_context(Connection(Tcp(member.address))) for _ in range(100)]
+        logons = [Logon(it.negotiate(), users[index % 2]) for index, it in enumerate(connections)]
+        while logons:
+            for logon in logons:
+                logon.send()
+            logons = [logon for logon in logons if not logon.receive()]
+        accounts = sorted(it["account"] for it in member.status()["sessions"])
+    assert accounts == [r"FIRM\ann"] * 50 + [r"FIRM\ben"] * 50
+
+
+def test_names_homes_and_forced_users(member):
+    member.guest.run("mkdir -pm 777 /srv/share/FIRM/ann /srv/share/bin")
+    shares = r"""
+        [homes]
+        path = /srv/share/%D/%U
+        valid users = %D%w%S
+        read only = no
+        [forced]
+        path = /srv/share
+        force user = FIRM\ben
+        read only = no
+        [bin]
+        path = /srv/share/bin
+        vfs objects = recycle
+        recycle:repository = .recycle/%U
+        read only = no
+    """
+    member.configure(shares=shares)
+    with member.session(ntlm("ANN")) as channel:
+        write(Tree.connect(channel, "ann"), "own")
+        write(Tree.connect(channel, "forced"), "forced")
+        tree = Tree.connect(channel, "bin")
+        write(tree, "gone")
+        tree.open("gone", access=Access.DELETE, options=Option.DELETE_ON_CLOSE).close()
+        assert listing(tree, r".recycle\ann") == {"gone"}
+    owners = member.guest.run("cd /srv/share; stat -c %U FIRM/ann/own forced")
+    assert owners == "FIRM\\ann\nFIRM\\ben\n"
+
+    editors, user = member.firm.sid_of("Editors"), f"FIRM\\ann%{PASSWORD}"
+    answers = rpcclient(
+        member, f"lookupsids {editors}; lookupnames ben; lsaquery; getusername", user
+    )
+    for expected in (r"FIRM\Editors (2)", member.firm.sid_of("ben"), f"Sid: {member.firm.sid}\n"):
+        assert expected in answers
+    assert "Account Name: ann, Authority Name: FIRM" in answers
+
+
+def test_the_default_domain_comes_before_local_names(member):
+    lists = "valid users = alice bob @Editors"
+    member.configure("winbind use default domain = yes", SHARE + lists)
+    logons = [Credentials("ann", PASSWORD), ntlm("alice"), Credentials("bob", LOCAL_PASSWORD)]
+    assert [connect_status(member, it) for it in logons] == [Status.SUCCESS] * 3
+    assert [connect_status(member, it) for it in (LOCAL, ntlm("ben"))] == [Status.ACCESS_DENIED] * 2
+
+
+def test_the_user_map_makes_a_local_user_until_it_changes(member):
+    member.guest.run(r"printf '%s\n' 'bob = FIRM\ben' 'root = FIRM\boss' >/etc/rsmbd/user.map")
+    member.configure("username map = user.map", SHARE + "valid users = bob")
+    assert member.logon_status(ntlm("boss")) == Status.LOGON_FAILURE
+    assert whoami(member, member.ticket("ben"))["user"] == "bob"
+    with member.session(ntlm("ben")) as channel:
+        write(Tree.connect(channel, "share"), "file")
+        assert member.guest.run("stat -c %U /srv/share/file") == "bob\n"
+        member.configure()
+        assert member.status()["sessions"] == []
+
+
+def test_a_domain_user_never_gets_the_uid_of_a_local_one(member):
+    member.guest.run(f"useradd -o -u {member.id_of('ben')} clash 2>/dev/null")
+    with afterwards(member.guest, "userdel -f clash"):
+        assert member.logon_status(ntlm("ben")) == Status.LOGON_FAILURE
+        assert "clash" in member.failed_checks()["id range"]
+
+
+def test_pam_judges_a_domain_user(member):
+    rule = r"account required pam_succeed_if.so uid ne"
+    member.guest.run(
+        f"cp /etc/pam.d/samba /tmp; echo {rule} {member.id_of('ben')} >/etc/pam.d/samba"
+    )
+    with afterwards(member.guest, "cp /tmp/samba /etc/pam.d"):
+        member.configure("obey pam restrictions = yes")
+        statuses = [member.logon_status(ntlm(name)) for name in ("ann", "ben")]
+    assert statuses == [Status.SUCCESS, ACCOUNT_DISABLED]
+
+
+def test_a_changed_machine_password(member):
+    old_ticket = member.ticket("ann")
+    member.guest.run("cp /etc/krb5.keytab /tmp; wbinfo --change-secret")
+    for credentials in (old_ticket, member.ticket("ann"), ntlm("ann")):
+        assert member.logon_status(credentials) == Status.SUCCESS
+    member.guest.run("cp /etc/krb5.keytab /tmp/new.keytab; cp /tmp/krb5.keytab /etc")
+    with afterwards(member.guest, "cp /tmp/new.keytab /etc/krb5.keytab"):
+        assert list(member.failed_checks()) == ["keytab"]
+
+
+@pytest.mark.parametrize("outage", ["controller away", "winbind hangs", "winbind dead"])
+def test_an_outage_stops_only_new_domain_logons(member, outage):
+    lists = SHARE + rf"valid users = @FIRM\Editors {USER}"
+    member.configure(shares=lists)
+    winbind = "-- -$(cat /run/samba/winbindd.pid)"
+    with ExitStack() as stack:
+        channel = stack.enter_context(member.session(ntlm("ann")))
+        tree = Tree.connect(channel, "share")
+        open_directory(tree, "folder").close()
+        descriptors.put(tree, "folder", [full(member.firm.sid_of("Studio"), INHERIT)])
+        member.configure("ipc timeout = 15", lists)
+        stack.callback(member.guest.run, RESTART_WINBIND)
+        if outage == "controller away":
+            stack.enter_context(member.firm.away())
+        else:
+            member.guest.run(f"kill -{'STOP' if 'hangs' in outage else 'KILL'} {winbind}")
+
+        assert [member.logon_status(ntlm("ben")) for _ in range(20)] == [NO_LOGON_SERVERS] * 20
+        assert "rsmbctl domain status" in member.guest.run(f"tail -n 1 {LOG}")
+        assert connect_status(member, LOCAL) == Status.SUCCESS
+        assert (
+            connect_status(member, Credentials(rf"HOME\{USER}", LOCAL_PASSWORD)) == Status.SUCCESS
+        )
+        member.guest.run("rsmbctl reload")
+        write(Tree.connect(channel, "share"), r"folder\file")
+        # A new helper remembers nothing.
+        restart = "kill -KILL $(pidof rsmbctl); while pidof rsmbctl; do sleep 0.1; done"
+        member.guest.run(f"{restart}; rsmbctl serve --detach")
+        assert read(tree, r"folder\file") == b"data"
+        if outage == "winbind dead":
+            assert list(member.failed_checks()) == ["winbind"]
+    member.configure()
+    assert member.logon_status(ntlm("ben")) == Status.SUCCESS
+
+
+@pytest.mark.parametrize(
+    ("cause", "fault", "repair"),
+    [
+        ("dns", ": >/etc/resolv.conf", f"echo nameserver {FIRM_ADDRESS} >/etc/resolv.conf"),
+        ("clock", "date -s '+10 minutes'", "date -s '-10 minutes'"),
+        ("configuration", f"sed -i 's/= FILES/= OTHER/' {CONFIG_PATH}", ":"),
+        ("names", rf"echo 'valid users = FIRM\ghost' >>{CONFIG_PATH}", ":"),
+    ],
+    ids=["dns", "clock", "configuration", "names"],
+)
+def test_status_names_the_cause(member, cause, fault, repair):
+    member.guest.run(f"echo >>{CONFIG_PATH}; {fault}")
+    with afterwards(member.guest, f"{repair}; net cache flush"):
+        assert list(member.failed_checks()) == [cause]
+
+
+def test_a_user_of_a_trusted_domain(member, tmp_path):
+    with ExitStack() as stack:
+        stack.callback(member.firm.start)
+        other = stack.enter_context(closing(Controller(tmp_path, "OTHER", OTHER_ADDRESS)))
+        other.add_user("ann")
+        other.add_group("Partners", "ann")
+        other.start(FIRM_ADDRESS)
+        member.firm.start(OTHER_ADDRESS)
+        member.firm.trust(other)
+        (member.directory / "krb5.conf").write_text(krb5_conf(member.firm, other))
+        member.guest.run(RESTART_WINBIND)
+        member.configure(shares=SHARE + r"valid users = @OTHER\Partners")
+        logons = [ntlm(r"OTHER\ann"), member.ticket(f"ann@{other.realm}")]
+        for index, credentials in enumerate(logons):
+            with member.session(credentials) as channel:
+                write(Tree.connect(channel, "share"), str(index))
+        assert member.guest.run("stat -c %U /srv/share/{0,1}") == "OTHER\\ann\n" * 2
+        assert connect_status(member, ntlm("ann")) == Status.ACCESS_DENIED
+        member.configure("allow trusted domains = no")
+        assert [member.logon_status(it) for it in logons] == [Status.LOGON_FAILURE] * 2
+
+
+def test_joining_again_mends_the_trust_and_leaving_ends_it(member):
+    guest, files = member.guest, f"cat {CONFIG_PATH} /etc/samba/smb.conf"
+    join = "rsmbctl domain join firm.example --user Administrator --password-stdin"
+    member.firm.set_password("FILES$")
+    assert list(member.failed_checks()) == ["trust"]
+    before = guest.run(files)
+    assert "nothing was changed" in failure(guest, f"echo wrong | {join}")
+    guest.run(f"echo {PASSWORD} | {join}", 600)
+    assert guest.run(files) == before
+
+    with member.session(member.ticket("ann")), member.session(LOCAL):
+        guest.run(f"echo {PASSWORD} | rsmbctl domain leave --user Administrator --password-stdin")
+        assert [it["user"] for it in member.status()["sessions"]] == [USER]
+    assert not member.firm.has("FILES$")
+    assert member.logon_status(ntlm("ann")) == Status.LOGON_FAILURE
+    assert "in no domain" in failure(guest, "rsmbctl domain leave --keep-account")
