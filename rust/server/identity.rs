@@ -36,6 +36,7 @@ pub(crate) fn parse(attributes: Attributes<'_>) -> Result<Arc<Identity>> {
         domain: text(identity::DOMAIN)?,
         principal: text(identity::PRINCIPAL)?,
         account: text(identity::ACCOUNT)?,
+        workstation: text(identity::WORKSTATION)?,
         uid: attributes.u32(identity::UID)?,
         gid: attributes.u32(identity::GID)?,
         groups: try_collect(groups.chunks(size_of::<u32>()).map(group))?,
@@ -52,6 +53,7 @@ pub(crate) fn encode(user: &Identity, sink: &mut Bytes) -> proto::Result {
     sink.text(identity::DOMAIN, &user.domain)?;
     sink.text(identity::PRINCIPAL, &user.principal)?;
     sink.text(identity::ACCOUNT, &user.account)?;
+    sink.text(identity::WORKSTATION, &user.workstation)?;
     sink.u32(identity::UID, user.uid)?;
     sink.u32(identity::GID, user.gid)?;
     sink.bytes(identity::GROUPS, user.groups.as_bytes())?;

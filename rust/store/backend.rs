@@ -3,7 +3,7 @@
 //! How names, xattrs, streams, ACLs and the recycle bin are kept on the VFS. It knows no open.
 
 pub(crate) mod context;
-pub(crate) mod dangling;
+pub(crate) mod unlisted;
 pub(crate) mod directory;
 pub(crate) mod dos;
 pub(crate) mod id_cache;

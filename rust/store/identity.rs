@@ -15,6 +15,8 @@ pub struct Identity {
     pub principal: KVec<u8>,
     /// The account in a domain. Only the helper reads it.
     pub account: KVec<u8>,
+    /// The name of the client's machine. Only the helper reads it.
+    pub workstation: KVec<u8>,
     /// The Unix user.
     pub uid: u32,
     /// The primary Unix group.

@@ -12,7 +12,7 @@ pub use recycle::{Recycle, RecycleOptions};
 use crate::error::Result;
 use kapi::vfs::Path;
 use kernel::{prelude::*, sync::Arc};
-use proto::{names::wildcard, uapi::share_option_value as option, xattr::large};
+use proto::{names::wildcard, smb2::session::ShareFlags, uapi::share_option_value as option, xattr::large};
 
 proto::flags! {
     /// The switches among the settings of a share.
@@ -35,6 +35,12 @@ proto::flags! {
         SNAPSHOTS = option::SNAPSHOTS,
         POSIX_EXTENSIONS = option::POSIX_EXTENSIONS,
         ADOPT_ACLS = option::ADOPT_ACLS,
+        INHERIT_PERMISSIONS = option::INHERIT_PERMISSIONS,
+        INHERIT_ACLS = option::INHERIT_ACLS,
+        DELETE_VETOED = option::DELETE_VETOED,
+        CASE_SENSITIVE = option::CASE_SENSITIVE,
+        HIDE_SPECIAL = option::HIDE_SPECIAL,
+        EXECUTE_READABLE = option::EXECUTE_READABLE,
     }
 }
 
@@ -73,6 +79,12 @@ pub struct Settings {
     pub force_directory_mode: u32,
     /// Names that clients neither see nor reach.
     pub veto: Patterns,
+    /// Names that have the attribute HIDDEN.
+    pub hide: Patterns,
+    /// Names of files that clients may not cache.
+    pub veto_oplock: Patterns,
+    /// What clients are told about keeping files for offline use.
+    pub offline_files: ShareFlags,
     /// Its recycle bin, if it has one.
     pub recycle: Option<Recycle>,
     /// What it does for Macs, if anything.
@@ -99,6 +111,13 @@ impl Share {
 
     pub(crate) fn is_vetoed(&self, name: &[u8]) -> bool {
         self.veto.matches(name) || self.hides_sidecar(name) || large::may_name_store(name)
+    }
+
+    /// Whether `name` has the attribute HIDDEN, whatever is stored.
+    pub(crate) fn is_hidden(&self, name: &[u8]) -> bool {
+        let hides_dot_files = self.options.contains(ShareOptions::HIDE_DOT_FILES);
+        !matches!(name, b"." | b"..")
+            && (hides_dot_files && name.starts_with(b".") || self.hide.matches(name))
     }
 
     /// Whether `name` is that of an AppleDouble file, which only the server is to touch.

@@ -2,7 +2,7 @@
 
 //! One user's access to a share: the credentials, the token and the settings that apply.
 
-use crate::{allowance::Allowance, error::Result, identity::Identity, share::Share};
+use crate::{allowance::Allowance, error::Result, identity::Identity, share::{Share, ShareOptions}};
 use kapi::{cred::Cred, task::Latch, vfs::Path};
 use kernel::{
     prelude::*,
@@ -139,6 +139,11 @@ impl Tree {
             .map_or(apple::Capabilities::NONE, |fruit| {
                 fruit.offer(agreed) & agreed
             })
+    }
+
+    /// Whether names that differ in case are different files.
+    pub(crate) fn minds_case(&self) -> bool {
+        self.is_posix || self.share.options.contains(ShareOptions::CASE_SENSITIVE)
     }
 
     pub(crate) fn is_apple(&self) -> bool {

@@ -97,6 +97,16 @@ definitions:
       - posix-extensions
       - compress-data
       - adopt-acls
+      - inherit-permissions
+      - inherit-acls
+      - delete-vetoed
+      - case-sensitive
+      - hide-special
+      - execute-readable
+  - name: offline-files
+    type: enum
+    doc: Which files clients may keep for use without the server.
+    entries: [manual, documents, programs, none]
   - name: recycle-option
     type: flags
     entries: [keep-tree, versions, touch, touch-mtime]
@@ -195,6 +205,9 @@ attribute-sets:
       - name: account
         type: string
         doc: The domain and the name, if winbind vouched for the logon.
+      - name: workstation
+        type: string
+        doc: The name that an NTLM client gave for its machine.
   - name: share
     attributes:
       - {name: name, type: string}
@@ -215,6 +228,9 @@ attribute-sets:
         doc: Chosen by the helper, and handed back in the list of sessions.
       - {name: recycle, type: nest, nested-attributes: recycle}
       - {name: fruit, type: nest, nested-attributes: fruit}
+      - {name: hide, type: string, multi-attr: true}
+      - {name: veto-oplock, type: string, multi-attr: true}
+      - {name: offline-files, type: u32, enum: offline-files}
   - name: recycle
     attributes:
       - {name: repository, type: string, doc: Relative to the share.}

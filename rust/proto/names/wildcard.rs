@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Search patterns (MS-FSA 2.1.4.4), matched without regard to case and without backtracking.
+//! Search patterns (MS-FSA 2.1.4.4), matched without backtracking.
 
-use super::{folded, folded_wire};
+use super::{folded, folded_wire, points, wire_points};
 use crate::{wire::Utf16, Result, Status};
 
 const MAX_PATTERN: usize = 255;
@@ -37,8 +37,17 @@ pub fn has_wildcards(pattern: Utf16<'_>) -> bool {
 
 /// Whether a client's pattern matches a name on disk.
 pub fn matches_search(pattern: Utf16<'_>, name: &[u8]) -> bool {
+    matches_all(pattern) || matches_points(folded_wire(pattern), folded(name))
+}
+
+/// The same where case counts.
+pub fn matches_search_with_case(pattern: Utf16<'_>, name: &[u8]) -> bool {
+    matches_all(pattern) || matches_points(wire_points(pattern), points(name))
+}
+
+fn matches_all(pattern: Utf16<'_>) -> bool {
     let is = |text: &str| pattern.units().eq(text.encode_utf16());
-    is("*") || is("*.*") || matches_points(folded_wire(pattern), name)
+    is("*") || is("*.*")
 }
 
 /// Whether a configured pattern, in which only `*` and `?` are wild, matches a name on disk.
@@ -50,7 +59,7 @@ pub fn matches(pattern: &[u8], name: &[u8]) -> bool {
         some if some == question_mark => QUESTION_MARK,
         _ => point,
     });
-    matches_points(pattern, name)
+    matches_points(pattern, folded(name))
 }
 
 /// Whether `token` can match nothing before `next`, which is `None` at the end of the name.
@@ -75,14 +84,14 @@ fn consumes(token: u32, point: u32) -> bool {
 }
 
 /// Tracks every place in the pattern that the name so far can lead to.
-fn matches_points(pattern: impl Iterator<Item = u32> + Clone, name: &[u8]) -> bool {
+fn matches_points(pattern: impl Iterator<Item = u32> + Clone, name: impl Iterator<Item = u32> + Clone) -> bool {
     if pattern.clone().nth(MAX_PATTERN).is_some() {
         return false;
     }
-    let mut periods = folded(name).filter(|&point| point == PERIOD).count();
+    let mut periods = name.clone().filter(|&point| point == PERIOD).count();
     let mut places: [bool; MAX_PATTERN] = core::array::from_fn(|place| place == 0);
     let mut at_end = pattern.clone().next().is_none();
-    for point in folded(name) {
+    for point in name {
         periods = periods.saturating_sub((point == PERIOD).into());
         let is_last_period = point == PERIOD && periods == 0;
         let (mut skipped, mut advanced) = (false, false);

@@ -21,6 +21,8 @@ flags! {
     pub struct ShareFlags: u32 {
         DFS = 0x1,
         DFS_ROOT = 0x2,
+        AUTO_CACHING = 0x10,
+        VDO_CACHING = 0x20,
         NO_CACHING = 0x30,
         ACCESS_BASED_DIRECTORY_ENUM = 0x800,
         ENCRYPT_DATA = 0x8000,

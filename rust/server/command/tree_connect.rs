@@ -67,6 +67,7 @@ pub(super) async fn handle(
                 SHARE_TYPE_DISK,
                 ShareFlags::ACCESS_BASED_DIRECTORY_ENUM.when(hides)
                     | ShareFlags::COMPRESS_DATA.when(compresses)
+                    | share.offline_files
                     | dfs,
             )
         }

@@ -9,7 +9,8 @@ use crate::{
 use kapi::vfs::Path;
 use proto::{
     netlink::{self, Attributes},
-    uapi::{fruit, recycle, share},
+    smb2::session::ShareFlags,
+    uapi::{fruit, offline_files_value as offline, recycle, share},
     wire::narrow,
     Status,
 };
@@ -34,6 +35,14 @@ pub(super) fn parse(attributes: Attributes<'_>) -> Result<Share> {
         force_create_mode: number(share::FORCE_CREATE_MODE, 0)?,
         force_directory_mode: number(share::FORCE_DIRECTORY_MODE, 0)?,
         veto: patterns(attributes, share::VETO)?,
+        hide: patterns(attributes, share::HIDE)?,
+        veto_oplock: patterns(attributes, share::VETO_OPLOCK)?,
+        offline_files: match number(share::OFFLINE_FILES, offline::MANUAL)? {
+            offline::DOCUMENTS => ShareFlags::AUTO_CACHING,
+            offline::PROGRAMS => ShareFlags::VDO_CACHING,
+            offline::NONE => ShareFlags::NO_CACHING,
+            _ => ShareFlags::NONE,
+        },
         recycle: nested(share::RECYCLE)?.map(recycle).transpose()?,
         fruit: nested(share::FRUIT)?.map(fruit).transpose()?,
     };

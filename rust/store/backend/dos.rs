@@ -101,15 +101,7 @@ pub(crate) fn binding_attributes(tree: &Tree, path: &Path, stat: &Stat) -> Resul
     Ok(attributes(tree, path, stat)?.without(Attributes::READONLY.when(tree.is_posix)))
 }
 
-pub(crate) fn is_dot_file(name: &[u8]) -> bool {
-    name.starts_with(b".") && !matches!(name, b"." | b"..")
-}
-
 /// The attributes that clients see for `entry` because of its name, and that are not stored.
 pub(crate) fn implied_by_name(share: &Share, entry: &Path) -> Attributes {
-    Attributes::HIDDEN.when(
-        share.options.contains(ShareOptions::HIDE_DOT_FILES)
-            && *entry != share.root
-            && entry.with_name(is_dot_file),
-    )
+    Attributes::HIDDEN.when(*entry != share.root && entry.with_name(|it| share.is_hidden(it)))
 }

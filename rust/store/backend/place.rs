@@ -31,6 +31,9 @@ use proto::{
 /// The umask of kernel threads.
 const UMASK: u16 = 0o022;
 const PERMISSIONS: u16 = 0o777;
+/// All but the set-user-id bit.
+const INHERITED_BY_DIRECTORY: u16 = 0o3777;
+const OWNER_WRITES: u16 = 0o200;
 
 /// An entry that exists, with its directory and the link that led to it.
 pub(crate) struct Found {
@@ -143,9 +146,33 @@ pub(crate) enum Permissions<'a> {
     Inherited(&'a Inheritance),
 }
 
-/// The mode of a new entry. The share's masks stand in for a umask, unless a POSIX client has
-/// `asked` for a mode and so applied its own.
-pub(crate) fn mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16 {
+/// The mode of a new entry of `parent`. Unless it is inherited, the share's masks stand in for a
+/// umask. A POSIX client that has `asked` for a mode has applied its own.
+pub(crate) fn mode(
+    tree: &Tree,
+    parent: &Path,
+    is_directory: bool,
+    asked: Option<u16>,
+) -> Result<u16> {
+    let (options, widest) = (tree.share.options, if is_directory { 0o777 } else { 0o666 });
+    let has_default_acl = || acl::get(parent, acl::Kind::Default, |_, _| ()).map(|it| !it.is_empty());
+    if asked.is_none() {
+        if options.contains(ShareOptions::INHERIT_ACLS) && tree.privileged(has_default_acl)? {
+            return Ok(widest);
+        }
+        if options.contains(ShareOptions::INHERIT_PERMISSIONS) {
+            let above = tree.cred.apply(|| parent.stat())?.mode;
+            return Ok(if is_directory {
+                above & INHERITED_BY_DIRECTORY | OWNER_WRITES
+            } else {
+                above & widest
+            });
+        }
+    }
+    Ok(masked_mode(&tree.share, is_directory, asked))
+}
+
+fn masked_mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16 {
     let (default, forced) = if is_directory {
         (0o777 & share.directory_mask, share.force_directory_mode)
     } else {
@@ -204,7 +231,7 @@ pub(crate) fn create(
     };
     let mut directory = Directory::lock(backend, &parent);
     let needs = [(&parent, security::MODIFY)];
-    if !tree.is_posix && security::acting(tree, &needs, || directory.find(name))?.is_some() {
+    if !tree.minds_case() && security::acting(tree, &needs, || directory.find(name))?.is_some() {
         return Err(Retry::Raced);
     }
     let created = security::acting(tree, &needs, || {

@@ -25,8 +25,8 @@ pub(crate) enum Lookup {
     Missing(Option<KVec<u8>>),
 }
 
-/// Finds `name` in any case. For a POSIX client case counts, but not which of two forms a mapped
-/// character is stored in.
+/// Finds `name` in any case. Where case counts, it still does not matter in which of two forms a
+/// mapped character is stored.
 pub(crate) fn any_case(
     backend: &Backend,
     tree: &Tree,
@@ -38,8 +38,8 @@ pub(crate) fn any_case(
         &[(directory, security::SEARCH)],
         || match exact_child(directory, name)? {
             Some(entry) => Ok(Some(entry)),
-            None if tree.is_posix && !names::has_substitutes(name) => Ok(None),
-            None if tree.is_posix => {
+            None if tree.minds_case() && !names::has_substitutes(name) => Ok(None),
+            None if tree.minds_case() => {
                 let is_twin = |other: &[u8]| names::look_alike(other, name);
                 Ok(Directory::lock(backend, directory)
                     .find(name)?

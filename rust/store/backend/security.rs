@@ -19,6 +19,7 @@ pub(crate) use record::can_store;
 use super::context::Backend;
 use crate::{
     error::{Error, Result},
+    share::ShareOptions,
     tree::Tree,
 };
 use kapi::vfs::{Kind, Mode, Path, Permission, Stat};
@@ -229,5 +230,7 @@ fn own_rights(
             record.verdict(identity, is_owner).allowed & (unix(held) | beyond)
         }
     };
+    let runs_anyway = tree.share.options.contains(ShareOptions::EXECUTE_READABLE);
+    let rights = rights | Access::EXECUTE.when(runs_anyway && rights.contains(Access::READ_DATA));
     Ok(((rights | token::privileges(identity)) & wanted, record))
 }

@@ -260,7 +260,7 @@ impl<'a> Intent<'a> {
         let creation = security::Creation {
             is_directory,
             descriptor: self.contexts.descriptor,
-            mode: place::mode(&self.tree.share, is_directory, asked),
+            mode: place::mode(self.tree, &parent, is_directory, asked)?,
             is_mode_asked: asked.is_some(),
         };
         let inheritance =

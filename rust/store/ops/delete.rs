@@ -4,7 +4,7 @@
 
 use super::streams;
 use crate::{
-    backend::{dangling, dos, place::unlink, recycle, stream},
+    backend::{unlisted, dos, place::unlink, recycle, stream},
     error::Result,
     retry::{with_retries, Attempt, Backoff, Retry},
     services::Waiter,
@@ -70,7 +70,7 @@ pub(crate) fn require_empty(open: &Open) -> Result {
             is_empty
         })
     })?;
-    if is_empty || dangling::holds_only_dangling_links(&open.store.backend, &open.tree, &open.path)?
+    if is_empty || unlisted::can_remove_all(&open.store.backend, &open.tree, &open.path)?
     {
         return Ok(());
     }
@@ -89,7 +89,7 @@ fn remove_entry(deleter: &Open) -> Attempt {
         Err(ENOTEMPTY) => {
             require_empty(deleter)?;
             host.remove_hidden_entries()?;
-            dangling::remove_dangling_links(&store.backend, tree, entry)?;
+            unlisted::remove_all(&store.backend, tree, entry)?;
             unlink(&store.backend, tree, entry)?;
         }
         Ok(_) | Err(ENOENT) => {}

@@ -5,12 +5,11 @@
 use super::{ea, metadata::Describer};
 use crate::{
     backend::{
-        dos::is_dot_file,
         resolve::{self, Listed},
         security, short_name, stream,
     },
     error::{if_permitted, Error, Result},
-    share::ShareOptions,
+    share::{Share, ShareOptions},
     state::{cursor::Cursor, open::Open},
 };
 use kapi::vfs::{Kind, Path, Stat, NAME_MAX};
@@ -144,10 +143,15 @@ fn find_one(open: &Open, pattern: Utf16<'_>) -> Result<Option<KVec<u8>>> {
     }
 }
 
-fn matches(pattern: Utf16<'_>, name: &[u8]) -> bool {
+fn matches(share: &Share, pattern: Utf16<'_>, name: &[u8]) -> bool {
     // Windows always tries the short name too, which makes `*.htm` list `a.html`.
     let may_be_short = || pattern.units().any(|unit| unit == b'~'.into());
-    wildcard::matches_search(pattern, name)
+    let is_match = if share.options.contains(ShareOptions::CASE_SENSITIVE) {
+        wildcard::matches_search_with_case(pattern, name)
+    } else {
+        wildcard::matches_search(pattern, name)
+    };
+    is_match
         || (may_be_short() && ShortName::of(name).is_some_and(|short| short.matches(pattern)))
 }
 
@@ -170,7 +174,7 @@ impl Lister<'_> {
         while (!single || listing.is_empty()) && cursor.fetch()? {
             let name = cursor.name();
             let push = |entry: &Entry<'_>| Ok(listing.push(sink, entry)?);
-            if matches(cursor.pattern(), name) && !self.offer(name, push)? {
+            if matches(&self.open.tree.share, cursor.pattern(), name) && !self.offer(name, push)? {
                 return Ok(false);
             }
             cursor.advance();
@@ -185,7 +189,7 @@ impl Lister<'_> {
             if !cursor.fetch()? {
                 break;
             }
-            if matches(pattern, cursor.name()) {
+            if matches(&self.open.tree.share, pattern, cursor.name()) {
                 self.offer(cursor.name(), |_| Ok(true))?;
             }
             cursor.advance();
@@ -233,9 +237,8 @@ impl Lister<'_> {
 
     fn describe(&self, path: &Path, stat: &Stat, name: &[u8]) -> Result<Metadata> {
         let node = self.open.store.node(path);
-        let mut metadata =
-            self.describer
-                .describe(path, stat, node.as_deref(), is_dot_file(name))?;
+        let is_hidden = self.open.tree.share.is_hidden(name);
+        let mut metadata = (self.describer).describe(path, stat, node.as_deref(), is_hidden)?;
         let is_link = metadata.reparse_tag == TAG_SYMLINK && !matches!(name, b"." | b"..");
         if is_link && !self.marks_directory_links() {
             metadata.attributes = metadata.attributes.without(Attributes::DIRECTORY);
@@ -270,6 +273,9 @@ impl Lister<'_> {
             return Ok(true);
         };
         let (tree, path) = (&self.open.tree, &listed.path);
+        if stat.kind == Kind::Special && tree.share.options.contains(ShareOptions::HIDE_SPECIAL) {
+            return Ok(true);
+        }
         if tree.share.options.contains(ShareOptions::HIDE_UNREADABLE)
             && !matches!(name, b"." | b"..")
             && !self.is_visible(&listed, &stat)?

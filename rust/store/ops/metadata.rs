@@ -9,7 +9,7 @@ use crate::{
         units::{file_time, round_to_clusters, volume_digest},
     },
     error::Result,
-    share::{FruitOptions, ShareOptions},
+    share::FruitOptions,
     state::{meta::ShownMetadata, node::Node, open::Open},
     tree::Tree,
 };
@@ -46,11 +46,10 @@ impl<'a> Describer<'a> {
         path: &Path,
         stat: &Stat,
         node: Option<&Node>,
-        is_dot_file: bool,
+        is_hidden_by_name: bool,
     ) -> Result<Metadata> {
         let (share, stored) = (&self.tree.share, dos::load(self.tree, path, stat)?);
-        let hidden = is_dot_file && share.options.contains(ShareOptions::HIDE_DOT_FILES);
-        let attributes = stored.attributes | Attributes::HIDDEN.when(hidden);
+        let attributes = stored.attributes | Attributes::HIDDEN.when(is_hidden_by_name);
         let shown = ShownMetadata::of(stat, node.map(|node| &node.meta));
         let volume = Some(volume_digest(path, stat)).filter(|&volume| volume != self.root_volume);
         let mut metadata = Metadata {
@@ -101,9 +100,9 @@ impl<'a> Describer<'a> {
 /// Describes the file or directory that has the stream of `open`.
 pub(crate) fn query_file(open: &Open) -> Result<Metadata> {
     let (share, path) = (&open.tree.share, &open.path);
-    let is_dot_file = !implied_by_name(share, open.entry()).is_empty();
+    let is_hidden = !implied_by_name(share, open.entry()).is_empty();
     open.tree.cred.apply(|| {
-        Describer::new(&open.tree)?.describe(path, &path.stat()?, Some(&open.node), is_dot_file)
+        Describer::new(&open.tree)?.describe(path, &path.stat()?, Some(&open.node), is_hidden)
     })
 }
 

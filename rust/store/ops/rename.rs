@@ -170,7 +170,7 @@ impl<'a> Destination<'a> {
     fn lock<'b>(&'b self, open: &'b Open) -> Attempt<Directory<'b>> {
         let mut directory = Directory::lock(&open.store.backend, &self.directory);
         if self.occupant.is_none()
-            && !open.tree.is_posix
+            && !open.tree.minds_case()
             && security::acting(&open.tree, &[(&self.directory, security::SEARCH)], || {
                 directory.find(self.name)
             })?

@@ -9,7 +9,9 @@ const GRANTING: ShareOptions = ShareOptions::FOLLOW_SYMLINKS
     .with(ShareOptions::CROSS_MOUNTS)
     .with(ShareOptions::SNAPSHOTS)
     .with(ShareOptions::POSIX_EXTENSIONS)
-    .with(ShareOptions::ADOPT_ACLS);
+    .with(ShareOptions::ADOPT_ACLS)
+    .with(ShareOptions::DELETE_VETOED)
+    .with(ShareOptions::EXECUTE_READABLE);
 /// These say what stored data means, on which all opens of a file have to agree.
 const FORMATS: ShareOptions = ShareOptions::ACL_XATTR.with(ShareOptions::KSMBD_STREAMS);
 /// Each of these lets clients cache something.
@@ -32,6 +34,8 @@ impl Share {
 
     /// Whether clients may go on caching what they cache under `old`.
     pub fn allows_caching_of(&self, old: &Self) -> bool {
+        let mut vetoed = self.veto_oplock.0.iter();
         self.options.contains(old.options & CACHING)
+            && vetoed.all(|pattern| old.veto_oplock.0.contains(pattern))
     }
 }

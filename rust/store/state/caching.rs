@@ -79,7 +79,10 @@ impl Locked<'_> {
     fn offered(&self, open: &Open) -> Caching {
         let attachment = self.handle(open).ok().and_then(|it| it.attachment.as_ref());
         let is_overdue = attachment.is_some_and(|it| it.table.is_overdue.load(Relaxed));
-        let is_offered = open.tree.share.options.contains(ShareOptions::OPLOCKS)
+        let share = &open.tree.share;
+        let is_offered = share.options.contains(ShareOptions::OPLOCKS)
+            && (share.veto_oplock.0.is_empty()
+                || !open.entry().with_name(|it| share.veto_oplock.matches(it)))
             && !self.store.is_draining.load(Relaxed);
         Caching::ALL
             .without(Caching::WRITE.when(is_overdue))

@@ -29,6 +29,7 @@ use std::net::IpAddr;
 const ACCOUNT_IS_DISABLED: Status = Status(0xc000_0072);
 /// The list is kept for the MIC, before anyone has authenticated.
 const MAX_MECHANISM_LIST: usize = 512;
+const MAX_MACHINE_NAME: usize = 63;
 
 /// What is remembered between the steps of a logon.
 pub struct Conversation {
@@ -221,6 +222,7 @@ impl Conversation {
         };
         let response = sent.response(&reply.token).ok_or_else(malformed)?;
         let (mut logon, keys) = check_response(policy, &response)?;
+        logon.identity.workstation = machine_name(&response.workstation);
         if let Some(mechanisms) = self.mechanisms {
             let mic = match keys.filter(ntlm::Keys::can_sign) {
                 Some(keys) => answer_mic(&keys, &mechanisms, reply.mic)
@@ -230,6 +232,19 @@ impl Conversation {
             logon.token = spnego::reply(State::Completed, None, &[], &mic);
         }
         Ok(Step::Done(logon))
+    }
+}
+
+/// The name that a client gave for its machine, if that is fit to be part of a path.
+fn machine_name(given: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    let is_fit = given.starts_with(char::is_alphanumeric)
+        && given.chars().all(is_plain)
+        && given.len() <= MAX_MACHINE_NAME;
+    if is_fit {
+        given.to_lowercase()
+    } else {
+        String::new()
     }
 }
 

@@ -67,7 +67,13 @@ enum Command {
     /// Apply the changed configuration, all of it or none
     Reload,
     /// Report problems in the configuration, and print what it amounts to
-    Check(ConfigFile),
+    Check {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Also list the lines that have no meaning here, and every line that earns a warning
+        #[arg(long, short)]
+        verbose: bool,
+    },
     /// Show listeners, connections, sessions, open files and counters
     Status(Format),
     /// Show where RDMA is offered and who uses it, or else why not
@@ -170,7 +176,7 @@ impl Cli {
             Command::Serve { file, .. } => serve::serve(&file.config, store),
             Command::Stop => serve::stop(),
             Command::Reload => serve::reload(),
-            Command::Check(file) => check::check(&file.config),
+            Command::Check { file, verbose } => check::check(&file.config, verbose),
             Command::Status(format) => status::status(format.json),
             Command::Close(Close::Session { id }) => status::close(Closable::Session(id)),
             Command::Close(Close::Open { id }) => status::close(Closable::Open(id)),

@@ -5,9 +5,11 @@
 pub mod algorithms;
 pub mod convert;
 mod dialect;
+mod differences;
 pub mod edit;
 mod foreign;
 pub mod hosts;
+mod include;
 mod interfaces;
 mod options;
 mod problem;
@@ -28,7 +30,7 @@ pub use problem::Problems;
 pub use syntax::{fold_key, Dialect};
 use value::Value;
 pub use value::{
-    Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Names, Ntlm, Signing,
+    Case, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Names, Ntlm, Signing,
     StreamsFormat,
 };
 

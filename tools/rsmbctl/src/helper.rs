@@ -6,6 +6,7 @@ pub mod control;
 mod directories;
 mod link;
 mod port;
+mod preexec;
 mod revoke;
 mod upcall;
 

@@ -22,6 +22,9 @@ pub struct Identity {
     /// `DOMAIN\name`, if winbind vouched for the logon.
     #[serde(serialize_with = "null_if_empty")]
     pub account: String,
+    /// What an NTLM client calls its machine. Nothing proves it.
+    #[serde(skip)]
+    pub workstation: String,
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
@@ -65,6 +68,7 @@ impl Identity {
             domain: attributes.text(DOMAIN),
             principal: attributes.text(PRINCIPAL),
             account: attributes.text(ACCOUNT),
+            workstation: attributes.text(WORKSTATION),
             uid: attributes.count(UID),
             gid: attributes.count(GID),
             groups: groups
@@ -83,6 +87,7 @@ impl Identity {
             .text(DOMAIN, &self.domain)
             .text(PRINCIPAL, &self.principal)
             .text(ACCOUNT, &self.account)
+            .text(WORKSTATION, &self.workstation)
             .u32(UID, self.uid)
             .u32(GID, self.gid)
             .bytes(GROUPS, &groups)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What the tests of rsmbctl share."""
 
+import shlex
 import subprocess
 from contextlib import ExitStack, closing, contextmanager
 
@@ -66,3 +67,20 @@ def rpcclient(server, commands, user=f"{USER}%{PASSWORD}"):
 def listed_shares(server, user=f"{USER}%{PASSWORD}"):
     lines = run("smbclient", "-g", "-L", server.address, "-U", user).splitlines()
     return dict(line.split("|")[1:] for line in lines if line.startswith("Disk|"))
+
+
+def import_samba(guest, name, differences, script="", edit=""):
+    """Imports fixtures/configs/NAME.conf, after sed's `edit` and `script`. The report must have one
+    warning for each of `differences`, and no other."""
+    guest.run(f"""
+        for file in /src/tools/testing/guest/fixtures/configs/{name}*.conf; do
+            sed {shlex.quote(edit)} $file >/etc/samba/${{file##*/}}
+        done
+        mv /etc/samba/{name}.conf /etc/samba/smb.conf
+        {script}
+    """)
+    report = guest.run("rsmbctl import samba --force")
+    warnings = [line for line in report.splitlines() if ": warning: " in line]
+    named = [it for line in warnings for it in differences if it in line]
+    assert sorted(named) == sorted(differences) and len(warnings) == len(named), report
+    assert "left out [" not in report, report

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 import descriptors
-from administration import ACCOUNT_DISABLED, LOG, NO_LOGON_SERVERS, afterwards, failure, rpcclient
+from administration import ACCOUNT_DISABLED, LOG, NO_LOGON_SERVERS, afterwards, failure, import_samba, rpcclient
 from controller import PASSWORD, Controller, krb5_conf
 from descriptors import ALLOW, DENY, INHERIT, MODIFY, Ace, full, refusal
 from harness import CONFIG_PATH, ROCE_ADDRESS, USER
@@ -404,6 +404,34 @@ def test_a_user_of_a_trusted_domain(member, tmp_path):
         assert connect_status(member, ntlm("ann")) == Status.ACCESS_DENIED
         member.configure("allow trusted domains = no")
         assert [member.logon_status(it) for it in logons] == [Status.LOGON_FAILURE] * 2
+
+
+def test_the_configuration_of_a_member_is_imported_and_served(member):
+    guest = member.guest
+    guest.run(r"""
+        rsmbctl stop
+        cp -a /etc/samba/smb.conf /etc/rsmbd/accounts.json /tmp
+        mkdir -pm 777 /srv/s/{projects,media,vms,users/FIRM/ann}
+        touch /etc/samba/user.map
+        printf '%s\n' '#!/bin/sh' 'install -d -o "FIRM\\$1" "/srv/s/home/FIRM/$1"' \
+            >/usr/local/sbin/mkhome
+        chmod +x /usr/local/sbin/mkhome
+    """)
+    restore = "rsmbctl stop; cp /tmp/smb.conf /etc/samba; cp /tmp/accounts.json /etc/rsmbd"
+    with afterwards(guest, restore + RESTART_WINBIND):
+        differences = ["ignore system acls", "full_audit", "strict allocate", "level2 oplocks"]
+        edit = "s/FIRM.TEST/FIRM.EXAMPLE/; s/100000-999999/2000000-999999999/"
+        import_samba(guest, "member", [*differences, "admin users"], RESTART_WINBIND, edit)
+        assert guest.run("rsmbctl serve --detach") == ""
+        with member.session(member.ticket("ann")) as channel:
+            for share in ("ann", "users", "projects", "media"):
+                write(Tree.connect(channel, share), "file")
+            assert Tree.attempt(channel, "vms").status == Status.ACCESS_DENIED
+        assert connect_status(member, ntlm("ben"), "media") == Status.ACCESS_DENIED
+        assert connect_status(member, ntlm("HV1$"), "vms") == Status.SUCCESS
+        files = "{home/FIRM/ann,users/FIRM/ann,projects,media}/file"
+        owners = guest.run(f"cd /srv/s; stat -c %U:%G {files}").splitlines()
+        assert owners == [r"FIRM\ann:FIRM\domain users"] * 3 + [r"FIRM\ann:FIRM\editors"]
 
 
 def test_joining_again_mends_the_trust_and_leaving_ends_it(member):

@@ -85,6 +85,14 @@ fn guests_are_mapped_as_in_samba() {
 }
 
 #[test]
+fn a_machine_name_cannot_leave_a_path() {
+    assert_eq!(machine_name("PC-7.Lab"), "pc-7.lab");
+    for given in ["..", "a/b", "@staff", "-rf", "a b", "a\0", &"a".repeat(64)] {
+        assert_eq!(machine_name(given), "", "{given}");
+    }
+}
+
+#[test]
 fn steers_a_client_to_ntlm_and_asks_for_the_mic() {
     let offer = spnego::neg_token_init2(&[spnego::KERBEROS[0], spnego::NTLM]);
     let Ok(Step::Continue(conversation, token)) = step(&policy(""), None, &offer) else {

@@ -9,14 +9,18 @@ use std::{
     path::Path,
 };
 
-pub fn check(path: &Path) -> Result<()> {
+pub fn check(path: &Path, is_verbose: bool) -> Result<()> {
     let (config, problems) = Config::examine(path)?;
     // What would be printed after an error is not what the file means.
     let printed = match problems.errors() {
         0 => write!(io::stdout(), "{config}"),
         _ => Ok(()),
     };
-    eprint!("{problems}");
+    if is_verbose {
+        eprint!("{problems:#}");
+    } else {
+        eprint!("{problems}");
+    }
     match problems.errors() {
         0 => Ok(printed?),
         count => bail!(

@@ -3,7 +3,9 @@
 //! Options that rsmbd does not have: is it safe to go on without them?
 
 use super::{
+    differences::{self, has_prefix_in},
     options::{Global, Kind, Share},
+    problem::Severity,
     syntax::{fold_key, Dialect},
     value::{unquote, Value},
 };
@@ -15,14 +17,12 @@ const RESTRICTING: &[(&str, &[&str])] = &[
     ("config file", &[]),
     ("dont descend", &[]),
     ("hide new files timeout", &["no"]),
-    ("hide special files", &["no"]),
     ("hide unwriteable files", &["no"]),
     ("max disk size", &["no"]),
     ("msdfs proxy", &[]),
     ("nt pipe support", &["yes"]),
     ("only user", &["no"]),
     ("preexec close", &["no"]),
-    ("root preexec close", &["no"]),
     ("server addresses", &[]),
     ("socket address", &["0.0.0.0"]),
     ("user", &[]),
@@ -51,11 +51,6 @@ const RESTRICTING_IN_SAMBA: &[(&str, &[&str], &str)] = &[
         "set \"hide unreadable\"",
     ),
     (
-        "inherit permissions",
-        &["no"],
-        "set \"create mask\" and \"directory mask\"",
-    ),
-    (
         "rpc_server:lsarpc",
         &["embedded", "external"],
         "limit who may use [IPC$]",
@@ -72,29 +67,17 @@ const RESTRICTING_IN_SAMBA: &[(&str, &[&str], &str)] = &[
     ),
 ];
 
-/// The starts of the names of Samba's options that cannot open a share by being ignored.
-const HARMLESS: &str = "acl, add, afs, init logon, rename user, \
-    allow nt4, allow unsafe cluster upgrade, kdc, kerberos encryption types, \
-    server schannel, server smb encryption over quic, require strong key, \
-    old password allowed period, username level, username map cache time, include system, \
-    admin users, aio, allocation roundup size, allow dcerpc, allow dns updates, \
-    allow insecure wide links, block size, blocking locks, browse list, \
-    case sensitive, client, csc policy, cups, debug, default case, delete, \
-    dfree, disable netbios, disable spoolss, dns, domain logons, domain master, dos, ea support, \
-    enable, encrypt passwords, fake oplocks, force printername, force unknown acl user, fruit:, \
-    fstype, getwd cache, hide files, hostname lookups, idmap, inherit acls, \
-    keepalive, kerberos method, kernel, lanman auth, ldap, level2 oplocks, \
-    lm, load printers, local master, lock, log, lp, machine password timeout, mangle, mangling, \
-    map acl inherit, map archive, map hidden, map readonly, map system, max log size, max mux, \
-    max print jobs, max xmit, mdns, min receivefile size, msdfs, multicast dns register, \
-    name resolve order, netbios, null passwords, os level, pam password change, \
-    panic action, passdb, passwd, pid directory, posix locking, postexec, preexec, \
-    preferred master, preserve case, print, private dir, read raw, recycle:, \
-    registry shares, root postexec, root preexec, rpc, shadow:, short preserve case, \
-    show add printer wizard, smb passwd file, smb1, socket options, \
-    spotlight, state directory, cache directory, ncalrpc dir, strict, sync always, syslog, \
-    template, time server, unix, use sendfile, usershare, veto oplock files, volume, wide links, \
-    winbind, wins, write cache size, write raw";
+/// The starts of the names of Samba's further options that cannot open a share by being ignored.
+const HARMLESS: &str = "acl, add, afs, init logon, rename user, allow nt4, \
+    allow unsafe cluster upgrade, kdc, kerberos encryption types, server schannel, \
+    server smb encryption over quic, require strong key, old password allowed period, \
+    username level, username map cache time, include system, admin users, allow dcerpc, \
+    allow dns updates, allow insecure wide links, block size, browse list, default case, delete, \
+    dfree, dns, domain logons, dos, enable, fake oplocks, force printername, \
+    force unknown acl user, fruit:, fstype, hide files, hostname lookups, keepalive, kernel, ldap, \
+    lock, log, mangle, mangling, map archive, map hidden, map readonly, map system, msdfs, \
+    netbios, passdb, postexec, preexec, print, recycle:, root postexec, rpc, shadow:, spotlight, \
+    strict, unix, volume, wins";
 
 /// An unknown option with one of these in its name was probably meant to keep someone out.
 const TELLING: &[&str] = &[
@@ -102,48 +85,36 @@ const TELLING: &[&str] = &[
     "hosts", "veto", "require", "forbid",
 ];
 
-/// Samba's VFS modules that restrict nothing.
-const HARMLESS_MODULES: &str = "aio_fork aio_pthread audit btrfs cacheprime catia commit \
-    crossrename dirsort extd_audit fileid full_audit io_uring preopen readahead \
-    shadow_copy streams_depot syncops time_audit widelinks";
-
-pub fn is_harmless_module(name: &str) -> bool {
-    HARMLESS_MODULES.split(' ').any(|known| known == name)
-}
-
-/// Whether the option is an error, and what to say about it.
-pub fn judge(key: &str, value: &str, dialect: Dialect) -> (bool, String) {
+/// How much it matters that the option is ignored, and what to say about it.
+pub fn judge(key: &str, value: &str, dialect: Dialect) -> (Severity, String) {
     let folded = fold_key(key);
-    let ignored = (
-        false,
-        format!("\"{key}\" does not apply to rsmbd and is ignored"),
-    );
+    let note = (Severity::Note, format!("\"{key}\" has no meaning here"));
     let spelled = bool::parse(value).map_or(unquote(value).to_lowercase(), |on| on.show());
     let is_lax = |lax: &[&str]| spelled.is_empty() || lax.contains(&spelled.as_str());
     let mut in_samba = RESTRICTING_IN_SAMBA.iter();
     if let Some((_, lax, remedy)) = in_samba.find(|(name, ..)| fold_key(name) == folded) {
         if is_lax(lax) {
-            return ignored;
+            return note;
         }
         let message = format!(
             "\"{key} = {value}\" restricts access in Samba and not in rsmbd; {remedy}, and remove \
              this line"
         );
-        return (dialect == Dialect::Samba, message);
+        return (Severity::error_if(dialect == Dialect::Samba), message);
     }
     if let Some((_, lax)) = RESTRICTING
         .iter()
         .find(|(name, _)| fold_key(name) == folded)
     {
         if is_lax(lax) {
-            return ignored;
+            return note;
         }
         let advice = match folded.as_str() {
             "configbackend" => "use the output of `net conf list` in place of this file",
             _ => "remove it if the shares may be open without it",
         };
         return (
-            true,
+            Severity::Error,
             format!(
                 "\"{key} = {value}\" restricts access in a way that rsmbd cannot \
                                enforce; {advice}"
@@ -152,28 +123,37 @@ pub fn judge(key: &str, value: &str, dialect: Dialect) -> (bool, String) {
     }
     let near = nearest(&folded);
     let is_slip = near.is_some_and(|(distance, _, guards)| guards && distance == 1);
-    if !is_slip
-        && HARMLESS
-            .split(", ")
-            .any(|start| folded.starts_with(&fold_key(start)))
-    {
-        return ignored;
+    match differences::of_option(&folded, is_lax) {
+        _ if is_slip => {}
+        Some("") => return note,
+        Some(difference) => {
+            let message = format!("\"{key} = {value}\" is ignored: {difference}");
+            return (Severity::Warning, message);
+        }
+        None if differences::is_of_winbind(&folded) => {
+            return (Severity::Note, format!("winbind reads \"{key}\" from smb.conf"));
+        }
+        None if has_prefix_in(HARMLESS, &folded) => {
+            let message = format!("rsmbd has no option \"{key}\"; it is ignored");
+            return (Severity::Warning, message);
+        }
+        None => {}
     }
     let is_telling = TELLING.iter().any(|word| folded.contains(word));
     match near {
         Some((_, name, guards)) => (
-            guards || is_telling,
+            Severity::error_if(guards || is_telling),
             format!("unknown option \"{key}\"; did you mean \"{name}\"?"),
         ),
         None if is_telling => (
-            true,
+            Severity::Error,
             format!(
                 "unknown option \"{key}\" looks meant to restrict access; see rsmbd.conf(5) for \
              \"valid users\", \"hosts allow\" and \"read only\""
             ),
         ),
         None => (
-            false,
+            Severity::Warning,
             format!("unknown option \"{key}\" is ignored; see rsmbd.conf(5)"),
         ),
     }

@@ -9,7 +9,7 @@ use super::{
     share_acl::ShareAcl,
     syntax::{fold_key, folded},
     value::{
-        Bytes, Character, Commas, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest,
+        Bytes, Case, Character, CommandLine, OfflineFiles, Commas, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest,
         Mode, Names, Ntlm, Number, Parsed, Patterns, Port, Protocol, Role, Security, Signing,
         StreamsFormat, Value, Words,
     },
@@ -161,12 +161,16 @@ impl Global {
 
 options!(Share {
     access_based_enum: bool = "no", Guard, "access based share enum";
+    execute_readable: bool = "no", Plain, "acl allow execute always";
     available: bool = "yes", Guard, "available";
     browseable: bool = "yes", Guard, "browseable" | "browsable";
+    case_sensitive: Case = "auto", Plain, "case sensitive" | "casesignames";
     comment: String = "", Text, "comment";
     copy: String = "", Guard, "copy";
     create_mask: Mode = "0744", Guard, "create mask" | "create mode";
     cross_mounts: bool = "yes", Guard, "crossmnt";
+    offline_files: OfflineFiles = "manual", Plain, "csc policy";
+    delete_vetoed: bool = "no", Plain, "delete veto files";
     directory_mask: Mode = "0755", Guard, "directory mask" | "directory mode";
     follow_symlinks: bool = "yes", Guard, "follow symlinks";
     force_create_mode: Mode = "0000", Plain, "force create mode";
@@ -192,10 +196,14 @@ options!(Share {
     guest_ok: bool = "no", Guard, "guest ok" | "public";
     guest_only: bool = "no", Guard, "guest only" | "only guest";
     hide_dot_files: bool = "yes", Plain, "hide dot files";
+    hide_files: Patterns = "", Plain, "hide files";
+    hide_special: bool = "no", Plain, "hide special files";
     hide_unreadable: bool = "no", Guard, "hide unreadable";
     hosts_allow: Hosts = "", Guard, "hosts allow" | "allow hosts";
     hosts_deny: Hosts = "", Guard, "hosts deny" | "deny hosts";
+    inherit_acls: bool = "no", Plain, "inherit acls";
     inherit_owner: bool = "no", Plain, "inherit owner";
+    inherit_permissions: bool = "no", Plain, "inherit permissions";
     invalid_users: Names = "", Guard, "invalid users";
     io_mode: IoMode = "cached", Plain, "io mode";
     max_connections: Number = "0", Plain, "max connections";
@@ -219,6 +227,8 @@ options!(Share {
     recycle_touch: bool = "no", Plain, "recycle:touch";
     recycle_touch_mtime: bool = "no", Plain, "recycle:touch_mtime";
     recycle_versions: bool = "yes", Plain, "recycle:versions";
+    preexec: CommandLine = "", Text, "root preexec";
+    preexec_close: bool = "no", Guard, "root preexec close";
     shadow_base: String = "", Plain, "shadow:basedir";
     shadow_delimiter: String = "_GMT", Plain, "shadow:delimiter";
     shadow_format: String = "@GMT-%Y.%m.%d-%H.%M.%S", Plain, "shadow:format";
@@ -236,6 +246,7 @@ options!(Share {
     streams_format: StreamsFormat = "samba", Plain, "streams format";
     valid_users: Names = "", Guard, "valid users";
     veto_files: Patterns = "", Guard, "veto files";
+    veto_oplock_files: Patterns = "", Plain, "veto oplock files";
     vfs_objects: Words = "", Guard, "vfs objects" | "vfs object";
     write_list: Names = "", Guard, "write list";
 });

@@ -96,8 +96,8 @@ impl<'a> Reader<'a> {
     }
 
     fn foreign(&mut self, entry: &Entry) {
-        let (is_error, message) = foreign::judge(&entry.key, &entry.value, self.dialect);
-        self.problems.add(&entry.place, is_error, message);
+        let (severity, message) = foreign::judge(&entry.key, &entry.value, self.dialect);
+        self.problems.report(&entry.place, severity, message);
     }
 
     /// Returns whether the entry is one of `specs`.
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
             (Dialect::Ksmbd, _) if text.is_empty() => return Ok(None),
             (dialect, _) if dialect.reads_as_no(entry, spec, inverted) => text = "no".into(),
             (Dialect::Ksmbd, _) => text = text.replace('%', "%%"),
-            (_, Some(uncut)) if spec.kind == Kind::Text && !text.ends_with('"') => {
+            (_, Some(uncut)) if spec.kind == Kind::Text && (!text.ends_with('"') || spec.name() == "root preexec") => {
                 text.clone_from(uncut);
             }
             (_, Some(uncut)) if may_be_meant_whole(spec, &text, uncut) => {

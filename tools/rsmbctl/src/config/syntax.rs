@@ -3,11 +3,11 @@
 //! Turns smb.conf text into sections of entries.
 
 use super::{
-    options,
-    problem::{Place, Problems},
+    include, options,
+    problem::{Place, Problems, Severity},
     value::unquote,
 };
-use crate::text;
+use crate::{samba::Samba, text};
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -177,18 +177,26 @@ impl Parser<'_> {
             return Err("ksmbd does not read includes; remove this line".into());
         }
         if name == "registry" {
-            return Err(
-                "\"include = registry\" cannot be followed, and might restrict access; put \
-                        the output of `net conf list` in its place"
-                    .into(),
-            );
-        }
-        if name.contains('%') {
-            return Err(format!(
-                "\"include = {name}\" cannot be followed, and might restrict access; name one file"
-            ));
+            return self.registry();
         }
         let path = place.file.with_file_name("").join(name);
+        if name.contains('%') {
+            include::check_unused(&path).map_err(|cause| {
+                format!(
+                    "\"include = {name}\" cannot be followed, and might restrict access: {cause}; \
+                     name one file"
+                )
+            })?;
+            let message = format!("\"include = {name}\" matches no file");
+            self.problems.report(place, Severity::Note, message);
+            return Ok(());
+        }
+        // In a file of our own, one that is missing is more likely a mistake.
+        if self.dialect == Dialect::Samba && matches!(path.try_exists(), Ok(false)) {
+            let message = format!("{name} does not exist, so Samba has not read it either");
+            self.problems.report(place, Severity::Note, message);
+            return Ok(());
+        }
         if self.files.len() > MAX_INCLUDE_DEPTH || self.files.iter().any(|file| **file == path) {
             return Err(format!(
                 "{} includes itself; remove this line",
@@ -202,6 +210,23 @@ impl Parser<'_> {
             )
         })?;
         self.file(&path, &text);
+        Ok(())
+    }
+
+    fn registry(&mut self) -> Result<(), String> {
+        let name = Path::new("registry");
+        if self.files.iter().any(|file| **file == *name) {
+            return Ok(());
+        }
+        let text = Samba(&self.files[0]).registry().map_err(|error| {
+            format!(
+                "\"include = registry\" cannot be followed, and might restrict access ({error:#}); \
+                 put the output of `net conf list` in its place"
+            )
+        })?;
+        let section = self.current;
+        self.file(name, &text);
+        self.current = section;
         Ok(())
     }
 

@@ -62,7 +62,7 @@ fn what_might_open_a_share_is_an_error() {
         ("invalid users = bin#gone", "not a user"),
         ("invalid users = \"bin", "quote is not closed"),
         ("invalid users = &net", "netgroups"),
-        ("invalid users = %m", "no variable %m"),
+        ("invalid users = %M", "no variable %M"),
         ("veto files = *.key", "between slashes"),
         ("veto files = /a #b/", "double quotes"),
         ("create mask = 0899", "octal"),
@@ -71,7 +71,7 @@ fn what_might_open_a_share_is_an_error() {
         ("server signing = mandatory", "move it to [global]"),
         ("share acl = Everyone:ALLOWED/READ", "is not SID"),
         ("comment = a \\\nread only = yes", "swallows"),
-        ("include = /etc/%m.conf", "cannot be followed"),
+        ("include = /etc/pass%m", "may stand for /etc/passwd"),
         ("include = /no/such/file", "cannot include"),
         ("copy = later", "must come before"),
         ("invalid users = j\u{fffd}rg", "UTF-8"),
@@ -90,14 +90,12 @@ fn what_might_open_a_share_is_an_error() {
 #[test]
 fn what_does_not_apply_is_a_warning() {
     for line in [
-        "socket options = TCP_NODELAY",
-        "printing = cups",
-        "usershare allow guests = yes",
+        "wide links = yes",
+        "dfree command = /bin/df",
         "vfs objects = dirsort",
         "oplock = no",
         "colour = red",
         "force user = no-such-user",
-        "inherit permissions = yes",
         "valid users = WORKGROUP\\bin",
         "fruit:time machine = yes\noplocks = no",
         "invalid users = no-such-user",
@@ -108,6 +106,35 @@ fn what_does_not_apply_is_a_warning() {
             "{found}"
         );
     }
+}
+
+#[test]
+fn what_no_client_can_notice_is_said_only_when_asked() {
+    for line in [
+        "socket options = TCP_NODELAY",
+        "wide links = No",
+        "idmap config * : backend = tdb",
+        "vfs objects = catia io_uring",
+        "include = /no/such/smb.conf.%m",
+    ] {
+        let problems = parse(&format!("[s]\npath = /tmp\n{line}")).1;
+        assert_eq!(problems.to_string(), "");
+        assert!(format!("{problems:#}").starts_with("t:3: note: "), "{line}");
+    }
+}
+
+#[test]
+fn a_difference_is_named_once() {
+    let problems = parse("[a]\npath = /\nwide links = yes\n[b]\npath = /\nwide links = yes").1;
+    assert_eq!(problems.to_string().lines().count(), 1);
+    assert_eq!(format!("{problems:#}").lines().count(), 2);
+}
+
+#[test]
+fn a_command_keeps_its_quotes_and_semicolons() {
+    let line = "\"/opt/my tools/a\" %P \"b\" ; c \"%U\"";
+    let config = clean(&format!("[s]\npath = /tmp\nroot preexec = {line}"));
+    assert_eq!(clean(&config.to_string()).share("s").unwrap().1.preexec.0, line);
 }
 
 #[test]
@@ -225,7 +252,6 @@ fn import_gives_no_access_that_the_old_server_did_not() {
     }
     for lines in [
         "[global]\nguest ok = yes",
-        "inherit permissions = yes",
         "acl_xattr:default acl style = windows",
     ] {
         let config = import(lines, Samba);

@@ -5,9 +5,9 @@
 mod lists;
 
 use super::{
-    foreign, interfaces,
+    differences, interfaces,
     options::{Global, Share},
-    problem::{Place, Problems},
+    problem::{Place, Problems, Severity},
     settings::Settings,
     substitute,
     user_map::UserMap,
@@ -36,18 +36,18 @@ pub struct Validator<'a> {
 }
 
 impl Validator<'_> {
-    fn report(&mut self, option: &str, is_error: bool, message: impl Into<String>) {
+    fn report(&mut self, option: &str, severity: Severity, message: impl Into<String>) {
         let place = self.settings.0.get(option).map(|setting| &setting.place);
         self.problems
-            .add(place.unwrap_or(self.section), is_error, message);
+            .report(place.unwrap_or(self.section), severity, message);
     }
 
     fn error(&mut self, option: &str, message: impl Into<String>) {
-        self.report(option, true, message);
+        self.report(option, Severity::Error, message);
     }
 
     fn warning(&mut self, option: &str, message: impl Into<String>) {
-        self.report(option, false, message);
+        self.report(option, Severity::Warning, message);
     }
 
     pub fn global(&mut self, global: &mut Global) {
@@ -229,19 +229,23 @@ impl Validator<'_> {
 
     fn variables(&mut self) {
         let lists = ["valid users", "invalid users", "read list", "write list"];
-        for option in [&["path", "force user", "force group"][..], &lists].concat() {
-            let value = self.settings.value(option);
-            if let Some(name) = value.and_then(substitute::unsupported) {
+        for option in [&["path", "force user", "force group", "root preexec"][..], &lists].concat() {
+            // Only the command can know the path.
+            let known = if option == "root preexec" { "%S" } else { "%P" };
+            let value = self.settings.value(option).map(|it| it.replace("%P", known));
+            if let Some(name) = value.as_deref().and_then(substitute::unsupported) {
                 let message = format!(
                     "rsmbd has no variable %{name}; see rsmbd.conf(5), or write %% for a % sign"
                 );
                 self.error(option, message);
             }
         }
-        let patterns = self.settings.value("veto files");
-        if patterns.is_some_and(|text| substitute::constant(text).is_none()) {
-            let message = "\"veto files\" takes no variables; write %% for a % sign";
-            self.error("veto files", message);
+        for option in ["veto files", "hide files", "veto oplock files"] {
+            let patterns = self.settings.value(option);
+            if patterns.is_some_and(|text| substitute::constant(text).is_none()) {
+                let message = format!("\"{option}\" takes no variables; write %% for a % sign");
+                self.error(option, message);
+            }
         }
     }
 
@@ -270,16 +274,21 @@ impl Validator<'_> {
 
     fn modules(&mut self, names: &[String]) {
         for name in names.iter().filter(|it| !MODULES.contains(&it.as_str())) {
-            if foreign::is_harmless_module(name) {
-                let message = format!("rsmbd has no module {name}; it is ignored");
-                self.warning("vfs objects", message);
-            } else {
-                let message = format!(
-                    "rsmbd has no module {name}, which might restrict access; it has {}",
-                    MODULES.join(", ")
-                );
-                self.error("vfs objects", message);
-            }
+            let (severity, message) = match differences::of_module(name) {
+                Some("") => (Severity::Note, format!("rsmbd needs no module {name}")),
+                Some(difference) => (
+                    Severity::Warning,
+                    format!("rsmbd has no module {name}: {difference}"),
+                ),
+                None => (
+                    Severity::Error,
+                    format!(
+                        "rsmbd has no module {name}, which might restrict access; it has {}",
+                        MODULES.join(", ")
+                    ),
+                ),
+            };
+            self.report("vfs objects", severity, message);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! The kinds of value that options have.
 
 use super::syntax::fold_key;
-use crate::uapi::encryption_value;
+use crate::uapi::{encryption_value, offline_files_value};
 
 /// An error says what was expected.
 pub type Parsed<T> = Result<T, String>;
@@ -80,6 +80,20 @@ impl Value for String {
         } else {
             self.clone()
         }
+    }
+}
+
+/// A command for the shell, whose quotes are its own.
+#[derive(Clone)]
+pub struct CommandLine(pub String);
+
+impl Value for CommandLine {
+    fn parse(text: &str) -> Parsed<Self> {
+        Ok(Self(text.into()))
+    }
+
+    fn show(&self) -> String {
+        self.0.clone()
     }
 }
 
@@ -383,6 +397,29 @@ choice!(Role {
     Standalone = "standalone server" | "standalone",
     Member = "member server" | "member",
 });
+
+choice!(Case {
+    Auto = "auto" | "no",
+    Sensitive = "yes",
+});
+
+choice!(OfflineFiles {
+    Manual = "manual",
+    Documents = "documents",
+    Programs = "programs",
+    None = "disable" | "no",
+});
+
+impl OfflineFiles {
+    pub fn code(self) -> u32 {
+        match self {
+            Self::Manual => offline_files_value::MANUAL,
+            Self::Documents => offline_files_value::DOCUMENTS,
+            Self::Programs => offline_files_value::PROGRAMS,
+            Self::None => offline_files_value::NONE,
+        }
+    }
+}
 
 choice!(StreamsFormat {
     Samba = "samba",

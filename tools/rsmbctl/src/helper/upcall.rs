@@ -2,7 +2,10 @@
 
 //! Answers the module's questions.
 
-use super::directories::Directories;
+use super::{
+    directories::Directories,
+    preexec::{self, Failure},
+};
 use crate::{
     auth::{self, throttle::Throttle, Conversation, Logon, Step},
     config::Share,
@@ -210,12 +213,30 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
         };
         log!("[{}] refused {} from {peer}{cause}", view.name, user.name)
     })?;
+    if let Some(command) = view.preexec(&grant) {
+        run_preexec(policy, &view, &command)?;
+    }
     let check = |path| directories.check(path);
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {
         log!("[{}] is not available: {reason}", view.name);
         return Err(Status::BAD_NETWORK_NAME);
     }
     Ok(grant.encode().into())
+}
+
+fn run_preexec(policy: &Policy, view: &ShareView, command: &str) -> Result {
+    let name = &view.name;
+    match preexec::run(command, policy.config.global.upcall_time() / 3) {
+        Ok(()) => Ok(()),
+        Err(Failure::Busy) => {
+            log!("[{name}] is refused for now: too many \"root preexec\" commands are running");
+            Err(Status::INSUFFICIENT_RESOURCES)
+        }
+        Err(Failure::Failed(cause)) => {
+            log!("[{name}] \"root preexec\" failed for {}: {cause}", view.user.name);
+            (!view.share.preexec_close).then_some(()).ok_or(Status::ACCESS_DENIED)
+        }
+    }
 }
 
 /// Calls `visit` with the share `name` and its path, if the upcall's user may connect to it.

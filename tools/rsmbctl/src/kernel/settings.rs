@@ -4,7 +4,7 @@
 
 use crate::{
     config::{
-        Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing, StreamsFormat,
+        Case, Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing, StreamsFormat,
     },
     netlink::Builder,
     sid::{self, Sid},
@@ -99,6 +99,12 @@ fn share_options(config: &Config, share: &Share) -> u32 {
         (COMPRESS_DATA, share.compress_data),
         (SNAPSHOTS, crate::snapshots::are_offered(share)),
         (POSIX_EXTENSIONS, share.unix_extensions),
+        (INHERIT_PERMISSIONS, share.inherit_permissions),
+        (INHERIT_ACLS, share.inherit_acls),
+        (DELETE_VETOED, share.delete_vetoed),
+        (CASE_SENSITIVE, share.case_sensitive == Case::Sensitive),
+        (HIDE_SPECIAL, share.hide_special),
+        (EXECUTE_READABLE, share.execute_readable),
     ])
 }
 
@@ -173,4 +179,7 @@ pub fn share(config: &Config, share: &Share) -> Builder {
         .each(&share.veto_files.0, |nest, pattern| {
             nest.text(VETO, pattern)
         })
+        .each(&share.hide_files.0, |nest, it| nest.text(HIDE, it))
+        .each(&share.veto_oplock_files.0, |nest, it| nest.text(VETO_OPLOCK, it))
+        .u32(OFFLINE_FILES, share.offline_files.code())
 }

@@ -127,6 +127,16 @@ impl<'a> ShareView<'a> {
         }
     }
 
+    /// The command of `root preexec`, if there is one.
+    pub fn preexec(&self, grant: &Grant) -> Option<String> {
+        let line = &self.share.preexec.0;
+        let value = |variable| match variable {
+            'P' => grant.path.clone(),
+            _ => self.value(variable),
+        };
+        (!line.is_empty() && !self.is_ipc()).then(|| substitute::expand_for_shell(line, value))
+    }
+
     fn domain(&self) -> Option<Winbind> {
         (self.policy.winbind()).filter(|_| self.user.has_domain_token())
     }
@@ -163,7 +173,8 @@ impl<'a> ShareView<'a> {
             'S' => Some(self.name.to_string()),
             'w' => Some(self.policy.config.global.separator.0.into()),
             'D' => Some(user.domain.clone()),
-            'I' => Some(self.peer.to_string()),
+            'm' if !user.workstation.is_empty() => Some(user.workstation.clone()),
+            'I' | 'm' => Some(self.peer.to_string()),
             'L' => Some(self.policy.name().into()),
             'h' => Some(unix::host_name()),
             'v' => Some(crate::VERSION.into()),

@@ -27,6 +27,8 @@ pub const VERSION: [Ndr; 2] = [Long(6), Long(1)];
 const SERVER_TYPE: u32 = 0x9003;
 const TYPE_DISK: u32 = 0;
 const TYPE_SPECIAL_IPC: u32 = 0x8000_0003;
+/// The kinds of client-side caching are in the order of the netlink family's.
+const CSC_SHIFT: u32 = 4;
 const FLAG_ACCESS_BASED_ENUMERATION: u32 = 0x800;
 const FLAG_ENCRYPT_DATA: u32 = 0x8000;
 const UNLIMITED: u32 = u32::MAX;
@@ -59,6 +61,7 @@ fn share_info(view: &ShareView, level: u32) -> Result<Vec<Ndr>, u32> {
     let bit = |set: bool, bit| if set { bit } else { 0 };
     let flags = Long(
         bit(share.hide_unreadable, FLAG_ACCESS_BASED_ENUMERATION)
+            | share.offline_files.code() << CSC_SHIFT
             | bit(share.encryption == Encryption::Required, FLAG_ENCRYPT_DATA),
     );
     let basics = vec![Ndr::string(&view.name), Long(kind), Ndr::string(&remark)];

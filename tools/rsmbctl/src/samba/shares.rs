@@ -5,7 +5,7 @@
 use super::{field, Samba};
 use crate::{
     config::share_acl::{ShareAce, ShareAcl},
-    sid,
+    sid, text,
 };
 use anyhow::{Context, Result};
 use proto::access::Access;
@@ -27,8 +27,14 @@ impl Samba<'_> {
         acls(&Samba(file.path()).run("sharesec", &["--view-all"])?)
     }
 
-    /// A note for each share that Samba serves from its registry or for a user.
-    pub fn other_shares(&self) -> Result<Vec<String>> {
+    /// The configuration in Samba's registry, in the syntax of smb.conf.
+    pub fn registry(&self) -> Result<String> {
+        self.run("net", &["conf", "list"])
+    }
+
+    /// A note for each share but the `known` ones that Samba serves from its registry or for a user.
+    pub fn other_shares(&self, known: &[&str]) -> Result<Vec<String>> {
+        let is_known = |name: &str| name == "global" || known.iter().any(|it| text::same(it, name));
         let mut notes = Vec::new();
         for (option, off, [noun, verb], command) in [
             (
@@ -49,7 +55,7 @@ impl Samba<'_> {
             }
             // They stay closed in any case, and net fails if no user has ever made a share.
             let names = self.run("net", &["--long", noun, verb]).unwrap_or_default();
-            notes.extend(names.lines().filter(|name| *name != "global").map(|name| {
+            notes.extend(names.lines().filter(|name| !is_known(name)).map(|name| {
                 format!("left out [{name}]: it is not in smb.conf; see `net {command}`")
             }));
         }
