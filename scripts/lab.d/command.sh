@@ -30,7 +30,7 @@ command=$1
 shift
 [ "$command" = exec ] || need_winbind_library
 case $command in
-test | pytest | soak) need_domain ;;
+test | pytest | soak | bench) need_domain ;;
 esac
 case $command in
 test | test-install | pytest | conformance | bench | run | shell | demo) build </dev/null ;;

@@ -14,6 +14,7 @@ mod interfaces;
 mod options;
 mod problem;
 mod reading;
+pub mod script;
 mod settings;
 pub mod share_acl;
 pub mod substitute;

@@ -9,7 +9,7 @@ use nonstick::{
     conv::conversation_func, items::ItemsMut, AuthnFlags, PamShared, Transaction,
     TransactionBuilder,
 };
-use std::{env, net::IpAddr, path::Path, process::Command, sync::Mutex, time::Duration};
+use std::{net::IpAddr, path::Path, process::{self, Command}, sync::Mutex, time::Duration};
 
 const SERVICE: &str = "samba";
 /// The session modules that can keep a user out.
@@ -46,15 +46,14 @@ pub fn check_account(user: &str, peer: IpAddr) -> nonstick::Result<()> {
 /// The same for a user whom only winbind knows. The helper keeps NSS and PAM away from winbind, so
 /// this runs in a process of its own.
 pub fn check_domain_account(user: &str, peer: IpAddr, limit: Duration) -> Result<(), String> {
-    let run = || {
-        Command::new("timeout")
+    let output = Command::new("timeout")
             .args(["--signal=KILL", &limit.as_secs_f32().to_string()])
-            .arg(env::current_exe()?)
+            // Unlike the program's own name, this outlasts an upgrade.
+            .arg(format!("/proc/{}/exe", process::id()))
             .args(["pam-account", "--", user, &peer.to_string()])
             .env_remove(winbind::OFF_SWITCH)
             .output()
-    };
-    let output = run().map_err(|error| format!("cannot start the check: {error}"))?;
+            .map_err(|error| format!("cannot start the check: {error}"))?;
     let said = String::from_utf8_lossy(&output.stderr);
     match said.trim().trim_start_matches("rsmbctl: ") {
         _ if output.status.success() => Ok(()),

@@ -41,6 +41,12 @@ pub fn same(a: &str, b: &str) -> bool {
     a.chars().map(raise).eq(b.chars().map(raise))
 }
 
+/// Like [`same`], where the name gives access: "Admınıstrator" has no i.
+pub fn same_person(a: &str, b: &str) -> bool {
+    let is_ascii = |c: char| c.is_ascii();
+    same(a, b) && a.chars().map(is_ascii).eq(b.chars().map(is_ascii))
+}
+
 /// Whether a terminal would act on this character, or reorder the text around it.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control()

@@ -192,7 +192,7 @@ impl Winbind {
 
     pub fn domain_sid(self, domain: &str) -> Result<Sid> {
         let question = format!("domain {}", encode(domain));
-        let ask = || self.require(&SHARED.remote, &question, |words| words.parse());
+        let ask = || self.require(&SHARED.local, &question, |words| words.parse());
         SHARED.domains.get(domain.into(), ask)
     }
 
@@ -211,17 +211,24 @@ impl Winbind {
         self.require(&SHARED.local, &format!("pac {}", encode(pac)), read_logon)
     }
 
-    pub fn user(self, sid: &Sid) -> Result<User> {
-        SHARED.users.get(*sid, || {
-            self.require(&SHARED.local, &format!("user {sid}"), |words| {
-                Some(User {
-                    name: words.text()?,
-                    uid: words.parse()?,
-                    gid: words.parse()?,
-                    home: words.text()?,
-                })
+    fn ask_user(self, sid: &Sid) -> Result<User> {
+        self.require(&SHARED.local, &format!("user {sid}"), |words| {
+            Some(User {
+                name: words.text()?,
+                uid: words.parse()?,
+                gid: words.parse()?,
+                home: words.text()?,
             })
         })
+    }
+
+    pub fn user(self, sid: &Sid) -> Result<User> {
+        SHARED.users.get(*sid, || self.ask_user(sid))
+    }
+
+    /// For a new token, which must not have a primary group that the user has just left.
+    pub fn current_user(self, sid: &Sid) -> Result<User> {
+        SHARED.users.renew(*sid, || self.ask_user(sid))
     }
 
     /// The SIDs of a user who has not logged on.
@@ -239,7 +246,13 @@ impl Winbind {
 
     /// Maps a whole token at once, and remembers it for when winbind is away.
     pub fn ids(self, sids: &[Sid]) -> Result<Vec<Option<Id>>> {
-        let ids = self.current_ids(sids)?;
+        let ids = match self.current_ids(sids) {
+            Ok(ids) => ids,
+            Err(error) => {
+                let known: Option<_> = sids.iter().map(|sid| SHARED.ids.last(sid)).collect();
+                return known.ok_or(error);
+            }
+        };
         for (sid, id) in sids.iter().zip(&ids) {
             SHARED.ids.put(*sid, *id);
         }

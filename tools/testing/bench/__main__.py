@@ -14,14 +14,14 @@ from typing import Any
 from labkit.machine import Dma
 from labkit.network import Guest
 
-from . import instructions, one_file, probes, report, scale, stall
+from . import instructions, logon, one_file, probes, report, scale, stall
 from .compare import GMAC, Comparison
 from .rows import ROWS, Row
 from .servers import CONTENDERS
 from .workloads import Workload, workloads
 
 OUTPUT = Path("/src/build/bench")
-PARTS = ["time", "probe", "instructions", "scale", "stall", "one-file"]
+PARTS = ["time", "probe", "instructions", "logon", "scale", "stall", "one-file"]
 
 
 def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, Any]:
@@ -47,6 +47,16 @@ def meter(options: argparse.Namespace, rows: list[Row]) -> dict[str, Any]:
     contenders = [it for it in CONTENDERS if it.name in options.servers]
     readings = instructions.measure(contenders, rows, options.dma)
     instructions.print_tables(readings, options.servers)
+    return as_json(readings)
+
+
+def meter_logons(options: argparse.Namespace) -> dict[str, Any]:
+    readings = logon.measure([it for it in CONTENDERS if it.name in options.servers])
+    logon.print_table(readings)
+    return as_json(readings)
+
+
+def as_json(readings: instructions.Readings) -> dict[str, Any]:
     return {
         row: {name: asdict(reading) for name, reading in by_server.items()}
         for row, by_server in readings.items()
@@ -70,6 +80,8 @@ def main() -> None:
     results = compare(options, chosen) if chosen and {"time", "probe"} & set(options.parts) else {}
     if rows and "instructions" in options.parts:
         results["instructions"] = meter(options, rows)
+    if "logon" in options.parts and set(logon.MEMBERS) & set(options.servers):
+        results["logon"] = meter_logons(options)
     OUTPUT.with_suffix(".json").write_text(json.dumps(results, indent=1))
     growth = {"scale": scale.measure, "stall": stall.measure, "one-file": one_file.measure}
     figures = (it for part in options.parts if part in growth for it in growth[part]())

@@ -1,39 +1,28 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A domain with users and groups, and a guest that has joined it as the manual says."""
+"""A guest that has joined the domain FIRM as the manual says."""
 
 import json
 import re
 import shlex
 import textwrap
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 from administration import LOG
-from controller import PASSWORD, Controller, Ticket, krb5_conf
+from control import ADD_ACCOUNTS
+from controller import PASSWORD, Controller, Ticket
+from firm import PREPARE, running, ticket
 from harness import CONFIG_PATH, ROCE_ADDRESS, Server
 from labkit.network import Guest
 from winclient import Channel, Connection, Credentials, Status, StatusError, Tcp, log_on
 from winclient.direct import AGENT_PORT
 
-FIRM_ADDRESS, OTHER_ADDRESS = "198.18.0.250", "198.18.0.251"
-HOST = "files.firm.example"
-MANY_GROUPS = 1000
-RID_WITHOUT_ID = 1_000_000_000
 FIRST_ID = 2_000_000
 MANUAL = Path(__file__).parents[3] / "Documentation/domain.rst"
 
-# What an administrator has before joining: a name, the domain's DNS, the packages and a directory.
-PREPARE = f"""
-    hostname files
-    echo '127.0.0.1 localhost files' >/etc/hosts
-    echo 'nameserver {FIRM_ADDRESS}' >/etc/resolv.conf
-    sed -i -E 's/^(passwd|group):.*/& winbind/' /etc/nsswitch.conf
-    mkdir -p /run/samba
-    mkdir -m 1777 /srv/data
-"""
 RESTART_WINBIND = """
     pid=$(cat /run/samba/winbindd.pid 2>/dev/null) || true
     [ -z "$pid" ] || kill -KILL -- -$pid 2>/dev/null || true
@@ -44,40 +33,22 @@ RESTART_WINBIND = """
 """
 
 
-def populate(firm: Controller) -> None:
-    firm.database.transaction_start()
-    for name in ("ann", "ben", "alice", "many", "moved", "off", "boss"):
-        firm.add_user(name)
-    firm.add_machine("HV1")
-    firm.add_group("Editors", "ann")
-    firm.add_group("Studio", "Editors")
-    for number in range(MANY_GROUPS):
-        firm.add_group(f"g{number}", "many")
-    firm.add_group("Former", "moved", rid=RID_WITHOUT_ID)
-    firm.database.add_remove_group_members("Domain Admins", ["boss"])
-    firm.database.disable_account("(sAMAccountName=off)")
-    firm.database.transaction_commit()
-
-
 def manuals_commands() -> list[str]:
     block = re.search(r"^Joining\n=+\n.*?::\n\n(.*?)\n\n", MANUAL.read_text(), re.M | re.S)
     assert block
     return textwrap.dedent(block[1]).splitlines()
 
 
-def ntlm(name: str) -> Credentials:
-    return Credentials(name if re.search(r"[\\@]", name) else rf"FIRM\{name}", PASSWORD)
-
-
 class Member(Server):
     """rsmbd as FILES in the domain FIRM. `configure` keeps what joining wrote."""
 
-    def __init__(self, guest: Guest, firm: Controller, directory: Path) -> None:
+    def __init__(self, guest: Guest, firm: Controller) -> None:
         super().__init__(guest)
-        self.firm, self.directory = firm, directory
+        self.firm = firm
         guest.run(f"winclient agent {guest.address} {AGENT_PORT} {self.fabric.clients_namespace}")
         join, share, serve, mount = manuals_commands()
-        self.joining = guest.run(f"{PREPARE}\necho {PASSWORD} | {join} --password-stdin", 600)
+        guest.run(f"{PREPARE}\nmkdir -m 1777 /srv/data")
+        self.joining = guest.run(f"echo {PASSWORD} | {join} --password-stdin", 600)
         self._joined = guest.run(f"cat {CONFIG_PATH}")
         self.first_file = guest.run(f"""
             {share}
@@ -99,8 +70,7 @@ class Member(Server):
         self.configure()
 
     def ticket(self, name: str, *options: str) -> Ticket:
-        principal = name if "@" in name else f"{name}@{self.firm.realm}"
-        return Ticket.get(principal, HOST, self.directory, *options)
+        return ticket(self.firm, name, *options)
 
     def id_of(self, account: str) -> int:
         return FIRST_ID + int(self.firm.sid_of(account).rpartition("-")[2])
@@ -129,6 +99,7 @@ class Member(Server):
         text = f"[global]\ninclude = /etc/samba/smb.conf\n[global]\nmap to guest = never\n{shares}"
         self.guest.run(f"""
             rsmbctl stop
+            {ADD_ACCOUNTS}
             printf %s {shlex.quote(text)} >/tmp/smbd.conf
             smbd -s /tmp/smbd.conf </dev/null &>/dev/null
             until ss -Hltn | grep -q ':445 '; do sleep 0.2; done
@@ -144,17 +115,8 @@ class Member(Server):
 
 @pytest.fixture(scope="module")
 def joined(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Member]:
-    directory = tmp_path_factory.mktemp("firm")
-    with ExitStack() as stack:
-        firm = stack.enter_context(
-            closing(Controller(directory, "FIRM", FIRM_ADDRESS))
-        )
-        populate(firm)
-        firm.start()
-        (directory / "krb5.conf").write_text(krb5_conf(firm))
-        environment = stack.enter_context(pytest.MonkeyPatch.context())
-        environment.setenv("KRB5_CONFIG", f"{directory}/krb5.conf")
-        member = Member(stack.enter_context(closing(Guest())), firm, directory)
+    with running(tmp_path_factory.mktemp("firm")) as firm, closing(Guest()) as guest:
+        member = Member(guest, firm)
         yield member
         member.unload()
 

@@ -13,16 +13,8 @@ from controller import PASSWORD, Controller, krb5_conf
 from descriptors import ALLOW, DENY, INHERIT, MODIFY, Ace, full, refusal
 from harness import CONFIG_PATH, ROCE_ADDRESS, USER
 from harness import PASSWORD as LOCAL_PASSWORD
-from membership import (
-    FIRM_ADDRESS,
-    HOST,
-    MANY_GROUPS,
-    OTHER_ADDRESS,
-    RESTART_WINBIND,
-    joined,  # noqa: F401
-    member,  # noqa: F401
-    ntlm,
-)
+from firm import FIRM_ADDRESS, HOST, JOIN, MANY_GROUPS, ntlm
+from membership import RESTART_WINBIND, joined, member  # noqa: F401
 from users import listing, open_directory, read, try_open, write
 from winclient import (
     Access,
@@ -42,7 +34,9 @@ from winclient import (
 
 # ruff: noqa: F811
 
+OTHER_ADDRESS = "198.18.0.251"
 LOCAL = Credentials(USER, LOCAL_PASSWORD)
+LOCAL_BY_NAME = Credentials(rf"FILES\{USER}", LOCAL_PASSWORD)
 SHARE = "[share]\npath = /srv/share\nread only = no\n"
 
 
@@ -92,6 +86,7 @@ def put_files(member):
         "private": [],
         "for-user": [Ace(ALLOW, sid("ann"), Access.READ)],
         "for-nested": [Ace(ALLOW, sid("Studio"), MODIFY)],
+        "for-domain-local": [Ace(ALLOW, sid("Archive"), MODIFY)],
         "for-last": [Ace(ALLOW, sid(f"g{MANY_GROUPS - 1}"), MODIFY)],
         "for-machines": [Ace(ALLOW, sid("Domain Computers"), Access.READ)],
         "deny-group": [Ace(DENY, sid("Editors"), Access.WRITE_DATA), everybody],
@@ -113,10 +108,8 @@ def access_table(member, logons, files, creating):
                 for share in LISTS:
                     table[label, share] = status = Tree.attempt(channel, share).status
                     if status == Status.SUCCESS and creating:
-                        tree, how = (
-                            Tree.connect(channel, share),
-                            (Access.READ_WRITE, Disposition.CREATE),
-                        )
+                        tree = Tree.connect(channel, share)
+                        how = Access.READ_WRITE, Disposition.CREATE
                         table[label, share, "create"] = try_open(tree, f"{share}-{number}", *how)
                 tree = Tree.connect(channel, "open")
                 for name in files:
@@ -132,11 +125,8 @@ def test_access_and_owners_are_those_of_samba(member):
     logons = {f"{name} by NTLM": ntlm(name) for name in [*names, "off", "ghost"]}
     logons |= {f"{name} by Kerberos": member.ticket(name) for name in names}
     logons |= {"UPN": ntlm("ann@firm.example"), "wrong": Credentials(r"FIRM\ann", "wrong")}
-    logons["local"] = Credentials(rf"FILES\{USER}", LOCAL_PASSWORD)
-    member.guest.run(f"""
-        mkdir -m 777 /srv/share/{{ours,theirs}}
-        printf '%s\\n' {LOCAL_PASSWORD} {LOCAL_PASSWORD} | smbpasswd -sa {USER}
-    """)
+    logons["local"] = LOCAL_BY_NAME
+    member.guest.run("mkdir -m 777 /srv/share/{ours,theirs}")
 
     def observe(directory):
         files = put_files(member)
@@ -158,6 +148,7 @@ def test_access_and_owners_are_those_of_samba(member):
     assert ours["wrong"] == ours["ghost by NTLM"] == Status.LOGON_FAILURE
     for method in ("NTLM", "Kerberos"):
         assert ours[f"ann by {method}", "for-nested", "WRITE_DATA"] == Status.SUCCESS
+        assert ours[f"ann by {method}", "for-domain-local", "WRITE_DATA"] == Status.SUCCESS
         assert ours[f"ann by {method}", "deny-group", "WRITE_DATA"] == Status.ACCESS_DENIED
         assert ours[f"many by {method}", "for-last", "WRITE_DATA"] == Status.SUCCESS
         assert ours[f"HV1$ by {method}", "nested"] == Status.SUCCESS
@@ -213,19 +204,28 @@ def test_an_expired_ticket_stops_the_session_until_it_is_renewed(member):
             assert file.read(4) == b"data"
 
 
-def test_a_ticket_without_a_pac_is_refused_or_gets_one(member):
-    """A controller may add the PAC that the client did not want. A name alone is never enough."""
-    ticket = member.ticket("ann", "--no-request-pac")
-    if member.logon_status(ticket) == Status.SUCCESS:
-        assert member.firm.sid_of("Studio") in whoami(member, ticket)["sids"]
-    else:
-        assert "the ticket has no PAC" in member.guest.run(f"cat {LOG}")
+def test_a_ticket_without_a_pac_is_refused(member):
+    with member.firm.issuing_no_pac("FILES$"):
+        ticket = member.ticket("ann")
+    assert member.logon_status(ticket) == Status.LOGON_FAILURE
+    assert "the ticket has no PAC" in member.guest.run(f"tail -n 1 {LOG}")
+
+
+def test_a_session_with_a_thousand_groups_is_listed_and_outlasts_a_reload(member):
+    with member.session(member.ticket("many")) as channel:
+        tree = Tree.connect(channel, "share")
+        member.configure()
+        [session] = member.status()["sessions"]
+        write(tree, "file")
+    last = f"g{MANY_GROUPS - 1}"
+    assert member.firm.sid_of(last) in session["sids"] and member.id_of(last) in session["groups"]
 
 
 def test_linux_mounts_with_a_ticket_and_a_keytab_of_host_keys(member):
+    keys = member.guest.run("klist -k").lower()
+    assert "host/" in keys and "cifs/" not in keys
     with afterwards(member.guest, "umount -alf -t cifs; kdestroy"):
         member.guest.run(f"""
-            ! klist -k | grep -i cifs/
             echo {PASSWORD} | kinit ann@FIRM.EXAMPLE
             mount -t cifs //{HOST}/share /mnt -o sec=krb5,ip={ROCE_ADDRESS},rdma
             mkdir /mnt/made
@@ -259,6 +259,11 @@ def test_names_homes_and_forced_users(member):
         path = /srv/share
         force user = FIRM\ben
         read only = no
+        [self]
+        path = /srv/share
+        force user = %U
+        force group = %G
+        read only = no
         [bin]
         path = /srv/share/bin
         vfs objects = recycle
@@ -273,8 +278,10 @@ def test_names_homes_and_forced_users(member):
         write(tree, "gone")
         tree.open("gone", access=Access.DELETE, options=Option.DELETE_ON_CLOSE).close()
         assert listing(tree, r".recycle\ann") == {"gone"}
-    owners = member.guest.run("cd /srv/share; stat -c %U FIRM/ann/own forced")
-    assert owners == "FIRM\\ann\nFIRM\\ben\n"
+    with member.session(ntlm(USER)) as channel:
+        write(Tree.connect(channel, "self"), "namesake")
+    owners = member.guest.run("cd /srv/share; stat -c %U FIRM/ann/own forced namesake")
+    assert owners.split() == [r"FIRM\ann", r"FIRM\ben", rf"FIRM\{USER}"]
 
     editors, user = member.firm.sid_of("Editors"), f"FIRM\\ann%{PASSWORD}"
     answers = rpcclient(
@@ -285,12 +292,13 @@ def test_names_homes_and_forced_users(member):
     assert "Account Name: ann, Authority Name: FIRM" in answers
 
 
-def test_the_default_domain_comes_before_local_names(member):
-    lists = "valid users = alice bob @Editors"
+def test_a_name_without_a_domain_stands_for_the_default_domains_too(member):
+    lists = f"valid users = {USER} @Editors\ninvalid users = root"
     member.configure("winbind use default domain = yes", SHARE + lists)
-    logons = [Credentials("ann", PASSWORD), ntlm("alice"), Credentials("bob", LOCAL_PASSWORD)]
-    assert [connect_status(member, it) for it in logons] == [Status.SUCCESS] * 3
-    assert [connect_status(member, it) for it in (LOCAL, ntlm("ben"))] == [Status.ACCESS_DENIED] * 2
+    admitted = [Credentials("ann", PASSWORD), ntlm(USER), LOCAL]
+    assert [connect_status(member, it) for it in admitted] == [Status.SUCCESS] * 3
+    others = [Credentials("bob", LOCAL_PASSWORD), ntlm("ben")]
+    assert [connect_status(member, it) for it in others] == [Status.ACCESS_DENIED] * 2
 
 
 def test_the_user_map_makes_a_local_user_until_it_changes(member):
@@ -323,14 +331,28 @@ def test_pam_judges_a_domain_user(member):
     assert statuses == [Status.SUCCESS, ACCOUNT_DISABLED]
 
 
-def test_a_changed_machine_password(member):
+def test_a_changed_machine_password_and_a_stopped_controller_as_with_samba(member):
     old_ticket = member.ticket("ann")
     member.guest.run("cp /etc/krb5.keytab /tmp; wbinfo --change-secret")
-    for credentials in (old_ticket, member.ticket("ann"), ntlm("ann")):
-        assert member.logon_status(credentials) == Status.SUCCESS
+    logons = [old_ticket, member.ticket("ann"), ntlm("ann"), LOCAL_BY_NAME]
+
+    def statuses():
+        return [member.logon_status(it) for it in logons]
+
     member.guest.run("cp /etc/krb5.keytab /tmp/new.keytab; cp /tmp/krb5.keytab /etc")
     with afterwards(member.guest, "cp /tmp/new.keytab /etc/krb5.keytab"):
         assert list(member.failed_checks()) == ["keytab"]
+    assert statuses() == [Status.SUCCESS] * 4
+    with ExitStack() as stack:
+        stack.callback(member.guest.run, RESTART_WINBIND)
+        stack.callback(member.firm.start)
+        with member.samba(SHARE):
+            assert statuses() == [Status.SUCCESS] * 4
+            member.firm.stop()
+            theirs = statuses()
+        member.configure()
+        assert statuses() == theirs
+    assert theirs == [Status.SUCCESS, Status.SUCCESS, NO_LOGON_SERVERS, Status.SUCCESS]
 
 
 @pytest.mark.parametrize("outage", ["controller away", "winbind hangs", "winbind dead"])
@@ -393,7 +415,7 @@ def test_a_user_of_a_trusted_domain(member, tmp_path):
         other.start(FIRM_ADDRESS)
         member.firm.start(OTHER_ADDRESS)
         member.firm.trust(other)
-        (member.directory / "krb5.conf").write_text(krb5_conf(member.firm, other))
+        (member.firm.directory / "krb5.conf").write_text(krb5_conf(member.firm, other))
         member.guest.run(RESTART_WINBIND)
         member.configure(shares=SHARE + r"valid users = @OTHER\Partners")
         logons = [ntlm(r"OTHER\ann"), member.ticket(f"ann@{other.realm}")]
@@ -436,12 +458,11 @@ def test_the_configuration_of_a_member_is_imported_and_served(member):
 
 def test_joining_again_mends_the_trust_and_leaving_ends_it(member):
     guest, files = member.guest, f"cat {CONFIG_PATH} /etc/samba/smb.conf"
-    join = "rsmbctl domain join firm.example --user Administrator --password-stdin"
     member.firm.set_password("FILES$")
     assert list(member.failed_checks()) == ["trust"]
     before = guest.run(files)
-    assert "nothing was changed" in failure(guest, f"echo wrong | {join}")
-    guest.run(f"echo {PASSWORD} | {join}", 600)
+    assert "nothing was changed" in failure(guest, JOIN.replace(PASSWORD, "wrong"))
+    guest.run(JOIN, 600)
     assert guest.run(files) == before
 
     with member.session(member.ticket("ann")), member.session(LOCAL):

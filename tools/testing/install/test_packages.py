@@ -46,6 +46,12 @@ def test_the_rdma_libraries_are_only_recommended(system):
     assert "librdmacm" not in system.run("dpkg-query -W -f '${Depends}' rsmbctl")
 
 
+def test_winbind_is_only_suggested(system):
+    assert "/usr/sbin/rsmbd-winbind" in system.run("dpkg -L rsmbctl").split()
+    assert "libwbclient" in system.run("dpkg-query -W -f '${Suggests}' rsmbctl")
+    assert "libwbclient" not in system.run("dpkg-query -W -f '${Depends} ${Recommends}' rsmbctl")
+
+
 def test_the_module_is_built_and_signed(system):
     assert f"{RELEASE}, x86_64: installed" in system.run("dkms status rsmbd")
     assert "DKMS" in system.run(f"modinfo -k {RELEASE} -F signer rsmbd")

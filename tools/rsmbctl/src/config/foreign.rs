@@ -74,7 +74,7 @@ const HARMLESS: &str = "acl, add, afs, init logon, rename user, allow nt4, \
     username level, username map cache time, include system, admin users, allow dcerpc, \
     allow dns updates, allow insecure wide links, block size, browse list, default case, delete, \
     dfree, dns, domain logons, dos, enable, fake oplocks, force printername, \
-    force unknown acl user, fruit:, fstype, hide files, hostname lookups, keepalive, kernel, ldap, \
+    force unknown acl user, fruit:, fstype, hostname lookups, keepalive, kernel, ldap, \
     lock, log, mangle, mangling, map archive, map hidden, map readonly, map system, msdfs, \
     netbios, passdb, postexec, preexec, print, recycle:, root postexec, rpc, shadow:, spotlight, \
     strict, unix, volume, wins";

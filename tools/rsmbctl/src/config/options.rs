@@ -252,6 +252,15 @@ options!(Share {
 });
 
 impl Share {
+    /// `recycle:repository` from the share's path, which it may also begin with.
+    pub fn recycle_bin(&self) -> &str {
+        let written = self.recycle_repository.as_str();
+        let starts = ["%P", ".", self.path.trim_end_matches('/')];
+        let below = |start: &str| written.strip_prefix(start)?.strip_prefix('/');
+        let mut starts = starts.into_iter().filter(|start| !start.is_empty());
+        starts.find_map(below).unwrap_or(written).trim_end_matches('/')
+    }
+
     /// The lists of users, by the names of their options.
     pub fn lists(&self) -> [(&'static str, &Names); 4] {
         [

@@ -11,6 +11,8 @@ use crate::{samba::Samba, text};
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
+/// What `include` calls the configuration that Samba keeps in a database.
+const REGISTRY: &str = "registry";
 const COMMENT: [char; 2] = [';', '#'];
 
 /// Whose rules apply where ksmbd and Samba read the same text differently.
@@ -161,6 +163,12 @@ impl Parser<'_> {
             });
             self.sections.len() - 1
         });
+        let is_registry = |place: &Place| *place.file == *Path::new(REGISTRY);
+        if self.current != 0 && is_registry(place) != is_registry(&self.sections[self.current].place) {
+            return Err(format!(
+                "[{name}] is both in a file and in Samba's registry; remove one of the two"
+            ));
+        }
         match rest.trim_start() {
             rest if rest.is_empty() || rest.starts_with(COMMENT) => Ok(()),
             rest => Err(format!(
@@ -176,7 +184,7 @@ impl Parser<'_> {
         if self.dialect == Dialect::Ksmbd {
             return Err("ksmbd does not read includes; remove this line".into());
         }
-        if name == "registry" {
+        if name == REGISTRY {
             return self.registry();
         }
         let path = place.file.with_file_name("").join(name);
@@ -214,7 +222,7 @@ impl Parser<'_> {
     }
 
     fn registry(&mut self) -> Result<(), String> {
-        let name = Path::new("registry");
+        let name = Path::new(REGISTRY);
         if self.files.iter().any(|file| **file == *name) {
             return Ok(());
         }

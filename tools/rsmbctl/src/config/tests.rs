@@ -63,6 +63,7 @@ fn what_might_open_a_share_is_an_error() {
         ("invalid users = \"bin", "quote is not closed"),
         ("invalid users = &net", "netgroups"),
         ("invalid users = %M", "no variable %M"),
+        ("force user = %m", "any name for %m"),
         ("veto files = *.key", "between slashes"),
         ("veto files = /a #b/", "double quotes"),
         ("create mask = 0899", "octal"),
@@ -135,6 +136,18 @@ fn a_command_keeps_its_quotes_and_semicolons() {
     let line = "\"/opt/my tools/a\" %P \"b\" ; c \"%U\"";
     let config = clean(&format!("[s]\npath = /tmp\nroot preexec = {line}"));
     assert_eq!(clean(&config.to_string()).share("s").unwrap().1.preexec.0, line);
+}
+
+#[test]
+fn a_recycle_bin_may_begin_with_the_path() {
+    let lines = |bin| format!("vfs objects = recycle\nrecycle:repository = {bin}");
+    for bin in ["bin/%U", "./bin/%U/", "%P/bin/%U", "/tmp/bin/%U"] {
+        let config = clean(&format!("[s]\npath = /tmp/\n{}", lines(bin)));
+        assert_eq!(config.share("s").unwrap().1.recycle_bin(), "bin/%U");
+    }
+    for bin in ["/tmpbin/x", "/srv/bin", "%P/../bin", "%P", "./"] {
+        assert!(problems(&lines(bin)).contains(": error: "), "{bin}");
+    }
 }
 
 #[test]

@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn maps_names_and_principals_apart() {
         let (map, problems) = parse(
-            "# Ours\n!ann = \"Ann Lee\", FIRM\\a.lee \\\n lee@MIT.TEST\n* = *@LAB.TEST\nvisitor = *",
+            "# Ours\n!ann = \"Ann Lee\", FIRM\\a.lee FIRM\\boss \\\n lee@MIT.TEST\n* = *@LAB.TEST\nvisitor = *",
         );
         assert_eq!(problems, "");
         let accounts = ["ANN LEE", "bob"].map(|name| map.account(name));
@@ -135,6 +135,8 @@ mod tests {
         for (principal, expected) in [
             ("A.Lee@FIRM.TEST", Some("ann")),
             ("a.lee@FIRM.ELSEWHERE", None),
+            ("Boss@FIRM.TEST", Some("ann")),
+            ("Boſs@FIRM.TEST", None),
             ("lee@MIT.TEST", Some("ann")),
             ("Lee@MIT.TEST", None),
             ("Ann Lee@FIRM.TEST", None),

@@ -213,7 +213,7 @@ impl Validator<'_> {
     }
 
     fn module_options(&mut self, share: &Share) {
-        let (modules, bin) = (&share.vfs_objects, share.recycle_repository.as_str());
+        let (modules, bin) = (&share.vfs_objects, share.recycle_bin());
         if modules.has("recycle")
             && (!super::is_below(bin) || substitute::unsupported(bin).is_some())
         {
@@ -237,6 +237,12 @@ impl Validator<'_> {
                 let message = format!(
                     "rsmbd has no variable %{name}; see rsmbd.conf(5), or write %% for a % sign"
                 );
+                self.error(option, message);
+            }
+        }
+        for option in ["force user", "force group"] {
+            if substitute::uses("m", self.settings.value(option).unwrap_or_default()) {
+                let message = format!("a client can give any name for %m; remove it from \"{option}\"");
                 self.error(option, message);
             }
         }

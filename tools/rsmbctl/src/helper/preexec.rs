@@ -2,7 +2,7 @@
 
 //! `root preexec`: the administrator's command that runs before a client connects to a share.
 
-use crate::winbind;
+use crate::{config::script::Script, winbind};
 use std::{
     process::{Command, Stdio},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -22,11 +22,12 @@ pub enum Failure {
 }
 
 /// Its errors go to the helper's standard error.
-pub fn run(line: &str, limit: Duration) -> Result<(), Failure> {
+pub fn run(script: Script, limit: Duration) -> Result<(), Failure> {
     let run = || {
         Command::new("timeout")
             .args(["--signal=KILL", &limit.as_secs_f32().to_string()])
-            .args(["sh", "-c", line])
+            .args(["sh", "-c", &script.line])
+            .envs(script.environment)
             .env_remove(winbind::OFF_SWITCH)
             .stdin(Stdio::null())
             .stdout(Stdio::null())

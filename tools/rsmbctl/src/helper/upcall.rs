@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     auth::{self, throttle::Throttle, Conversation, Logon, Step},
-    config::Share,
+    config::{script::Script, Share},
     dfs,
     expiring::Expiring,
     identity::Identity,
@@ -213,8 +213,8 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
         };
         log!("[{}] refused {} from {peer}{cause}", view.name, user.name)
     })?;
-    if let Some(command) = view.preexec(&grant) {
-        run_preexec(policy, &view, &command)?;
+    if let Some(script) = view.preexec(&grant)? {
+        run_preexec(policy, &view, script)?;
     }
     let check = |path| directories.check(path);
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {
@@ -224,9 +224,9 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
     Ok(grant.encode().into())
 }
 
-fn run_preexec(policy: &Policy, view: &ShareView, command: &str) -> Result {
+fn run_preexec(policy: &Policy, view: &ShareView, script: Script) -> Result {
     let name = &view.name;
-    match preexec::run(command, policy.config.global.upcall_time() / 3) {
+    match preexec::run(script, policy.config.global.upcall_time() / 3) {
         Ok(()) => Ok(()),
         Err(Failure::Busy) => {
             log!("[{name}] is refused for now: too many \"root preexec\" commands are running");

@@ -4,7 +4,7 @@
 
 use super::{lists::Match, Policy, Unmapped};
 use crate::{
-    config::{self, hosts, substitute, Names, Share, HOMES, IPC},
+    config::{self, hosts, script::Script, substitute, Names, Share, HOMES, IPC},
     identity::Identity,
     sid,
     status::{Result, Status},
@@ -127,14 +127,30 @@ impl<'a> ShareView<'a> {
         }
     }
 
+    /// The same for `force user` and `force group`. A name that is made from one in a domain stays
+    /// in that domain, or `%U` would turn the domain's root into this machine's.
+    fn resolve_forced(&self, written: &str) -> Result<String> {
+        let (name, user) = (self.resolve(written)?, self.user);
+        let personal = if self.is_home { "GSUgu" } else { "GUgu" };
+        let has_domain = name.contains(['\\', self.policy.config.global.separator.0]);
+        if user.has_domain_token() && !has_domain && substitute::uses(personal, written) {
+            Ok(format!("{}\\{name}", user.domain))
+        } else {
+            Ok(name)
+        }
+    }
+
     /// The command of `root preexec`, if there is one.
-    pub fn preexec(&self, grant: &Grant) -> Option<String> {
+    pub fn preexec(&self, grant: &Grant) -> Result<Option<Script>> {
         let line = &self.share.preexec.0;
-        let value = |variable| match variable {
+        if line.is_empty() || self.is_ipc() {
+            return Ok(None);
+        }
+        self.resolve(line)?;
+        Ok(Some(Script::new(line, |variable| match variable {
             'P' => grant.path.clone(),
             _ => self.value(variable),
-        };
-        (!line.is_empty() && !self.is_ipc()).then(|| substitute::expand_for_shell(line, value))
+        })))
     }
 
     fn domain(&self) -> Option<Winbind> {
@@ -151,14 +167,10 @@ impl<'a> ShareView<'a> {
     fn primary_group(&self) -> Option<String> {
         let (gid, sid) = (self.user.gid, self.user.sids.get(1)?);
         match self.domain().filter(|_| self.policy.is_of_a_domain(sid)) {
-            Some(winbind) => Some(
-                winbind
-                    .name(sid)
-                    .ok()?
-                    .name
-                    .to_lowercase()
-                    .replace('/', "_"),
-            ),
+            Some(winbind) => {
+                let name = winbind.name(sid).ok()?.name;
+                Some(name.to_lowercase().replace(['/', '\\'], "_"))
+            }
             None => Some(unix::group_name(gid).unwrap_or_else(|| gid.to_string())),
         }
     }
@@ -234,7 +246,7 @@ impl<'a> ShareView<'a> {
             config: &policy.config,
             path: self.path()?,
             recycle_bin: (share.vfs_objects.has("recycle"))
-                .then(|| self.resolve(&share.recycle_repository))
+                .then(|| self.resolve(share.recycle_bin()))
                 .transpose()?,
             access: limit & if writable { READ_WRITE } else { READ_ONLY },
             forced,
@@ -271,11 +283,18 @@ impl<'a> ShareView<'a> {
         };
         let mut acting = match self.share.force_user.as_str() {
             "" => user.clone(),
-            name => (self.policy.forced_user(&self.resolve(name)?)).map_err(status)?,
+            written => {
+                let name = self.resolve_forced(written)?;
+                if user.has_domain_token() && text::same_person(&name, &user.account) {
+                    user.clone()
+                } else {
+                    self.policy.forced_user(&name).map_err(status)?
+                }
+            }
         };
         let group = &self.share.force_group;
         if !group.is_empty() {
-            let name = self.resolve(group.trim_start_matches('+'))?;
+            let name = self.resolve_forced(group.trim_start_matches('+'))?;
             let (gid, sid) = self.policy.forced_group(&name).map_err(status)?;
             // With +, only members get it as their primary group.
             if !group.starts_with('+') || user.groups.contains(&gid) {

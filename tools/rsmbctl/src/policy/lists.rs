@@ -57,10 +57,14 @@ impl Policy {
         let global = &self.config.global;
         let name = domain_name(global, written)?;
         let account = format!("{}\\{}", name.domain, name.name);
-        if !is_group && text::same(&account, &user.account) {
+        if !is_group && text::same_person(&account, &user.account) {
             return Some(Match::Yes);
         }
-        if !user.has_domain_token() && !name.is_bare {
+        // For a local account, winbind is not asked: its access must not depend on the domain.
+        if !user.has_domain_token() {
+            if name.is_bare {
+                return None;
+            }
             let account = if name.domain.is_empty() {
                 written
             } else {
@@ -76,8 +80,8 @@ impl Policy {
                 (!name.is_bare).then(|| Match::Maybe.when(user.sids.contains(&sid)))
             }
             Ok(Some((_, sid))) => Some(Match::Yes.when(user.sids.contains(&sid))),
-            Err(_) if user.has_domain_token() => Some(Match::Unanswered),
-            _ => None,
+            Ok(None) => None,
+            Err(_) => Some(Match::Unanswered),
         }
     }
 

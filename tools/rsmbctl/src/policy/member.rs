@@ -49,12 +49,8 @@ impl Policy {
         winbind: Winbind,
         logon: &winbind::Logon,
     ) -> Result<Identity, Unmapped> {
-        // winbind would also vouch for the accounts that Samba had on this machine.
-        let is_machines_own = text::same(&logon.domain, &winbind.membership()?.machine);
-        // The names become parts of paths.
-        let is_odd =
-            |name: &String| name.contains(['/', '\\']) || name.trim_matches('.').is_empty();
-        if is_machines_own || [&logon.domain, &logon.name].into_iter().any(is_odd) {
+        let own_domain = winbind.domain_sid(&self.config.global.workgroup)?;
+        if !self.is_credible(logon, &winbind.membership()?.machine, &own_domain) {
             return Err(Unmapped::Unknown);
         }
         let account = format!("{}\\{}", logon.domain, logon.name);
@@ -65,7 +61,25 @@ impl Policy {
         self.admit_member(identity)
     }
 
-    /// The same for a session that logged on earlier, under today's configuration.
+    /// Whether the names of `logon` can be gone by. `machine` is winbind's name for this one.
+    pub(super) fn is_credible(
+        &self,
+        logon: &winbind::Logon,
+        machine: &str,
+        own_domain: &Sid,
+    ) -> bool {
+        let (global, is) = (&self.config.global, |name| text::same(&logon.domain, name));
+        // The names become parts of paths.
+        let is_odd =
+            |name: &String| name.contains(['/', '\\']) || name.trim_matches('.').is_empty();
+        // A trusted domain must not pass its users off as ours, to be mapped or to administer.
+        let is_ours = (logon.sids.first()).is_some_and(|it| it.rid_in(own_domain).is_some());
+        let claims_ours = is(&global.workgroup) || is(&global.realm);
+        // winbind would also vouch for the accounts that Samba had on this machine.
+        !is(machine) && is_ours == claims_ours && !is_odd(&logon.domain) && !is_odd(&logon.name)
+    }
+
+    /// The identity of a session that logged on earlier, under today's configuration.
     pub(super) fn member_user_again(&self, earlier: &Identity) -> Result<Identity, Unmapped> {
         let identity = match self.mapped_account(&earlier.account) {
             _ if !self.config.global.is_member() => return Err(Unmapped::Unknown),
@@ -110,7 +124,7 @@ impl Policy {
         if !matches!(ids[0], Some(Id::User(_) | Id::Both(_))) {
             return Err(Unmapped::OutOfRange);
         }
-        let user = winbind.user(&sids[0])?;
+        let user = winbind.current_user(&sids[0])?;
         let mut groups: Vec<_> = ids.iter().flatten().filter_map(|id| id.gid()).collect();
         groups.extend(local_groups(&user, account)?);
         groups.sort_unstable();

@@ -214,9 +214,67 @@ fn a_domain_cannot_give_the_sids_of_this_machine() {
     );
 }
 
+/// There is no rsmbd-winbind beside the program of the tests.
+fn without_winbind(options: &str) -> Policy {
+    policy(&format!(
+        "security = ads\nworkgroup = FIRM\nrealm = FIRM.TEST\nkerberos support = no\n\
+         [s]\npath = /tmp\n{options}"
+    ))
+}
+
+fn of_the_domain(name: &str) -> Identity {
+    let sids = ["S-1-5-21-7-8-9-1105", "S-1-5-21-7-8-9-513"];
+    Identity {
+        name: name.into(),
+        domain: "FIRM".into(),
+        account: format!("FIRM\\{name}"),
+        uid: 101_105,
+        sids: sids.map(|it| it.parse().unwrap()).into(),
+        ..Default::default()
+    }
+}
+
+#[test]
+fn another_domain_cannot_use_the_name_of_ours() {
+    let (policy, ours, other) = (without_winbind(""), "S-1-5-21-7-8-9", "S-1-5-21-4-5-6");
+    for (domain, name, issuer, expected) in [
+        ("FIRM", "ann", ours, true),
+        ("OTHER", "ann", other, true),
+        ("firm", "ann", other, false),
+        ("FIRM.TEST", "ann", other, false),
+        ("OTHER", "ann", ours, false),
+        ("FILES", "ann", other, false),
+        ("FIRM", "..", ours, false),
+        ("OTHER/..", "ann", other, false),
+    ] {
+        let logon = crate::winbind::Logon {
+            domain: domain.into(),
+            name: name.into(),
+            is_guest: false,
+            key: [0; 16],
+            sids: vec![sid::member(issuer.parse().unwrap(), 1105)],
+        };
+        let found = policy.is_credible(&logon, "FILES", &ours.parse().unwrap());
+        assert_eq!(found, expected, "{domain}\\{name} of {issuer}");
+    }
+}
+
+#[test]
+fn a_variable_does_not_turn_a_domains_user_into_a_local_one() {
+    let root = of_the_domain("root");
+    let forced_uid = |options: &str| {
+        let policy = without_winbind(options);
+        let grant = policy.view(&root, PEER, "s").unwrap().grant();
+        grant.map(|it| it.forced.map(|who| who.uid))
+    };
+    assert_eq!(forced_uid("force user = %U"), Ok(None));
+    assert_eq!(forced_uid("force user = %u"), Ok(None));
+    assert_eq!(forced_uid("force group = %U"), Err(UNANSWERED));
+    assert_eq!(forced_uid("force user = bin"), Ok(Some(2)));
+}
+
 #[test]
 fn on_a_member_local_accounts_need_no_winbind() {
-    // There is no rsmbd-winbind beside the program of the tests.
     for (options, expected) in [
         ("valid users = @FIRM\\staff bin", ["read", "unanswered"]),
         ("valid users = FIRM\\bin", ["denied", "unanswered"]),
@@ -226,19 +284,7 @@ fn on_a_member_local_accounts_need_no_winbind() {
         ("valid users = S-1-5-21-7-8-9-513", ["denied", "read"]),
         ("valid users = @bin", ["read", "denied"]),
     ] {
-        let policy = policy(&format!(
-            "security = ads\nworkgroup = FIRM\nrealm = FIRM.TEST\nkerberos support = no\n\
-             [s]\npath = /tmp\n{options}"
-        ));
-        let sids = ["S-1-5-21-7-8-9-1105", "S-1-5-21-7-8-9-513"];
-        let ann = Identity {
-            name: "ann".into(),
-            domain: "FIRM".into(),
-            account: "FIRM\\ann".into(),
-            uid: 101_105,
-            sids: sids.map(|it| it.parse().unwrap()).into(),
-            ..Default::default()
-        };
+        let (policy, ann) = (without_winbind(options), of_the_domain("ann"));
         assert!(policy.still_accepts(&ann, &[PEER]));
         let users = [policy.user("bin").unwrap(), ann];
         assert_eq!(

@@ -108,6 +108,7 @@ impl Globals {
 
     pub fn is_member(&self) -> bool {
         text::same(self.get("security"), "ads")
+            || text::same(self.get("server role"), "member server")
     }
 
     /// Each domain that has a range of ids. The one named * stands for all others.

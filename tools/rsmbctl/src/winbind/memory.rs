@@ -23,18 +23,23 @@ impl<K, V> Default for Memory<K, V> {
 }
 
 impl<K: Ord, V: Clone> Memory<K, V> {
-    /// Calls `ask` unless the answer is fresh. If that fails, an answer of any age will do.
+    /// Like [`Self::renew`], unless the answer is fresh.
     pub fn get(&self, key: K, ask: impl FnOnce() -> Result<V>) -> Result<V> {
         let known = lock(&self.0).get(&key).cloned();
         match known {
             Some((time, value)) if time.elapsed() < FRESH => Ok(value),
-            _ => match ask() {
-                Ok(value) => {
-                    self.put(key, value.clone());
-                    Ok(value)
-                }
-                Err(error) => known.map(|(_, value)| value).ok_or(error),
-            },
+            _ => self.renew(key, ask),
+        }
+    }
+
+    /// Calls `ask`. If that fails, an answer of any age will do.
+    pub fn renew(&self, key: K, ask: impl FnOnce() -> Result<V>) -> Result<V> {
+        match ask() {
+            Ok(value) => {
+                self.put(key, value.clone());
+                Ok(value)
+            }
+            Err(error) => self.last(&key).ok_or(error),
         }
     }
 
@@ -67,6 +72,7 @@ mod tests {
         lock(&memory.0).get_mut(&1).unwrap().0 -= FRESH;
         assert_eq!(memory.get(1, || Err(Error::Failed)), Ok("first"));
         assert_eq!(memory.get(1, || Ok("second")), Ok("second"));
+        assert_eq!(memory.renew(1, || Ok("third")), Ok("third"));
     }
 
     #[test]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import gssapi
 import gssapi.raw
+from samba import dsdb
 from samba.auth import system_session
 from samba.dcerpc.security import dom_sid
 from samba.ndr import ndr_pack
@@ -22,6 +23,7 @@ from winclient import Credentials
 
 PASSWORD = "Open-sesame-1"
 START_SECONDS = 120
+DOMAIN_LOCAL_GROUP = 0x8000_0004 - (1 << 32)
 PORTS = (53, 88, 135, 389, 445)
 SPNEGO = gssapi.OID.from_int_seq("1.3.6.1.5.5.2")
 SESSION_KEY = gssapi.OID.from_int_seq("1.2.840.113554.1.2.2.5.5")
@@ -54,11 +56,10 @@ class Controller:
             f"interfaces={address}",
             "bind interfaces only=yes",
             f"ncalrpc dir={directory}/rpc",
-        ]
-        options += [
             "server services=-nbt -dnsupdate -ntp_signd -drepl -kcc",
+            f"log file={directory}/log",
+            "old password allowed period=0",
         ]
-        options += [f"log file={directory}/log", "old password allowed period=0"]
         self._run(
             *("samba-tool", "domain", "provision", f"--targetdir={directory}", "--server-role=dc"),
             *(f"--realm={self.realm}", f"--domain={name}", f"--adminpass={PASSWORD}"),
@@ -82,7 +83,7 @@ class Controller:
 
     def start(self, forwarder: str = "") -> None:
         """Starts it anew. It asks the name server `forwarder` about other domains."""
-        self._stop()
+        self.stop()
         command = self._isolated("samba", "-s", str(self.config), "--foreground", "-M", "single")
         command.append(f"--option=dns forwarder={forwarder}")
         quiet = subprocess.DEVNULL
@@ -99,7 +100,7 @@ class Controller:
             return True
         return False
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         if self._process:
             self._process.kill()
             self._process.wait()
@@ -107,7 +108,7 @@ class Controller:
             time.sleep(0.1)
 
     def close(self) -> None:
-        self._stop()
+        self.stop()
         ip(f"address del {self.address}/24 dev {BRIDGE}")
 
     @contextmanager
@@ -140,11 +141,23 @@ class Controller:
     def set_password(self, account: str) -> None:
         self.database.setpassword(f"(sAMAccountName={account})", PASSWORD)
 
-    def add_group(self, name: str, *members: str, rid: int | None = None) -> None:
+    def add_group(self, name: str, *members: str, rid: int = 0, is_local: bool = False) -> None:
+        """The SID of a domain-local group has a place of its own in a PAC."""
         group = {"dn": self.dn(name), "objectClass": "group", "sAMAccountName": name}
         sid = {"objectSid": ndr_pack(dom_sid(f"{self.sid}-{rid}"))} if rid else {}
         listed = {"member": [self.dn(member) for member in members]}
-        self.database.add(group | sid | listed, ["relax:0"] if rid else [])
+        scope = {"groupType": str(DOMAIN_LOCAL_GROUP)} if is_local else {}
+        self.database.add({**group, **sid, **listed, **scope}, ["relax:0"] if rid else [])
+
+    @contextmanager
+    def issuing_no_pac(self, account: str) -> Iterator[None]:
+        """Meanwhile, tickets for the services of `account` have none."""
+        which, flag = f"(sAMAccountName={account})", dsdb.UF_NO_AUTH_DATA_REQUIRED
+        self.database.toggle_userAccountFlags(which, flag, on=True)
+        try:
+            yield
+        finally:
+            self.database.toggle_userAccountFlags(which, flag, on=False)
 
     def has(self, account: str) -> bool:
         return bool(self.database.search(expression=f"(sAMAccountName={account})", attrs=[]))
@@ -173,11 +186,12 @@ class Kerberos:
         self._context = gssapi.SecurityContext(name=target, creds=credentials, mech=SPNEGO)
 
     def step(self, token: bytes | None = None) -> bytes | None:
-        return self._context.step(token)
+        reply: bytes | None = self._context.step(token)
+        return reply
 
     @property
     def session_key(self) -> bytes:
-        return gssapi.raw.inquire_sec_context_by_oid(self._context, SESSION_KEY)[0][:16]
+        return bytes(gssapi.raw.inquire_sec_context_by_oid(self._context, SESSION_KEY)[0][:16])
 
 
 @dataclass(frozen=True)
