@@ -131,6 +131,19 @@ pub mod share_option_value {
     pub const POSIX_EXTENSIONS: u32 = 32768;
     pub const COMPRESS_DATA: u32 = 65536;
     pub const ADOPT_ACLS: u32 = 131072;
+    pub const INHERIT_PERMISSIONS: u32 = 262144;
+    pub const INHERIT_ACLS: u32 = 524288;
+    pub const DELETE_VETOED: u32 = 1048576;
+    pub const CASE_SENSITIVE: u32 = 2097152;
+    pub const HIDE_SPECIAL: u32 = 4194304;
+    pub const EXECUTE_READABLE: u32 = 8388608;
+}
+
+pub mod offline_files_value {
+    pub const MANUAL: u32 = 0;
+    pub const DOCUMENTS: u32 = 1;
+    pub const PROGRAMS: u32 = 2;
+    pub const NONE: u32 = 3;
 }
 
 pub mod recycle_option_value {
@@ -208,6 +221,7 @@ pub mod identity {
     pub const ANONYMOUS: u16 = 8;
     pub const PRINCIPAL: u16 = 9;
     pub const ACCOUNT: u16 = 10;
+    pub const WORKSTATION: u16 = 11;
 }
 
 pub mod share {
@@ -225,6 +239,9 @@ pub mod share {
     pub const FINGERPRINT: u16 = 12;
     pub const RECYCLE: u16 = 13;
     pub const FRUIT: u16 = 14;
+    pub const HIDE: u16 = 15;
+    pub const VETO_OPLOCK: u16 = 16;
+    pub const OFFLINE_FILES: u16 = 17;
 }
 
 pub mod recycle {

@@ -38,7 +38,8 @@ use proto::{
 };
 use store::{IdMap, Mapping};
 
-/// The most upcalls at once. Further ones wait their turn, which spares the helper's socket.
+/// The most logons at once, and the most other upcalls. Further ones wait their turn, which spares
+/// the helper's socket. Logons that wait for a domain controller thus hold up no session.
 const MAX_IN_FLIGHT: usize = 32;
 /// The wait for room in the helper's socket, which fills up when a client with many pipes leaves.
 const RETRY_DELAY: Delta = Delta::from_millis(20);
@@ -62,7 +63,9 @@ pub(crate) struct Upcalls {
     #[pin]
     answered: WaitQueue,
     #[pin]
-    in_flight: Semaphore,
+    logons: Semaphore,
+    #[pin]
+    others: Semaphore,
     last_id: Atomic<u64>,
 }
 
@@ -75,7 +78,8 @@ impl Upcalls {
                 pending: RBTree::new(),
             }),
             answered <- WaitQueue::new(),
-            in_flight <- Semaphore::new(MAX_IN_FLIGHT),
+            logons <- Semaphore::new(MAX_IN_FLIGHT),
+            others <- Semaphore::new(MAX_IN_FLIGHT),
             last_id: Atomic::new(0),
         })
     }
@@ -137,7 +141,11 @@ impl Upcalls {
         });
         let limit = self.state.lock().timeout;
         let exchange = async {
-            let _turn = self.in_flight.acquire(1).await;
+            let places = match command {
+                command::AUTHENTICATE => &self.logons,
+                _ => &self.others,
+            };
+            let _turn = places.acquire(1).await;
             {
                 let mut state = self.state.lock();
                 state.pending.try_create_and_insert(id, None, GFP_KERNEL)?;

@@ -3,7 +3,6 @@
 //! How names, xattrs, streams, ACLs and the recycle bin are kept on the VFS. It knows no open.
 
 pub(crate) mod context;
-pub(crate) mod unlisted;
 pub(crate) mod directory;
 pub(crate) mod dos;
 pub(crate) mod id_cache;
@@ -23,4 +22,5 @@ pub(crate) mod symlink;
 pub(crate) mod time_machine;
 pub(crate) mod tunnel;
 pub(crate) mod units;
+pub(crate) mod unlisted;
 pub(crate) mod xattr_name;

@@ -12,7 +12,9 @@ pub use recycle::{Recycle, RecycleOptions};
 use crate::error::Result;
 use kapi::vfs::Path;
 use kernel::{prelude::*, sync::Arc};
-use proto::{names::wildcard, smb2::session::ShareFlags, uapi::share_option_value as option, xattr::large};
+use proto::{
+    names::wildcard, smb2::session::ShareFlags, uapi::share_option_value as option, xattr::large,
+};
 
 proto::flags! {
     /// The switches among the settings of a share.

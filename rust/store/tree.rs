@@ -2,7 +2,12 @@
 
 //! One user's access to a share: the credentials, the token and the settings that apply.
 
-use crate::{allowance::Allowance, error::Result, identity::Identity, share::{Share, ShareOptions}};
+use crate::{
+    allowance::Allowance,
+    error::Result,
+    identity::Identity,
+    share::{Share, ShareOptions},
+};
 use kapi::{cred::Cred, task::Latch, vfs::Path};
 use kernel::{
     prelude::*,

@@ -84,7 +84,10 @@ fn consumes(token: u32, point: u32) -> bool {
 }
 
 /// Tracks every place in the pattern that the name so far can lead to.
-fn matches_points(pattern: impl Iterator<Item = u32> + Clone, name: impl Iterator<Item = u32> + Clone) -> bool {
+fn matches_points(
+    pattern: impl Iterator<Item = u32> + Clone,
+    name: impl Iterator<Item = u32> + Clone,
+) -> bool {
     if pattern.clone().nth(MAX_PATTERN).is_some() {
         return false;
     }

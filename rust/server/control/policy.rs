@@ -90,6 +90,7 @@ const IDENTITY: Policy = &[
     Rule::FLAG,                  // anonymous
     Rule::STRING,                // principal
     Rule::STRING,                // account
+    Rule::STRING,                // workstation
 ];
 
 #[rustfmt::skip]
@@ -120,7 +121,7 @@ const SHARE: Policy = &[
     Rule::STRING,                // name
     Rule::STRING,                // path
     Rule::U32,                   // maximal-access
-    Rule::flags(0x3ffff),        // options
+    Rule::flags(0xffffff),       // options
     Rule::enumeration(3),        // encryption
     Rule::U32,                   // create-mask
     Rule::U32,                   // directory-mask
@@ -131,6 +132,9 @@ const SHARE: Policy = &[
     Rule::UINT,                  // fingerprint
     Rule::nest(RECYCLE),         // recycle
     Rule::nest(FRUIT),           // fruit
+    Rule::STRING,                // hide
+    Rule::STRING,                // veto-oplock
+    Rule::enumeration(3),        // offline-files
 ];
 
 #[rustfmt::skip]

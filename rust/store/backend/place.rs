@@ -155,7 +155,8 @@ pub(crate) fn mode(
     asked: Option<u16>,
 ) -> Result<u16> {
     let (options, widest) = (tree.share.options, if is_directory { 0o777 } else { 0o666 });
-    let has_default_acl = || acl::get(parent, acl::Kind::Default, |_, _| ()).map(|it| !it.is_empty());
+    let has_default_acl =
+        || acl::get(parent, acl::Kind::Default, |_, _| ()).map(|it| !it.is_empty());
     if asked.is_none() {
         if options.contains(ShareOptions::INHERIT_ACLS) && tree.privileged(has_default_acl)? {
             return Ok(widest);

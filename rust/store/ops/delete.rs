@@ -4,7 +4,7 @@
 
 use super::streams;
 use crate::{
-    backend::{unlisted, dos, place::unlink, recycle, stream},
+    backend::{dos, place::unlink, recycle, stream, unlisted},
     error::Result,
     retry::{with_retries, Attempt, Backoff, Retry},
     services::Waiter,
@@ -70,8 +70,7 @@ pub(crate) fn require_empty(open: &Open) -> Result {
             is_empty
         })
     })?;
-    if is_empty || unlisted::can_remove_all(&open.store.backend, &open.tree, &open.path)?
-    {
+    if is_empty || unlisted::can_remove_all(&open.store.backend, &open.tree, &open.path)? {
         return Ok(());
     }
     Err(Status::DIRECTORY_NOT_EMPTY.into())

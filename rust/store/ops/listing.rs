@@ -151,8 +151,7 @@ fn matches(share: &Share, pattern: Utf16<'_>, name: &[u8]) -> bool {
     } else {
         wildcard::matches_search(pattern, name)
     };
-    is_match
-        || (may_be_short() && ShortName::of(name).is_some_and(|short| short.matches(pattern)))
+    is_match || (may_be_short() && ShortName::of(name).is_some_and(|short| short.matches(pattern)))
 }
 
 /// An encoder of the names of one directory as entries of one class.

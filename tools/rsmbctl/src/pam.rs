@@ -9,7 +9,13 @@ use nonstick::{
     conv::conversation_func, items::ItemsMut, AuthnFlags, PamShared, Transaction,
     TransactionBuilder,
 };
-use std::{net::IpAddr, path::Path, process::{self, Command}, sync::Mutex, time::Duration};
+use std::{
+    net::IpAddr,
+    path::Path,
+    process::{self, Command},
+    sync::Mutex,
+    time::Duration,
+};
 
 const SERVICE: &str = "samba";
 /// The session modules that can keep a user out.
@@ -47,13 +53,13 @@ pub fn check_account(user: &str, peer: IpAddr) -> nonstick::Result<()> {
 /// this runs in a process of its own.
 pub fn check_domain_account(user: &str, peer: IpAddr, limit: Duration) -> Result<(), String> {
     let output = Command::new("timeout")
-            .args(["--signal=KILL", &limit.as_secs_f32().to_string()])
-            // Unlike the program's own name, this outlasts an upgrade.
-            .arg(format!("/proc/{}/exe", process::id()))
-            .args(["pam-account", "--", user, &peer.to_string()])
-            .env_remove(winbind::OFF_SWITCH)
-            .output()
-            .map_err(|error| format!("cannot start the check: {error}"))?;
+        .args(["--signal=KILL", &limit.as_secs_f32().to_string()])
+        // Unlike the program's own name, this outlasts an upgrade.
+        .arg(format!("/proc/{}/exe", process::id()))
+        .args(["pam-account", "--", user, &peer.to_string()])
+        .env_remove(winbind::OFF_SWITCH)
+        .output()
+        .map_err(|error| format!("cannot start the check: {error}"))?;
     let said = String::from_utf8_lossy(&output.stderr);
     match said.trim().trim_start_matches("rsmbctl: ") {
         _ if output.status.success() => Ok(()),

@@ -71,7 +71,8 @@ impl<'a> Principal<'a> {
     /// Case counts only before an @: to an MIT KDC, Alice and alice are two people.
     pub fn is_called(self, global: &Global, name: &str) -> bool {
         Self::split(name).is_some_and(|(user, domain)| {
-            let is_user = user == self.user || name.contains('\\') && text::same_person(user, self.user);
+            let is_user =
+                user == self.user || name.contains('\\') && text::same_person(user, self.user);
             is_user && self.is_in(global, domain)
         })
     }

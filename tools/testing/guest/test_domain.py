@@ -8,12 +8,20 @@ from contextlib import ExitStack, closing
 import pytest
 
 import descriptors
-from administration import ACCOUNT_DISABLED, LOG, NO_LOGON_SERVERS, afterwards, failure, import_samba, rpcclient
+from administration import (
+    ACCOUNT_DISABLED,
+    LOG,
+    NO_LOGON_SERVERS,
+    afterwards,
+    failure,
+    import_samba,
+    rpcclient,
+)
 from controller import PASSWORD, Controller, krb5_conf
 from descriptors import ALLOW, DENY, INHERIT, MODIFY, Ace, full, refusal
+from firm import FIRM_ADDRESS, HOST, JOIN, MANY_GROUPS, ntlm
 from harness import CONFIG_PATH, ROCE_ADDRESS, USER
 from harness import PASSWORD as LOCAL_PASSWORD
-from firm import FIRM_ADDRESS, HOST, JOIN, MANY_GROUPS, ntlm
 from membership import RESTART_WINBIND, joined, member  # noqa: F401
 from users import listing, open_directory, read, try_open, write
 from winclient import (
@@ -35,6 +43,7 @@ from winclient import (
 # ruff: noqa: F811
 
 OTHER_ADDRESS = "198.18.0.251"
+WINBIND = "-- -$(cat /run/samba/winbindd.pid)"
 LOCAL = Credentials(USER, LOCAL_PASSWORD)
 LOCAL_BY_NAME = Credentials(rf"FILES\{USER}", LOCAL_PASSWORD)
 SHARE = "[share]\npath = /srv/share\nread only = no\n"
@@ -235,15 +244,21 @@ def test_linux_mounts_with_a_ticket_and_a_keytab_of_host_keys(member):
 
 
 @pytest.mark.parametrize("method", ["ntlm", "kerberos"])
-def test_a_hundred_logons_at_once(member, method):
+def test_a_hundred_logons_at_once_succeed_and_hold_up_no_session(member, method):
     users = [(ntlm if method == "ntlm" else member.ticket)(name) for name in ("ann", "ben")]
     with ExitStack() as stack:
         connections = [stack.enter_context(Connection(Tcp(member.address))) for _ in range(100)]
         logons = [Logon(it.negotiate(), users[index % 2]) for index, it in enumerate(connections)]
-        while logons:
+        if method == "ntlm":
             for logon in logons:
                 logon.send()
-            logons = [logon for logon in logons if not logon.receive()]
+                assert not logon.receive()
+        with member.session(users[0]) as channel, afterwards(member.guest, f"kill -CONT {WINBIND}"):
+            member.guest.run(f"kill -STOP {WINBIND}")
+            for logon in logons:
+                logon.send()
+            write(Tree.connect(channel, "share"), "meanwhile")
+        assert all(logon.receive() for logon in logons)
         accounts = sorted(it["account"] for it in member.status()["sessions"])
     assert accounts == [r"FIRM\ann"] * 50 + [r"FIRM\ben"] * 50
 
@@ -359,7 +374,6 @@ def test_a_changed_machine_password_and_a_stopped_controller_as_with_samba(membe
 def test_an_outage_stops_only_new_domain_logons(member, outage):
     lists = SHARE + rf"valid users = @FIRM\Editors {USER}"
     member.configure(shares=lists)
-    winbind = "-- -$(cat /run/samba/winbindd.pid)"
     with ExitStack() as stack:
         channel = stack.enter_context(member.session(ntlm("ann")))
         tree = Tree.connect(channel, "share")
@@ -370,7 +384,7 @@ def test_an_outage_stops_only_new_domain_logons(member, outage):
         if outage == "controller away":
             stack.enter_context(member.firm.away())
         else:
-            member.guest.run(f"kill -{'STOP' if 'hangs' in outage else 'KILL'} {winbind}")
+            member.guest.run(f"kill -{'STOP' if 'hangs' in outage else 'KILL'} {WINBIND}")
 
         assert [member.logon_status(ntlm("ben")) for _ in range(20)] == [NO_LOGON_SERVERS] * 20
         assert "rsmbctl domain status" in member.guest.run(f"tail -n 1 {LOG}")

@@ -50,7 +50,9 @@ def test_hide_files_and_special_files(either, connect, local):
     assert listing(tree) == {"Thumbs.DB", "other"}
     for name, expected in [("Thumbs.DB", HIDDEN), ("other", 0)]:
         with tree.open(name, access=Access.READ, disposition=Disposition.OPEN) as file:
-            [attributes] = struct.unpack_from("<32xI", file.query(InfoType.FILE, FILE_BASIC_INFORMATION))
+            [attributes] = struct.unpack_from(
+                "<32xI", file.query(InfoType.FILE, FILE_BASIC_INFORMATION)
+            )
         assert attributes & HIDDEN == expected
     listed = dict(line.split()[:2] for line in either.smbclient("ls").stdout.splitlines()[:4])
     assert "H" in listed["Thumbs.DB"] and "H" not in listed["other"]

@@ -174,7 +174,9 @@ impl Import {
         let mut ask = || {
             samba.complete(batch)?;
             samba::add_share_acls(samba, conversion, batch)?;
-            batch.notes.extend(samba.other_shares(&Vec::from_iter(conversion.shares()))?);
+            batch
+                .notes
+                .extend(samba.other_shares(&Vec::from_iter(conversion.shares()))?);
             anyhow::Ok(())
         };
         ask().context(

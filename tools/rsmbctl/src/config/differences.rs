@@ -17,7 +17,11 @@ const OPTIONS: &[(&str, &[&str], &str)] = &[
         &[],
         "the characters that Windows forbids are always mapped as Macs map them",
     ),
-    ("ea support", &["yes"], "clients can set extended attributes"),
+    (
+        "ea support",
+        &["yes"],
+        "clients can set extended attributes",
+    ),
     (
         "fruit:locking",
         &["none"],
@@ -65,7 +69,11 @@ const OPTIONS: &[(&str, &[&str], &str)] = &[
         &["no"],
         "writes reach the disk at once only if the client asks",
     ),
-    ("unix charset", &["utf-8", "utf8"], "names on disk are UTF-8"),
+    (
+        "unix charset",
+        &["utf-8", "utf8"],
+        "names on disk are UTF-8",
+    ),
     (
         "unix password sync",
         &["no"],
@@ -99,9 +107,18 @@ const OF_WINBIND: &str = "idmap, kerberos method, machine password timeout, \
 
 /// VFS modules that restrict nothing, with what clients miss without them.
 const MODULES: &[(&str, &str)] = &[
-    ("aio_fork aio_pthread btrfs cacheprime catia fileid io_uring preopen readahead", ""),
-    ("audit extd_audit full_audit time_audit", "no audit log is kept"),
-    ("commit syncops", "data reaches the disk only when a client asks"),
+    (
+        "aio_fork aio_pthread btrfs cacheprime catia fileid io_uring preopen readahead",
+        "",
+    ),
+    (
+        "audit extd_audit full_audit time_audit",
+        "no audit log is kept",
+    ),
+    (
+        "commit syncops",
+        "data reaches the disk only when a client asks",
+    ),
     ("crossrename", "a rename to another file system fails"),
     ("dirsort", "listings are not sorted"),
     (
@@ -114,8 +131,14 @@ const MODULES: &[(&str, &str)] = &[
         "there are no previous versions; shadow_copy2 offers them",
     ),
     ("streams_depot", "the streams that it stored are not found"),
-    ("widelinks", "a symbolic link that leaves the share is never followed"),
-    ("zfs_core", "clients do not see ZFS's quotas, and no datasets are made for them"),
+    (
+        "widelinks",
+        "a symbolic link that leaves the share is never followed",
+    ),
+    (
+        "zfs_core",
+        "clients do not see ZFS's quotas, and no datasets are made for them",
+    ),
 ];
 
 pub fn has_prefix_in(list: &str, folded: &str) -> bool {

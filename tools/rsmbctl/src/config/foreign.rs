@@ -131,7 +131,10 @@ pub fn judge(key: &str, value: &str, dialect: Dialect) -> (Severity, String) {
             return (Severity::Warning, message);
         }
         None if differences::is_of_winbind(&folded) => {
-            return (Severity::Note, format!("winbind reads \"{key}\" from smb.conf"));
+            return (
+                Severity::Note,
+                format!("winbind reads \"{key}\" from smb.conf"),
+            );
         }
         None if has_prefix_in(HARMLESS, &folded) => {
             let message = format!("rsmbd has no option \"{key}\"; it is ignored");

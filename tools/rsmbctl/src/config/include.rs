@@ -18,8 +18,13 @@ pub fn check_unused(path: &Path) -> Result<(), String> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         entries => entries.map_err(|error| format!("cannot list {directory}: {error}"))?,
     };
-    let mut names = entries.flatten().map(|it| it.file_name().to_string_lossy().into_owned());
-    let fits = |name: &String| name.strip_prefix(prefix).is_some_and(|it| it.ends_with(suffix));
+    let mut names = entries
+        .flatten()
+        .map(|it| it.file_name().to_string_lossy().into_owned());
+    let fits = |name: &String| {
+        name.strip_prefix(prefix)
+            .is_some_and(|it| it.ends_with(suffix))
+    };
     match names.find(fits) {
         Some(name) => Err(format!("it may stand for {directory}/{name}")),
         None => Ok(()),

@@ -9,9 +9,9 @@ use super::{
     share_acl::ShareAcl,
     syntax::{fold_key, folded},
     value::{
-        Bytes, Case, Character, CommandLine, OfflineFiles, Commas, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest,
-        Mode, Names, Ntlm, Number, Parsed, Patterns, Port, Protocol, Role, Security, Signing,
-        StreamsFormat, Value, Words,
+        Bytes, Case, Character, CommandLine, Commas, Encoding, Encryption, FinderStore, ForkStore,
+        IoMode, MapToGuest, Mode, Names, Ntlm, Number, OfflineFiles, Parsed, Patterns, Port,
+        Protocol, Role, Security, Signing, StreamsFormat, Value, Words,
     },
 };
 use std::time::Duration;
@@ -258,7 +258,10 @@ impl Share {
         let starts = ["%P", ".", self.path.trim_end_matches('/')];
         let below = |start: &str| written.strip_prefix(start)?.strip_prefix('/');
         let mut starts = starts.into_iter().filter(|start| !start.is_empty());
-        starts.find_map(below).unwrap_or(written).trim_end_matches('/')
+        starts
+            .find_map(below)
+            .unwrap_or(written)
+            .trim_end_matches('/')
     }
 
     /// The lists of users, by the names of their options.

@@ -18,7 +18,10 @@ impl Script {
         let mut environment = Vec::new();
         // No line of the configuration has a NUL.
         let marked = substitute::expand(written, |variable| {
-            environment.push((format!("RSMBD_VALUE_{}", environment.len()), value(variable)?));
+            environment.push((
+                format!("RSMBD_VALUE_{}", environment.len()),
+                value(variable)?,
+            ));
             Some("\0".into())
         });
         let mut names = environment.iter().map(|(name, _)| name);

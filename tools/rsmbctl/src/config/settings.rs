@@ -133,7 +133,10 @@ impl<'a> Reader<'a> {
             (Dialect::Ksmbd, _) if text.is_empty() => return Ok(None),
             (dialect, _) if dialect.reads_as_no(entry, spec, inverted) => text = "no".into(),
             (Dialect::Ksmbd, _) => text = text.replace('%', "%%"),
-            (_, Some(uncut)) if spec.kind == Kind::Text && (!text.ends_with('"') || spec.name() == "root preexec") => {
+            (_, Some(uncut))
+                if spec.kind == Kind::Text
+                    && (!text.ends_with('"') || spec.name() == "root preexec") =>
+            {
                 text.clone_from(uncut);
             }
             (_, Some(uncut)) if may_be_meant_whole(spec, &text, uncut) => {

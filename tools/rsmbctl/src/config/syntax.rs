@@ -164,7 +164,9 @@ impl Parser<'_> {
             self.sections.len() - 1
         });
         let is_registry = |place: &Place| *place.file == *Path::new(REGISTRY);
-        if self.current != 0 && is_registry(place) != is_registry(&self.sections[self.current].place) {
+        if self.current != 0
+            && is_registry(place) != is_registry(&self.sections[self.current].place)
+        {
             return Err(format!(
                 "[{name}] is both in a file and in Samba's registry; remove one of the two"
             ));

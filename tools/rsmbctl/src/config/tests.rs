@@ -135,7 +135,10 @@ fn a_difference_is_named_once() {
 fn a_command_keeps_its_quotes_and_semicolons() {
     let line = "\"/opt/my tools/a\" %P \"b\" ; c \"%U\"";
     let config = clean(&format!("[s]\npath = /tmp\nroot preexec = {line}"));
-    assert_eq!(clean(&config.to_string()).share("s").unwrap().1.preexec.0, line);
+    assert_eq!(
+        clean(&config.to_string()).share("s").unwrap().1.preexec.0,
+        line
+    );
 }
 
 #[test]

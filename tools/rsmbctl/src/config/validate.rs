@@ -229,10 +229,18 @@ impl Validator<'_> {
 
     fn variables(&mut self) {
         let lists = ["valid users", "invalid users", "read list", "write list"];
-        for option in [&["path", "force user", "force group", "root preexec"][..], &lists].concat() {
+        for option in [
+            &["path", "force user", "force group", "root preexec"][..],
+            &lists,
+        ]
+        .concat()
+        {
             // Only the command can know the path.
             let known = if option == "root preexec" { "%S" } else { "%P" };
-            let value = self.settings.value(option).map(|it| it.replace("%P", known));
+            let value = self
+                .settings
+                .value(option)
+                .map(|it| it.replace("%P", known));
             if let Some(name) = value.as_deref().and_then(substitute::unsupported) {
                 let message = format!(
                     "rsmbd has no variable %{name}; see rsmbd.conf(5), or write %% for a % sign"
@@ -242,7 +250,8 @@ impl Validator<'_> {
         }
         for option in ["force user", "force group"] {
             if substitute::uses("m", self.settings.value(option).unwrap_or_default()) {
-                let message = format!("a client can give any name for %m; remove it from \"{option}\"");
+                let message =
+                    format!("a client can give any name for %m; remove it from \"{option}\"");
                 self.error(option, message);
             }
         }

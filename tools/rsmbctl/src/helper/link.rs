@@ -23,7 +23,7 @@ use std::{
 };
 
 /// A lookup in a slow directory service holds up one of them. The module asks as many at once.
-const WORKERS: usize = 32;
+const WORKERS: usize = 64;
 const MAX_WAITING: usize = 4096;
 
 type Upcall = (u8, Vec<u8>);

@@ -233,8 +233,13 @@ fn run_preexec(policy: &Policy, view: &ShareView, script: Script) -> Result {
             Err(Status::INSUFFICIENT_RESOURCES)
         }
         Err(Failure::Failed(cause)) => {
-            log!("[{name}] \"root preexec\" failed for {}: {cause}", view.user.name);
-            (!view.share.preexec_close).then_some(()).ok_or(Status::ACCESS_DENIED)
+            log!(
+                "[{name}] \"root preexec\" failed for {}: {cause}",
+                view.user.name
+            );
+            (!view.share.preexec_close)
+                .then_some(())
+                .ok_or(Status::ACCESS_DENIED)
         }
     }
 }

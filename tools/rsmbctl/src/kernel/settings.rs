@@ -4,7 +4,8 @@
 
 use crate::{
     config::{
-        Case, Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing, StreamsFormat,
+        Case, Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing,
+        StreamsFormat,
     },
     netlink::Builder,
     sid::{self, Sid},
@@ -180,6 +181,8 @@ pub fn share(config: &Config, share: &Share) -> Builder {
             nest.text(VETO, pattern)
         })
         .each(&share.hide_files.0, |nest, it| nest.text(HIDE, it))
-        .each(&share.veto_oplock_files.0, |nest, it| nest.text(VETO_OPLOCK, it))
+        .each(&share.veto_oplock_files.0, |nest, it| {
+            nest.text(VETO_OPLOCK, it)
+        })
         .u32(OFFLINE_FILES, share.offline_files.code())
 }

@@ -61,7 +61,7 @@ fn share_info(view: &ShareView, level: u32) -> Result<Vec<Ndr>, u32> {
     let bit = |set: bool, bit| if set { bit } else { 0 };
     let flags = Long(
         bit(share.hide_unreadable, FLAG_ACCESS_BASED_ENUMERATION)
-            | share.offline_files.code() << CSC_SHIFT
+            | (share.offline_files.code() << CSC_SHIFT)
             | bit(share.encryption == Encryption::Required, FLAG_ENCRYPT_DATA),
     );
     let basics = vec![Ndr::string(&view.name), Long(kind), Ndr::string(&remark)];
