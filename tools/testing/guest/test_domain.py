@@ -65,7 +65,7 @@ def test_four_commands_lead_to_a_file_over_rdma(member):
     assert [it["account"] for it in status["sessions"]] == [r"FIRM\ann"]
     owners = member.guest.run("cat /srv/data/first; stat -c '%U:%G:%u' /srv/data/first")
     assert owners == f"hello\nFIRM\\ann:FIRM\\domain users:{member.id_of('ann')}\n"
-    assert member.joining.count(" ok ") == 9
+    assert member.joining.count(" ok ") == 9 and "Error" not in member.joining
 
 
 LISTS = {
@@ -198,18 +198,18 @@ def test_channels_over_rdma_and_a_second_logon(member, method):
 
 
 def test_an_expired_ticket_stops_the_session_until_it_is_renewed(member):
-    with member.session(member.ticket("ann", "-l", "20s")) as channel:
+    def later():
+        """A session outlasts its ticket by the 5 minutes that clocks may differ."""
+        member.guest.run("date -s '+10 minutes'")
+        return afterwards(member.guest, "date -s '-10 minutes'")
+
+    with member.session(member.ticket("ann", "-l", "4m")) as channel:
         file = Tree.connect(channel, "share").open("file")
         file.write(b"data")
-        # A session outlasts its ticket by the 5 minutes that clocks may differ.
-        member.guest.run(f"date -s @{time.time() + 290:.0f}")
-        with afterwards(member.guest, "date -s '-290 seconds'"):
-            deadline = time.monotonic() + 120
-            while (status := file.tree.call(requests.read(file.id, 4)).status) == Status.SUCCESS:
-                assert time.monotonic() < deadline
-                time.sleep(1)
-            assert status == Status.NETWORK_SESSION_EXPIRED
-            Logon(channel.connection, member.ticket("ann")).renew(channel)
+        with later():
+            assert refusal(file.read, 4) == Status.NETWORK_SESSION_EXPIRED
+        Logon(channel.connection, member.ticket("ann")).renew(channel)
+        with later():
             assert file.read(4) == b"data"
 
 
@@ -328,11 +328,15 @@ def test_the_user_map_makes_a_local_user_until_it_changes(member):
         assert member.status()["sessions"] == []
 
 
+def local_user_with_uid_of(member, name):
+    member.guest.run(f"echo clash:x:{member.id_of(name)}:100::/:/bin/false >>/etc/passwd")
+    return afterwards(member.guest, "sed -i /^clash:/d /etc/passwd")
+
+
 def test_a_domain_user_never_gets_the_uid_of_a_local_one(member):
-    member.guest.run(f"useradd -o -u {member.id_of('ben')} clash 2>/dev/null")
-    with afterwards(member.guest, "userdel -f clash"):
+    with local_user_with_uid_of(member, "ben"):
         assert member.logon_status(ntlm("ben")) == Status.LOGON_FAILURE
-        assert "clash" in member.failed_checks()["id range"]
+        assert "clash is a local user" in member.guest.run(f"tail -n 1 {LOG}")
 
 
 def test_pam_judges_a_domain_user(member):
@@ -348,15 +352,12 @@ def test_pam_judges_a_domain_user(member):
 
 def test_a_changed_machine_password_and_a_stopped_controller_as_with_samba(member):
     old_ticket = member.ticket("ann")
-    member.guest.run("cp /etc/krb5.keytab /tmp; wbinfo --change-secret")
+    member.guest.run("wbinfo --change-secret")
     logons = [old_ticket, member.ticket("ann"), ntlm("ann"), LOCAL_BY_NAME]
 
     def statuses():
         return [member.logon_status(it) for it in logons]
 
-    member.guest.run("cp /etc/krb5.keytab /tmp/new.keytab; cp /tmp/krb5.keytab /etc")
-    with afterwards(member.guest, "cp /tmp/new.keytab /etc/krb5.keytab"):
-        assert list(member.failed_checks()) == ["keytab"]
     assert statuses() == [Status.SUCCESS] * 4
     with ExitStack() as stack:
         stack.callback(member.guest.run, RESTART_WINBIND)
@@ -404,19 +405,33 @@ def test_an_outage_stops_only_new_domain_logons(member, outage):
     assert member.logon_status(ntlm("ben")) == Status.SUCCESS
 
 
+def test_status_names_a_stale_keytab_a_taken_id_and_an_unknown_name(member):
+    member.guest.run(rf"""
+        mv /etc/krb5.keytab /tmp
+        for name in 'FILES$' host/{HOST}; do
+            printf '%s\n' "addent -password -p $name@FIRM.EXAMPLE -k 1 -e aes256-cts" old
+        done | cat - <(echo wkt /etc/krb5.keytab) | ktutil
+        printf '\n%s\n' 'valid users = FIRM\ghost FIRM\ann' >>{CONFIG_PATH}
+    """)
+    with afterwards(member.guest, "mv /tmp/krb5.keytab /etc"), local_user_with_uid_of(member, "ben"):
+        failed = member.failed_checks()
+    assert list(failed) == ["keytab", "id range", "names"]
+    assert "does not take the keytab's key" in failed["keytab"] and "clash" in failed["id range"]
+    assert failed["names"].endswith(r"does not know FIRM\ghost")
+
+
 @pytest.mark.parametrize(
     ("cause", "fault", "repair"),
     [
         ("dns", ": >/etc/resolv.conf", f"echo nameserver {FIRM_ADDRESS} >/etc/resolv.conf"),
-        ("clock", "date -s '+10 minutes'", "date -s '-10 minutes'"),
+        ("clock", "date -s '+10 minutes'", "date -s '-10 minutes'; net cache flush"),
         ("configuration", f"sed -i 's/= FILES/= OTHER/' {CONFIG_PATH}", ":"),
-        ("names", rf"echo 'valid users = FIRM\ghost' >>{CONFIG_PATH}", ":"),
     ],
-    ids=["dns", "clock", "configuration", "names"],
+    ids=["dns", "clock", "configuration"],
 )
-def test_status_names_the_cause(member, cause, fault, repair):
-    member.guest.run(f"echo >>{CONFIG_PATH}; {fault}")
-    with afterwards(member.guest, f"{repair}; net cache flush"):
+def test_status_names_the_cause_and_not_what_follows_from_it(member, cause, fault, repair):
+    member.guest.run(fault)
+    with afterwards(member.guest, repair):
         assert list(member.failed_checks()) == [cause]
 
 

@@ -52,9 +52,13 @@ pub enum Authority {
 pub fn authority(policy: &Policy, user: &str, domain: &str) -> Authority {
     let global = &policy.config.global;
     let is = |name: &str| text::same(domain, name);
+    let may_be_in_a_domain = match domain {
+        "" => global.default_domain,
+        _ => global.trusted_domains,
+    };
     if is(&global.workgroup) || is(&global.realm) || user.contains('@') {
         Authority::Domain
-    } else if is(policy.name()) || is(".") || is("") && !global.default_domain {
+    } else if is(policy.name()) || is(".") || !may_be_in_a_domain {
         Authority::Local
     } else {
         Authority::LocalFirst
@@ -193,6 +197,8 @@ mod tests {
             });
             assert_eq!(found, expected, "{domain}\\{user}");
         }
+        let closed = policy(&format!("{member}\nallow trusted domains = no"));
+        assert_eq!(authority(&closed, "ann", "OTHER"), Local);
     }
 
     #[test]

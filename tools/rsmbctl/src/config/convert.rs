@@ -3,12 +3,13 @@
 //! Rewrites another server's configuration so that it means the same to us.
 
 use super::{
-    hosts,
+    differences, hosts,
     problem::Problems,
     reading::ShareSection,
     settings::{Setting, Settings},
     share_acl::ShareAcl,
     syntax::Dialect,
+    value::Words,
     write_section, Config, ParsedFile, Share, Value, IPC,
 };
 use crate::text;
@@ -32,11 +33,23 @@ pub struct Conversion {
     dialect: Dialect,
 }
 
+/// The report has said what is missed without a module, so the new file need not say it again.
+fn without_absent_modules(list: &str) -> String {
+    let Ok(mut modules) = Words::parse(list) else {
+        return list.into();
+    };
+    modules.0.retain(|it| differences::of_module(it).is_none());
+    modules.show()
+}
+
 fn in_file_order(settings: &Settings) -> Vec<(&'static str, String)> {
     let mut all: Vec<_> = settings.0.iter().collect();
     all.sort_by_key(|(_, setting)| &setting.place);
     all.into_iter()
-        .map(|(name, setting)| (*name, setting.value.clone()))
+        .map(|(&name, setting)| match name {
+            "vfs objects" => (name, without_absent_modules(&setting.value)),
+            _ => (name, setting.value.clone()),
+        })
         .collect()
 }
 

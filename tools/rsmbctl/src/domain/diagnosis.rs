@@ -177,7 +177,7 @@ fn names(config: &Config) -> Result<String> {
     if !unknown.is_empty() {
         bail!("the domain does not know {}", unknown.join(", "));
     }
-    Ok(format!("the domain knows the {count} that the shares name"))
+    Ok(format!("the domain knows the names in the shares ({count})"))
 }
 
 #[derive(Default)]

@@ -6,7 +6,6 @@ use super::{field, Samba};
 use crate::{config::fold_key, text};
 use anyhow::{bail, Context, Result};
 use std::{
-    io::Write,
     ops::RangeInclusive,
     path::Path,
     process::{Command, Stdio},
@@ -33,24 +32,21 @@ pub struct Administrator {
     pub password: String,
 }
 
-/// Returns all that the program printed. Samba's tools read a password from `input`.
-fn run(seconds: &str, command: &[&str], input: &str) -> Result<String> {
+/// Returns the standard output and the standard error of a program that has succeeded.
+fn run_with(seconds: &str, command: &[&str], password: Option<&str>) -> Result<[String; 2]> {
     let program = command[0];
-    let mut child = Command::new("timeout")
+    // Unlike the arguments, the environment is hidden from other users.
+    let output = Command::new("timeout")
         .args(["--foreground", seconds])
         .args(command)
-        .envs([("LC_ALL", "C.UTF-8"), ("PASSWD_FD", "0")])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
+        .env("LC_ALL", "C.UTF-8")
+        .envs(password.map(|password| ("PASSWD", password)))
+        .output()
         .context("cannot run timeout")?;
-    // If it has ended early, its exit status says why.
-    let _ = child.stdin.take().map(|mut it| writeln!(it, "{input}"));
-    let output = child.wait_with_output()?;
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let printed = [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+    let said = printed.concat();
     match output.status.code() {
-        Some(0) => Ok(said),
+        Some(0) => Ok(printed),
         Some(TIMED_OUT) => bail!("{program} had no answer after {seconds} seconds"),
         Some(NOT_FOUND) => bail!("{program} is missing; install the package winbind"),
         _ if said.trim().is_empty() => bail!("{program} failed"),
@@ -58,24 +54,24 @@ fn run(seconds: &str, command: &[&str], input: &str) -> Result<String> {
     }
 }
 
+fn run(seconds: &str, command: &[&str]) -> Result<String> {
+    run_with(seconds, command, None).map(|[output, _]| output)
+}
+
 impl Samba<'_> {
-    fn net(&self, seconds: &str, arguments: &[&str], password: &str) -> Result<String> {
+    fn ask_net(&self, arguments: &[&str]) -> Result<String> {
         let file = self.0.to_string_lossy();
-        run(
-            seconds,
-            &[&["net", "-s", &file], arguments].concat(),
-            password,
-        )
+        run(QUERY_TIME, &[&["net", "-s", &file, "-d0"], arguments].concat())
     }
 
     /// The controllers that DNS has for `realm`.
     pub fn listed_controllers(&self, realm: &str) -> Result<Vec<String>> {
-        let listing = self.net(QUERY_TIME, &["-d0", "lookup", "ldap", "--", realm], "")?;
+        let listing = self.ask_net(&["lookup", "ldap", "--", realm])?;
         Ok(listing.split_whitespace().map(String::from).collect())
     }
 
     pub fn controller(&self) -> Result<Controller> {
-        let listing = self.net(QUERY_TIME, &["-d0", "ads", "info"], "")?;
+        let listing = self.ask_net(&["ads", "info"])?;
         Ok(Controller {
             name: field(&listing, "LDAP server name")?.into(),
             workgroup: field(&listing, "Workgroup")?.into(),
@@ -83,11 +79,11 @@ impl Samba<'_> {
         })
     }
 
-    /// Runs `net ads` with these arguments.
+    /// Runs `net ads` with these arguments, and returns all that it printed.
     pub fn change_domain(&self, who: &Administrator, arguments: &[&str]) -> Result<String> {
-        let user = format!("--user={}", who.name);
-        let arguments = [&[user.as_str(), "ads"], arguments].concat();
-        self.net(CHANGE_TIME, &arguments, &who.password)
+        let (file, user) = (self.0.to_string_lossy(), format!("--user={}", who.name));
+        let command = [&["net", "-s", &file, &user, "ads"], arguments].concat();
+        Ok(run_with(CHANGE_TIME, &command, Some(&who.password))?.concat())
     }
 
     pub fn globals(&self) -> Result<Globals> {
@@ -127,7 +123,7 @@ fn id_range(line: &str) -> Option<(String, RangeInclusive<u32>)> {
 
 /// Fails unless a controller takes the machine's password, as winbind has it.
 pub fn check_trust() -> Result<()> {
-    run(QUERY_TIME, &["wbinfo", "--check-secret"], "").map(drop)
+    run(QUERY_TIME, &["wbinfo", "--check-secret"]).map(drop)
 }
 
 fn has_systemd() -> bool {
@@ -138,17 +134,17 @@ fn has_systemd() -> bool {
 pub fn stop_winbind() -> Result<()> {
     if has_systemd() {
         let command = ["systemctl", "disable", "--now", "winbind.service"];
-        return run(CHANGE_TIME, &command, "").map(drop);
+        return run(CHANGE_TIME, &command).map(drop);
     }
     // It fails if none runs.
-    let _ = run(QUERY_TIME, &["smbcontrol", "winbindd", "shutdown"], "");
+    let _ = run(QUERY_TIME, &["smbcontrol", "winbindd", "shutdown"]);
     Ok(())
 }
 
 pub fn start_winbind() -> Result<()> {
     if has_systemd() {
         let command = ["systemctl", "enable", "--now", "winbind.service"];
-        return run(CHANGE_TIME, &command, "").map(drop);
+        return run(CHANGE_TIME, &command).map(drop);
     }
     // The daemon would keep a pipe open.
     let status = Command::new("winbindd")
