@@ -33,6 +33,7 @@ const UMASK: u16 = 0o022;
 const PERMISSIONS: u16 = 0o777;
 /// All but the set-user-id bit.
 const INHERITED_BY_DIRECTORY: u16 = 0o3777;
+const INHERITED_BY_FILE: u16 = 0o666;
 const OWNER_WRITES: u16 = 0o200;
 
 /// An entry that exists, with its directory and the link that led to it.
@@ -154,23 +155,27 @@ pub(crate) fn mode(
     is_directory: bool,
     asked: Option<u16>,
 ) -> Result<u16> {
-    let (options, widest) = (tree.share.options, if is_directory { 0o777 } else { 0o666 });
+    let share = &tree.share;
+    let inherits = |option| asked.is_none() && share.options.contains(option);
     let has_default_acl =
         || acl::get(parent, acl::Kind::Default, |_, _| ()).map(|it| !it.is_empty());
-    if asked.is_none() {
-        if options.contains(ShareOptions::INHERIT_ACLS) && tree.privileged(has_default_acl)? {
-            return Ok(widest);
-        }
-        if options.contains(ShareOptions::INHERIT_PERMISSIONS) {
-            let above = tree.cred.apply(|| parent.stat())?.mode;
-            return Ok(if is_directory {
-                above & INHERITED_BY_DIRECTORY | OWNER_WRITES
-            } else {
-                above & widest
-            });
-        }
+    if inherits(ShareOptions::INHERIT_ACLS) && tree.privileged(has_default_acl)? {
+        let mask = if is_directory {
+            share.directory_mask
+        } else {
+            share.create_mask
+        };
+        return Ok(u16::try_from(mask).unwrap_or(0) & PERMISSIONS);
     }
-    Ok(masked_mode(&tree.share, is_directory, asked))
+    if inherits(ShareOptions::INHERIT_PERMISSIONS) {
+        let above = tree.cred.apply(|| parent.stat())?.mode;
+        return Ok(if is_directory {
+            above & INHERITED_BY_DIRECTORY | OWNER_WRITES
+        } else {
+            above & INHERITED_BY_FILE
+        });
+    }
+    Ok(masked_mode(share, is_directory, asked))
 }
 
 fn masked_mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16 {

@@ -31,6 +31,7 @@ SLOW = [
     "test_stalled_storage.py",
     "test_module.py",
     "test_ctl_import.py",
+    "test_share_options.py",
 ]
 
 

@@ -42,6 +42,7 @@ from winclient import (
 
 # ruff: noqa: F811
 
+ADMINISTRATORS = "S-1-5-32-544"
 OTHER_ADDRESS = "198.18.0.251"
 WINBIND = "-- -$(cat /run/samba/winbindd.pid)"
 LOCAL = Credentials(USER, LOCAL_PASSWORD)
@@ -366,7 +367,7 @@ def test_a_changed_machine_password_and_a_stopped_controller_as_with_samba(membe
             assert statuses() == [Status.SUCCESS] * 4
             member.firm.stop()
             theirs = statuses()
-        member.configure()
+        member.configure("ipc timeout = 30")
         assert statuses() == theirs
     assert theirs == [Status.SUCCESS, Status.SUCCESS, NO_LOGON_SERVERS, Status.SUCCESS]
 
@@ -413,7 +414,10 @@ def test_status_names_a_stale_keytab_a_taken_id_and_an_unknown_name(member):
         done | cat - <(echo wkt /etc/krb5.keytab) | ktutil
         printf '\n%s\n' 'valid users = FIRM\ghost FIRM\ann' >>{CONFIG_PATH}
     """)
-    with afterwards(member.guest, "mv /tmp/krb5.keytab /etc"), local_user_with_uid_of(member, "ben"):
+    with (
+        afterwards(member.guest, "mv /tmp/krb5.keytab /etc"),
+        local_user_with_uid_of(member, "ben"),
+    ):
         failed = member.failed_checks()
     assert list(failed) == ["keytab", "id range", "names"]
     assert "does not take the keytab's key" in failed["keytab"] and "clash" in failed["id range"]
@@ -441,7 +445,8 @@ def test_a_user_of_a_trusted_domain(member, tmp_path):
         other = stack.enter_context(closing(Controller(tmp_path, "OTHER", OTHER_ADDRESS)))
         other.add_user("ann")
         other.add_group("Partners", "ann")
-        other.start(FIRM_ADDRESS)
+        # If each forwarded to the other, a name that neither has would go round for ever.
+        other.start()
         member.firm.start(OTHER_ADDRESS)
         member.firm.trust(other)
         (member.firm.directory / "krb5.conf").write_text(krb5_conf(member.firm, other))
@@ -480,6 +485,8 @@ def test_the_configuration_of_a_member_is_imported_and_served(member):
             assert Tree.attempt(channel, "vms").status == Status.ACCESS_DENIED
         assert connect_status(member, ntlm("ben"), "media") == Status.ACCESS_DENIED
         assert connect_status(member, ntlm("HV1$"), "vms") == Status.SUCCESS
+        administers = [ADMINISTRATORS in whoami(member, ntlm(it))["sids"] for it in ("boss", "ben")]
+        assert administers == [True, False]
         files = "{home/FIRM/ann,users/FIRM/ann,projects,media}/file"
         owners = guest.run(f"cd /srv/s; stat -c %U:%G {files}").splitlines()
         assert owners == [r"FIRM\ann:FIRM\domain users"] * 3 + [r"FIRM\ann:FIRM\editors"]

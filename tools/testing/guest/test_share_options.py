@@ -37,11 +37,13 @@ def test_inherit_permissions(connect, local):
 
 
 def test_inherit_acls(connect, local):
-    local("mkdir -m 777 team; setfacl -dm u::rwx,g::-,o::-,u:bob:rwx team")
-    tree = connect("inherit acls = yes\nvfs objects =")
+    local("mkdir -m 777 team; setfacl -dm u::rwx,g::-,o::rx,u:bob:rwx team")
+    masks = "create mask = 0770\nforce create mode = 0004\ndirectory mask = 0751"
+    tree = connect(f"inherit acls = yes\nvfs objects =\n{masks}")
     write(tree, r"team\file")
     open_directory(tree, r"team\folder").close()
-    local("setpriv --reuid bob --regid bob --clear-groups sh -ec 'cd team; : >file; : >folder/x'")
+    assert local("stat -c %a team/file team/folder") == "770\n751"
+    local("setpriv --reuid bob --regid bob --clear-groups sh -c ': >team/file'")
 
 
 def test_hide_files_and_special_files(either, connect, local):
@@ -114,6 +116,18 @@ def test_csc_policy(either, tree_of):
     assert {it: Tree.attempt(channel, it).fields("<4xI")[0] & 0x30 for it in policies} == policies
 
 
+def test_catia_maps_what_windows_forbids(connect, local):
+    local("echo data >'what?'")
+    tree = connect("vfs objects = catia fruit streams_xattr\nfruit:encoding = native")
+    assert listing(tree) == {"what\uf025"} and read(tree, "what\uf025") == b"data\n"
+
+
+def test_a_recycle_bin_by_its_whole_path(either, connect, local):
+    write(connect("vfs objects = recycle\nrecycle:repository = /srv/share/bin/%U"), "file")
+    assert either.smbclient("del file").stdout == ""
+    assert local("find . -type f") == f"./bin/{USER}/file"
+
+
 def test_acl_allow_execute_always(connect, local):
     local("touch setup.exe; touch secret.exe; chmod 600 secret.exe")
     assert try_open(connect(""), "setup.exe", Access.EXECUTE) == Status.ACCESS_DENIED
@@ -123,7 +137,8 @@ def test_acl_allow_execute_always(connect, local):
 
 
 def test_root_preexec_and_the_name_of_the_machine(either, local):
-    options = "root preexec = install -d -o %U '%P'; test %U = alice\nroot preexec close = yes"
+    local("""echo 'install -d -o $1 "$2"; test $1 = alice' >prepare""")
+    options = "root preexec = sh /srv/share/prepare %U '%P'\nroot preexec close = yes"
     either.configure(shares=share_with(options, "/srv/share/%U-%m"))
     assert either.smbclient("mkdir made", "--netbiosname=PC-7").returncode == 0
     assert local("stat -c %U alice-pc-7/made") == USER

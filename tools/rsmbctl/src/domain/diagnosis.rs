@@ -177,7 +177,9 @@ fn names(config: &Config) -> Result<String> {
     if !unknown.is_empty() {
         bail!("the domain does not know {}", unknown.join(", "));
     }
-    Ok(format!("the domain knows the names in the shares ({count})"))
+    Ok(format!(
+        "the domain knows the names in the shares ({count})"
+    ))
 }
 
 #[derive(Default)]

@@ -43,7 +43,8 @@ fn run_with(seconds: &str, command: &[&str], password: Option<&str>) -> Result<[
         .envs(password.map(|password| ("PASSWD", password)))
         .output()
         .context("cannot run timeout")?;
-    let printed = [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+    let printed =
+        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
     let said = printed.concat();
     match output.status.code() {
         Some(0) => Ok(printed),
@@ -61,7 +62,10 @@ fn run(seconds: &str, command: &[&str]) -> Result<String> {
 impl Samba<'_> {
     fn ask_net(&self, arguments: &[&str]) -> Result<String> {
         let file = self.0.to_string_lossy();
-        run(QUERY_TIME, &[&["net", "-s", &file, "-d0"], arguments].concat())
+        run(
+            QUERY_TIME,
+            &[&["net", "-s", &file, "-d0"], arguments].concat(),
+        )
     }
 
     /// The controllers that DNS has for `realm`.
