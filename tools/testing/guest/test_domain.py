@@ -2,7 +2,6 @@
 """rsmbd as a member of a domain. The last test leaves it."""
 
 import json
-import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -15,6 +14,7 @@ from administration import (
     afterwards,
     failure,
     import_samba,
+    listed_shares,
     rpcclient,
 )
 from controller import PASSWORD, Controller, krb5_conf
@@ -36,7 +36,6 @@ from winclient import (
     Tcp,
     Tree,
     WindowsClient,
-    requests,
     windows,
 )
 
@@ -273,6 +272,7 @@ def test_names_homes_and_forced_users(member):
         read only = no
         [forced]
         path = /srv/share
+        valid users = ann@firm.example
         force user = FIRM\ben
         read only = no
         [self]
@@ -485,6 +485,8 @@ def test_the_configuration_of_a_member_is_imported_and_served(member):
             assert Tree.attempt(channel, "vms").status == Status.ACCESS_DENIED
         assert connect_status(member, ntlm("ben"), "media") == Status.ACCESS_DENIED
         assert connect_status(member, ntlm("HV1$"), "vms") == Status.SUCCESS
+        listings = [listed_shares(member, rf"FIRM\{it}%{PASSWORD}") for it in ("ben", "HV1$")]
+        assert [("projects" in it, "vms" in it) for it in listings] == [(True, True), (False, True)]
         administers = [ADMINISTRATORS in whoami(member, ntlm(it))["sids"] for it in ("boss", "ben")]
         assert administers == [True, False]
         files = "{home/FIRM/ann,users/FIRM/ann,projects,media}/file"
