@@ -36,9 +36,10 @@ use proto::{
     wire::Sink,
     Status,
 };
-use store::IdMap;
+use store::{IdMap, Mapping};
 
-/// The most upcalls at once. Further ones wait their turn, which spares the helper's socket.
+/// The most logons at once, and the most other upcalls. Further ones wait their turn, which spares
+/// the helper's socket. Logons that wait for a domain controller thus hold up no session.
 const MAX_IN_FLIGHT: usize = 32;
 /// The wait for room in the helper's socket, which fills up when a client with many pipes leaves.
 const RETRY_DELAY: Delta = Delta::from_millis(20);
@@ -62,7 +63,9 @@ pub(crate) struct Upcalls {
     #[pin]
     answered: WaitQueue,
     #[pin]
-    in_flight: Semaphore,
+    logons: Semaphore,
+    #[pin]
+    others: Semaphore,
     last_id: Atomic<u64>,
 }
 
@@ -75,7 +78,8 @@ impl Upcalls {
                 pending: RBTree::new(),
             }),
             answered <- WaitQueue::new(),
-            in_flight <- Semaphore::new(MAX_IN_FLIGHT),
+            logons <- Semaphore::new(MAX_IN_FLIGHT),
+            others <- Semaphore::new(MAX_IN_FLIGHT),
             last_id: Atomic::new(0),
         })
     }
@@ -137,7 +141,11 @@ impl Upcalls {
         });
         let limit = self.state.lock().timeout;
         let exchange = async {
-            let _turn = self.in_flight.acquire(1).await;
+            let places = match command {
+                command::AUTHENTICATE => &self.logons,
+                _ => &self.others,
+            };
+            let _turn = places.acquire(1).await;
             {
                 let mut state = self.state.lock();
                 state.pending.try_create_and_insert(id, None, GFP_KERNEL)?;
@@ -217,12 +225,14 @@ impl Upcalls {
         Ok(question)
     }
 
-    /// The Unix id of `sid`, if the helper knows it.
-    async fn map_sid(&self, sid: &Sid) -> Result<Option<Id>> {
+    async fn map_sid(&self, sid: &Sid) -> Result<Mapping> {
         let mut question = Bytes::new();
         question.attribute(upcall::SID, |sink| sid.encode(sink))?;
         let answer = self.ask(command::MAP_SID, question).await?;
-        Ok(answer.success().ok().and_then(|answer| answer.unix_id))
+        match answer.status {
+            Status::NONE_MAPPED | Status::INVALID_SID => Ok(Mapping::None),
+            _ => Ok(answer.success()?.mapping),
+        }
     }
 
     /// The SID of `id`, if the helper has one.
@@ -235,12 +245,12 @@ impl Upcalls {
         question.u32(upcall::ID_KIND, kind)?;
         question.u32(upcall::UNIX_ID, number)?;
         let answer = self.ask(command::MAP_SID, question).await?;
-        Ok(answer.success().ok().and_then(|answer| answer.sid))
+        Ok(answer.success()?.sid)
     }
 }
 
 impl IdMap for Upcalls {
-    fn id_of<'a>(&'a self, sid: &'a Sid) -> Result<BoxedFuture<'a, Result<Option<Id>>>> {
+    fn id_of<'a>(&'a self, sid: &'a Sid) -> Result<BoxedFuture<'a, Result<Mapping>>> {
         Ok(boxed_dyn(|| self.map_sid(sid))?)
     }
 

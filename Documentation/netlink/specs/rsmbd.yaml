@@ -72,7 +72,10 @@ definitions:
     entries: [open, write, read, transact, close]
   - name: id-kind
     type: enum
-    entries: [user, group]
+    doc: |
+      The gid of an owning-group is also free as a uid. A SID that is
+      domain-only has no id, but a domain's user may have it.
+    entries: [user, group, owning-group, domain-only]
   - name: share-option
     type: flags
     entries:
@@ -94,6 +97,16 @@ definitions:
       - posix-extensions
       - compress-data
       - adopt-acls
+      - inherit-permissions
+      - inherit-acls
+      - delete-vetoed
+      - case-sensitive
+      - hide-special
+      - execute-readable
+  - name: offline-files
+    type: enum
+    doc: Which files clients may keep for use without the server.
+    entries: [manual, documents, programs, none]
   - name: recycle-option
     type: flags
     entries: [keep-tree, versions, touch, touch-mtime]
@@ -189,6 +202,12 @@ attribute-sets:
       - name: principal
         type: string
         doc: The Kerberos principal that logged on; empty for a local account.
+      - name: account
+        type: string
+        doc: The domain and the name, if winbind vouched for the logon.
+      - name: workstation
+        type: string
+        doc: The name that an NTLM client gave for its machine.
   - name: share
     attributes:
       - {name: name, type: string}
@@ -209,6 +228,9 @@ attribute-sets:
         doc: Chosen by the helper, and handed back in the list of sessions.
       - {name: recycle, type: nest, nested-attributes: recycle}
       - {name: fruit, type: nest, nested-attributes: fruit}
+      - {name: hide, type: string, multi-attr: true}
+      - {name: veto-oplock, type: string, multi-attr: true}
+      - {name: offline-files, type: u32, enum: offline-files}
   - name: recycle
     attributes:
       - {name: repository, type: string, doc: Relative to the share.}
@@ -511,7 +533,8 @@ operations:
         attributes: [id, identity, peer, name]
     - name: map-sid
       doc: |
-        Translate a sid, or an id-kind and unix-id. The answer has the other.
+        Translate a sid, or an id-kind and unix-id. The answer has the other,
+        or STATUS_NONE_MAPPED. Any other status fails the request.
       attribute-set: upcall
       event:
         attributes: [id, sid, id-kind, unix-id]

@@ -31,6 +31,10 @@ use proto::{
 /// The umask of kernel threads.
 const UMASK: u16 = 0o022;
 const PERMISSIONS: u16 = 0o777;
+/// All but the set-user-id bit.
+const INHERITED_BY_DIRECTORY: u16 = 0o3777;
+const INHERITED_BY_FILE: u16 = 0o666;
+const OWNER_WRITES: u16 = 0o200;
 
 /// An entry that exists, with its directory and the link that led to it.
 pub(crate) struct Found {
@@ -143,9 +147,38 @@ pub(crate) enum Permissions<'a> {
     Inherited(&'a Inheritance),
 }
 
-/// The mode of a new entry. The share's masks stand in for a umask, unless a POSIX client has
-/// `asked` for a mode and so applied its own.
-pub(crate) fn mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16 {
+/// The mode of a new entry of `parent`. Unless it is inherited, the share's masks stand in for a
+/// umask. A POSIX client that has `asked` for a mode has applied its own.
+pub(crate) fn mode(
+    tree: &Tree,
+    parent: &Path,
+    is_directory: bool,
+    asked: Option<u16>,
+) -> Result<u16> {
+    let share = &tree.share;
+    let inherits = |option| asked.is_none() && share.options.contains(option);
+    let has_default_acl =
+        || acl::get(parent, acl::Kind::Default, |_, _| ()).map(|it| !it.is_empty());
+    if inherits(ShareOptions::INHERIT_ACLS) && tree.privileged(has_default_acl)? {
+        let mask = if is_directory {
+            share.directory_mask
+        } else {
+            share.create_mask
+        };
+        return Ok(u16::try_from(mask).unwrap_or(0) & PERMISSIONS);
+    }
+    if inherits(ShareOptions::INHERIT_PERMISSIONS) {
+        let above = tree.cred.apply(|| parent.stat())?.mode;
+        return Ok(if is_directory {
+            above & INHERITED_BY_DIRECTORY | OWNER_WRITES
+        } else {
+            above & INHERITED_BY_FILE
+        });
+    }
+    Ok(masked_mode(share, is_directory, asked))
+}
+
+fn masked_mode(share: &Share, is_directory: bool, asked: Option<u16>) -> u16 {
     let (default, forced) = if is_directory {
         (0o777 & share.directory_mask, share.force_directory_mode)
     } else {
@@ -204,7 +237,7 @@ pub(crate) fn create(
     };
     let mut directory = Directory::lock(backend, &parent);
     let needs = [(&parent, security::MODIFY)];
-    if !tree.is_posix && security::acting(tree, &needs, || directory.find(name))?.is_some() {
+    if !tree.minds_case() && security::acting(tree, &needs, || directory.find(name))?.is_some() {
         return Err(Retry::Raced);
     }
     let created = security::acting(tree, &needs, || {

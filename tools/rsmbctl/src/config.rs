@@ -5,12 +5,16 @@
 pub mod algorithms;
 pub mod convert;
 mod dialect;
+mod differences;
+pub mod edit;
 mod foreign;
 pub mod hosts;
+mod include;
 mod interfaces;
 mod options;
 mod problem;
 mod reading;
+pub mod script;
 mod settings;
 pub mod share_acl;
 pub mod substitute;
@@ -24,10 +28,10 @@ mod value;
 pub use interfaces::Interface;
 pub use options::{Global, Share};
 pub use problem::Problems;
-pub use syntax::Dialect;
+pub use syntax::{fold_key, Dialect};
 use value::Value;
 pub use value::{
-    Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Names, Ntlm, Signing,
+    Case, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Names, Ntlm, Signing,
     StreamsFormat,
 };
 

@@ -22,6 +22,7 @@ GROUPS = {
 SLOW = [
     "test_conformance.py",
     *GROUPS,
+    "test_domain.py",
     "test_every_fault.py",
     "test_cifs.py",
     "test_overload.py",
@@ -30,6 +31,7 @@ SLOW = [
     "test_stalled_storage.py",
     "test_module.py",
     "test_ctl_import.py",
+    "test_share_options.py",
 ]
 
 

@@ -6,7 +6,12 @@ use crate::{accounts::nt_hash, testing::policy};
 const NONCE: [u8; 8] = [0x01, 0x23, 0x45, 0x67, 0x89, 0xab, 0xcd, 0xef];
 
 fn session_key(nonce: [u8; 8], message: &[u8], password: &str) -> Option<[u8; 16]> {
-    let challenge = ntlm::Challenge::new(NEGOTIATE, nonce, "LAB", "lab").unwrap();
+    let target = ntlm::Target {
+        name: "LAB",
+        host: "lab",
+        domain: None,
+    };
+    let challenge = ntlm::Challenge::new(NEGOTIATE, nonce, &target).unwrap();
     Some(
         challenge
             .response(message)?
@@ -76,6 +81,14 @@ fn guests_are_mapped_as_in_samba() {
             outcome(&policy, &authenticate()).map(|who| who.guest),
             expected(known)
         );
+    }
+}
+
+#[test]
+fn a_machine_name_cannot_leave_a_path() {
+    assert_eq!(machine_name("PC-7.Lab"), "pc-7.lab");
+    for given in ["..", "a/b", "@staff", "-rf", "a b", "a\0", &"a".repeat(64)] {
+        assert_eq!(machine_name(given), "", "{given}");
     }
 }
 

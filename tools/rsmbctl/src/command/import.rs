@@ -31,7 +31,7 @@ impl Server {
     fn config(self) -> &'static Path {
         Path::new(match self {
             Self::Ksmbd => "/etc/ksmbd/ksmbd.conf",
-            Self::Samba => "/etc/samba/smb.conf",
+            Self::Samba => crate::samba::CONFIG_PATH,
         })
     }
 
@@ -174,7 +174,9 @@ impl Import {
         let mut ask = || {
             samba.complete(batch)?;
             samba::add_share_acls(samba, conversion, batch)?;
-            batch.notes.extend(samba.other_shares()?);
+            batch
+                .notes
+                .extend(samba.other_shares(&Vec::from_iter(conversion.shares()))?);
             anyhow::Ok(())
         };
         ask().context(

@@ -9,11 +9,12 @@ use super::{
     share_acl::ShareAcl,
     syntax::{fold_key, folded},
     value::{
-        Bytes, Commas, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Mode,
-        Names, Ntlm, Number, Parsed, Patterns, Port, Protocol, Signing, StreamsFormat, Value,
-        Words,
+        Bytes, Case, Character, CommandLine, Commas, Encoding, Encryption, FinderStore, ForkStore,
+        IoMode, MapToGuest, Mode, Names, Ntlm, Number, OfflineFiles, Parsed, Patterns, Port,
+        Protocol, Role, Security, Signing, StreamsFormat, Value, Words,
     },
 };
+use std::time::Duration;
 
 /// How strictly an option's value is read.
 #[derive(Clone, Copy, PartialEq)]
@@ -95,6 +96,7 @@ macro_rules! options {
 type Size = Number<{ 64 << 10 }, { 8 << 20 }>;
 
 options!(Global {
+    trusted_domains: bool = "yes", Guard, "allow trusted domains";
     bind_interfaces_only: bool = "no", Guard, "bind interfaces only";
     compression: bool = "yes", Plain, "smb3 compression";
     dead_minutes: Number = "0", Plain, "deadtime";
@@ -120,9 +122,11 @@ options!(Global {
     realm: String = "", Plain, "realm";
     restrict_anonymous: Number<0, 2> = "0", Guard, "restrict anonymous";
     root_directory: String = "", Guard, "root directory" | "root dir" | "root";
+    security: Security = "auto", Guard, "security";
     max_protocol: Protocol = "SMB3_11", Plain, "server max protocol" | "max protocol" | "protocol";
     min_protocol: Protocol = "SMB2_02", Guard, "server min protocol" | "min protocol";
     multichannel: bool = "yes", Plain, "server multi channel support";
+    role: Role = "auto", Guard, "server role";
     signing: Signing = "auto", Guard, "server signing";
     ciphers: Ciphers = "", Guard, "server smb3 encryption algorithms";
     signing_algorithms: SigningAlgorithms = "", Guard, "server smb3 signing algorithms";
@@ -138,17 +142,35 @@ options!(Global {
     max_rdma_io: Size = "8M", Plain, "smbd max io size";
     tcp_port: Port = "445", Plain, "tcp port" | "smb ports" | "server smb transports";
     username_map: String = "", Guard, "username map";
+    separator: Character = "\\", Guard, "winbind separator";
+    default_domain: bool = "no", Guard, "winbind use default domain";
     workgroup: String = "WORKGROUP", Plain, "workgroup";
 });
 
+impl Global {
+    pub fn is_member(&self) -> bool {
+        self.security == Security::Ads || self.role == Role::Member
+    }
+
+    /// How long the module waits for an answer of the helper.
+    pub fn upcall_time(&self) -> Duration {
+        let given = Some(self.ipc_timeout.0).filter(|&seconds| seconds != 0);
+        Duration::from_secs(given.unwrap_or(30).into())
+    }
+}
+
 options!(Share {
     access_based_enum: bool = "no", Guard, "access based share enum";
+    execute_readable: bool = "no", Plain, "acl allow execute always";
     available: bool = "yes", Guard, "available";
     browseable: bool = "yes", Guard, "browseable" | "browsable";
+    case_sensitive: Case = "auto", Plain, "case sensitive" | "casesignames";
     comment: String = "", Text, "comment";
     copy: String = "", Guard, "copy";
     create_mask: Mode = "0744", Guard, "create mask" | "create mode";
     cross_mounts: bool = "yes", Guard, "crossmnt";
+    offline_files: OfflineFiles = "manual", Plain, "csc policy";
+    delete_vetoed: bool = "no", Plain, "delete veto files";
     directory_mask: Mode = "0755", Guard, "directory mask" | "directory mode";
     follow_symlinks: bool = "yes", Guard, "follow symlinks";
     force_create_mode: Mode = "0000", Plain, "force create mode";
@@ -174,10 +196,14 @@ options!(Share {
     guest_ok: bool = "no", Guard, "guest ok" | "public";
     guest_only: bool = "no", Guard, "guest only" | "only guest";
     hide_dot_files: bool = "yes", Plain, "hide dot files";
+    hide_files: Patterns = "", Plain, "hide files";
+    hide_special: bool = "no", Plain, "hide special files";
     hide_unreadable: bool = "no", Guard, "hide unreadable";
     hosts_allow: Hosts = "", Guard, "hosts allow" | "allow hosts";
     hosts_deny: Hosts = "", Guard, "hosts deny" | "deny hosts";
+    inherit_acls: bool = "no", Plain, "inherit acls";
     inherit_owner: bool = "no", Plain, "inherit owner";
+    inherit_permissions: bool = "no", Plain, "inherit permissions";
     invalid_users: Names = "", Guard, "invalid users";
     io_mode: IoMode = "cached", Plain, "io mode";
     max_connections: Number = "0", Plain, "max connections";
@@ -201,6 +227,8 @@ options!(Share {
     recycle_touch: bool = "no", Plain, "recycle:touch";
     recycle_touch_mtime: bool = "no", Plain, "recycle:touch_mtime";
     recycle_versions: bool = "yes", Plain, "recycle:versions";
+    preexec: CommandLine = "", Text, "root preexec";
+    preexec_close: bool = "no", Guard, "root preexec close";
     shadow_base: String = "", Plain, "shadow:basedir";
     shadow_delimiter: String = "_GMT", Plain, "shadow:delimiter";
     shadow_format: String = "@GMT-%Y.%m.%d-%H.%M.%S", Plain, "shadow:format";
@@ -218,6 +246,31 @@ options!(Share {
     streams_format: StreamsFormat = "samba", Plain, "streams format";
     valid_users: Names = "", Guard, "valid users";
     veto_files: Patterns = "", Guard, "veto files";
+    veto_oplock_files: Patterns = "", Plain, "veto oplock files";
     vfs_objects: Words = "", Guard, "vfs objects" | "vfs object";
     write_list: Names = "", Guard, "write list";
 });
+
+impl Share {
+    /// `recycle:repository` from the share's path, which it may also begin with.
+    pub fn recycle_bin(&self) -> &str {
+        let written = self.recycle_repository.as_str();
+        let starts = ["%P", ".", self.path.trim_end_matches('/')];
+        let below = |start: &str| written.strip_prefix(start)?.strip_prefix('/');
+        let mut starts = starts.into_iter().filter(|start| !start.is_empty());
+        starts
+            .find_map(below)
+            .unwrap_or(written)
+            .trim_end_matches('/')
+    }
+
+    /// The lists of users, by the names of their options.
+    pub fn lists(&self) -> [(&'static str, &Names); 4] {
+        [
+            ("valid users", &self.valid_users),
+            ("write list", &self.write_list),
+            ("invalid users", &self.invalid_users),
+            ("read list", &self.read_list),
+        ]
+    }
+}

@@ -3,9 +3,9 @@
 //! Samba's variables, such as %U.
 
 /// The variables that have a value when a user connects to a share.
-const SUPPORTED: &str = "DGHILSUghuv";
+const SUPPORTED: &str = "DGHILSUghmuvw";
 /// Samba's others. A % before anything else stands for itself.
-const UNSUPPORTED: &str = "$JMNPRTVadijmptw";
+const UNSUPPORTED: &str = "$JMNPRTVadijpt";
 
 /// Replaces each variable for which `value` has one.
 pub fn expand(text: &str, mut value: impl FnMut(char) -> Option<String>) -> String {
@@ -47,6 +47,11 @@ pub fn constant(text: &str) -> Option<String> {
         .then(|| expand(text, |_| None))
 }
 
+/// Whether `text` has one of the variables in `names`.
+pub fn uses(names: &str, text: &str) -> bool {
+    first_of(names, text).is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -56,8 +61,8 @@ mod tests {
         let value = |name| (name == 'U').then(|| "%U".to_string());
         assert_eq!(expand("/%U/100% %%U%", value), "/%U/100% %U%");
         assert_eq!(
-            (unsupported("%%m %U"), unsupported("/%m")),
-            (None, Some('m'))
+            (unsupported("%%M %U"), unsupported("/%M")),
+            (None, Some('M'))
         );
         assert_eq!(
             (constant("5%%S"), constant("%S")),

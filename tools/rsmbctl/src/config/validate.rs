@@ -5,13 +5,13 @@
 mod lists;
 
 use super::{
-    foreign, interfaces,
+    differences, interfaces,
     options::{Global, Share},
-    problem::{Place, Problems},
+    problem::{Place, Problems, Severity},
     settings::Settings,
     substitute,
     user_map::UserMap,
-    value::{Encryption, Protocol, Signing},
+    value::{Encryption, Protocol, Role, Security, Signing},
     Config,
 };
 use crate::{availability::Needs, gssapi, pam, text, unix};
@@ -36,18 +36,18 @@ pub struct Validator<'a> {
 }
 
 impl Validator<'_> {
-    fn report(&mut self, option: &str, is_error: bool, message: impl Into<String>) {
+    fn report(&mut self, option: &str, severity: Severity, message: impl Into<String>) {
         let place = self.settings.0.get(option).map(|setting| &setting.place);
         self.problems
-            .add(place.unwrap_or(self.section), is_error, message);
+            .report(place.unwrap_or(self.section), severity, message);
     }
 
     fn error(&mut self, option: &str, message: impl Into<String>) {
-        self.report(option, true, message);
+        self.report(option, Severity::Error, message);
     }
 
     fn warning(&mut self, option: &str, message: impl Into<String>) {
-        self.report(option, false, message);
+        self.report(option, Severity::Warning, message);
     }
 
     pub fn global(&mut self, global: &mut Global) {
@@ -65,6 +65,7 @@ impl Validator<'_> {
         }
         self.encryption("smb3 encryption", global.encryption, global);
         self.guest_account(&global.guest_account);
+        self.membership(global);
         self.logon(global);
         self.interfaces(global);
     }
@@ -89,8 +90,37 @@ impl Validator<'_> {
         }
     }
 
+    fn membership(&mut self, global: &mut Global) {
+        if !global.is_member() {
+            return;
+        }
+        if global.security == Security::User || global.role == Role::Standalone {
+            let message = "\"security\" and \"server role\" disagree on whether this is a \
+                           domain's member; remove one";
+            self.error("server role", message);
+        }
+        for option in ["workgroup", "realm"] {
+            if self.settings.value(option).is_none_or(str::is_empty) {
+                let message = format!(
+                    "a domain's member needs \"{option}\"; `rsmbctl domain join` writes it"
+                );
+                self.error("security", message);
+            }
+        }
+        global.kerberos |= self.settings.value("kerberos support").is_none();
+    }
+
     fn logon(&mut self, global: &mut Global) {
         match global.kerberos.then(|| gssapi::check_keytab(global)) {
+            Some(Err(error)) if global.is_member() => {
+                let message = format!(
+                    "domain users can log on only with NTLM: {}; `rsmbctl domain join` makes a \
+                     keytab",
+                    error.message
+                );
+                self.warning("security", message);
+                global.kerberos = false;
+            }
             Some(Ok(default)) if global.realm.is_empty() => global.realm = default,
             Some(Err(error)) => {
                 let message = format!(
@@ -183,7 +213,7 @@ impl Validator<'_> {
     }
 
     fn module_options(&mut self, share: &Share) {
-        let (modules, bin) = (&share.vfs_objects, share.recycle_repository.as_str());
+        let (modules, bin) = (&share.vfs_objects, share.recycle_bin());
         if modules.has("recycle")
             && (!super::is_below(bin) || substitute::unsupported(bin).is_some())
         {
@@ -199,19 +229,38 @@ impl Validator<'_> {
 
     fn variables(&mut self) {
         let lists = ["valid users", "invalid users", "read list", "write list"];
-        for option in [&["path", "force user", "force group"][..], &lists].concat() {
-            let value = self.settings.value(option);
-            if let Some(name) = value.and_then(substitute::unsupported) {
+        for option in [
+            &["path", "force user", "force group", "root preexec"][..],
+            &lists,
+        ]
+        .concat()
+        {
+            // Only the command can know the path.
+            let known = if option == "root preexec" { "%S" } else { "%P" };
+            let value = self
+                .settings
+                .value(option)
+                .map(|it| it.replace("%P", known));
+            if let Some(name) = value.as_deref().and_then(substitute::unsupported) {
                 let message = format!(
                     "rsmbd has no variable %{name}; see rsmbd.conf(5), or write %% for a % sign"
                 );
                 self.error(option, message);
             }
         }
-        let patterns = self.settings.value("veto files");
-        if patterns.is_some_and(|text| substitute::constant(text).is_none()) {
-            let message = "\"veto files\" takes no variables; write %% for a % sign";
-            self.error("veto files", message);
+        for option in ["force user", "force group"] {
+            if substitute::uses("m", self.settings.value(option).unwrap_or_default()) {
+                let message =
+                    format!("a client can give any name for %m; remove it from \"{option}\"");
+                self.error(option, message);
+            }
+        }
+        for option in ["veto files", "hide files", "veto oplock files"] {
+            let patterns = self.settings.value(option);
+            if patterns.is_some_and(|text| substitute::constant(text).is_none()) {
+                let message = format!("\"{option}\" takes no variables; write %% for a % sign");
+                self.error(option, message);
+            }
         }
     }
 
@@ -240,16 +289,21 @@ impl Validator<'_> {
 
     fn modules(&mut self, names: &[String]) {
         for name in names.iter().filter(|it| !MODULES.contains(&it.as_str())) {
-            if foreign::is_harmless_module(name) {
-                let message = format!("rsmbd has no module {name}; it is ignored");
-                self.warning("vfs objects", message);
-            } else {
-                let message = format!(
-                    "rsmbd has no module {name}, which might restrict access; it has {}",
-                    MODULES.join(", ")
-                );
-                self.error("vfs objects", message);
-            }
+            let (severity, message) = match differences::of_module(name) {
+                Some("") => (Severity::Note, format!("rsmbd needs no module {name}")),
+                Some(difference) => (
+                    Severity::Warning,
+                    format!("rsmbd has no module {name}: {difference}"),
+                ),
+                None => (
+                    Severity::Error,
+                    format!(
+                        "rsmbd has no module {name}, which might restrict access; it has {}",
+                        MODULES.join(", ")
+                    ),
+                ),
+            };
+            self.report("vfs objects", severity, message);
         }
     }
 }
