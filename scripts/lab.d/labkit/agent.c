@@ -64,6 +64,7 @@ int main(int argc, char **argv)
 	if (argc != 2)
 		errx(2, "usage: agent PORT");
 	address.sin_port = htons(atoi(argv[1]));
+	setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
 	if (bind(listener, &address, sizeof(address)) || listen(listener, 64))
 		err(1, "port %s", argv[1]);
 	signal(SIGCHLD, SIG_IGN);

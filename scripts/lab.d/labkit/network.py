@@ -2,6 +2,7 @@
 """Guests on a bridge in the lab's own network namespace, which take commands over it."""
 
 import itertools
+import shlex
 import socket
 import subprocess
 import time
@@ -23,6 +24,19 @@ ps -eLo tid=,state=,time=,comm= | while read -r task state rest; do
     case $state in D | R) echo "$task $state $rest"; cat /proc/$task/stack || true ;; esac
 done
 """
+
+AGENT_UNIT = f"""
+[Service]
+ExecStart=/run/agent {AGENT_PORT}
+Environment=HOME=/root LANG=C.UTF-8
+[Install]
+WantedBy=multi-user.target
+"""
+# Each would take an emulated guest many seconds, or wait for a terminal.
+LEFT_OUT_UNITS = (
+    "ldconfig systemd-udev-trigger systemd-hwdb-update systemd-firstboot systemd-logind "
+    "getty.target"
+)
 
 _numbers = itertools.count(2)
 
@@ -98,6 +112,20 @@ class Guest(Machine):
             except OSError:
                 time.sleep(0.2)
         raise RuntimeError(f"the guest did not come up:\n{self.log()[-4000:]}")
+
+    def boot_systemd(self, units: str) -> None:
+        """Hands the guest over to systemd, with only these `units` and the agent enabled."""
+        self.run(f"""
+            rm -r /etc/systemd/system/*.wants
+            printf %s {shlex.quote(AGENT_UNIT)} >/etc/systemd/system/lab-agent.service
+            systemctl --quiet enable lab-agent {units}
+            systemctl --quiet mask {LEFT_OUT_UNITS}
+            echo 'DefaultTimeoutStartSec={BOOT_SECONDS}' >>/etc/systemd/system.conf
+            touch /run/boot-systemd
+        """)
+        self.attempt("kill $(pgrep --oldest --exact agent)")
+        self._await_agent()
+        self.run("systemctl is-system-running --wait || true", BOOT_SECONDS)
 
     def attempt(self, script: str, timeout: float = 300) -> Outcome:
         """Runs `script` with `bash -e -o pipefail` as root."""

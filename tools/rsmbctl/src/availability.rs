@@ -8,7 +8,7 @@ use crate::{
     config::{self, substitute, Config, Global, Share},
     files,
     principal::domain_name,
-    text, unix,
+    systemd, text, unix,
 };
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
@@ -145,27 +145,39 @@ pub fn check_directory(path: &str) -> Result<(), String> {
     };
     match missing_mount(&real) {
         Ok(None) => Ok(()),
-        Ok(Some(point)) => Err(format!(
+        Ok(Some((point, Listed::Fstab))) => Err(format!(
             "{} is in /etc/fstab but is not mounted; mount it, or remove that line",
+            point.display()
+        )),
+        Ok(Some((point, Listed::Unit))) => Err(format!(
+            "{} has a mount unit but is not mounted; start that unit, or mask it",
             point.display()
         )),
         Err(error) => Err(format!("cannot tell whether {path} is mounted: {error}")),
     }
 }
 
-/// A mount point of /etc/fstab, at or above `real`, on which nothing is mounted. What clients
-/// wrote there would fill the wrong disk, and vanish under the right one when that is mounted.
-fn missing_mount(real: &Path) -> io::Result<Option<PathBuf>> {
-    let wanted = match fs::read("/etc/fstab") {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+/// What says that something is to be mounted on a directory.
+enum Listed {
+    Fstab,
+    Unit,
+}
+
+/// A listed mount point, at or above `real`, on which nothing is mounted. What clients wrote there
+/// would fill the wrong disk, and vanish under the right one when that is mounted.
+fn missing_mount(real: &Path) -> io::Result<Option<(PathBuf, Listed)>> {
+    let fstab = match fs::read("/etc/fstab") {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         table => table?,
     };
     let mut mounted: HashSet<_> = mount_points(&fs::read("/proc/self/mounts")?).collect();
     // In a chroot, the root has no line.
     mounted.insert("/".into());
-    let absent = mount_points(&wanted).filter(|point| !mounted.contains(point));
-    let mut resolved = absent.filter_map(|point| fs::canonicalize(point).ok());
-    Ok(resolved.find(|point| real.starts_with(point) && !mounted.contains(point)))
+    let units = systemd::mount_points().map(|point| (point, Listed::Unit));
+    let wanted = mount_points(&fstab).map(|point| (point, Listed::Fstab));
+    let absent = wanted.chain(units).filter(|it| !mounted.contains(&it.0));
+    let mut resolved = absent.filter_map(|(point, by)| Some((fs::canonicalize(point).ok()?, by)));
+    Ok(resolved.find(|(point, _)| real.starts_with(point) && !mounted.contains(point)))
 }
 
 /// The second field of each line in the format of fstab(5). Swap has none that is a path.

@@ -32,6 +32,7 @@ mod rpc;
 mod samba;
 mod sid;
 mod snapshots;
+mod systemd;
 #[cfg(any(test, feature = "fuzz"))]
 mod testing;
 mod text;

@@ -23,6 +23,7 @@ SLOW = [
     "test_conformance.py",
     *GROUPS,
     "test_domain.py",
+    "test_systemd.py",
     "test_every_fault.py",
     "test_cifs.py",
     "test_overload.py",

@@ -2,7 +2,7 @@
 
 //! `root preexec`: the administrator's command that runs before a client connects to a share.
 
-use crate::{config::script::Script, winbind};
+use crate::{config::script::Script, systemd, winbind};
 use std::{
     process::{Command, Stdio},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -21,12 +21,41 @@ pub enum Failure {
     Failed(String),
 }
 
-/// Its errors go to the helper's standard error.
+/// Lifts the limits of the helper's unit, under which a command could not even make a directory.
+const IN_A_UNIT_OF_ITS_OWN: [&str; 7] = [
+    "systemd-run",
+    // What the command leaves running, such as a FUSE daemon, has to stay.
+    "--property=KillMode=process",
+    "--quiet",
+    "--wait",
+    "--collect",
+    "--expand-environment=no",
+    "--description=root preexec of rsmbd",
+];
+
+/// Its errors go to the journal, or without systemd to the helper's standard error.
 pub fn run(script: Script, limit: Duration) -> Result<(), Failure> {
+    let mut words: Vec<String> = Vec::new();
+    if systemd::is_running() {
+        words.extend(IN_A_UNIT_OF_ITS_OWN.map(String::from));
+        let names = script.environment.iter().map(|(name, _)| name);
+        words.extend(names.map(|name| format!("--setenv={name}")));
+    }
+    let seconds = limit.as_secs_f32().to_string();
+    words.extend(
+        [
+            "timeout",
+            "--signal=KILL",
+            &seconds,
+            "sh",
+            "-c",
+            &script.line,
+        ]
+        .map(String::from),
+    );
     let run = || {
-        Command::new("timeout")
-            .args(["--signal=KILL", &limit.as_secs_f32().to_string()])
-            .args(["sh", "-c", &script.line])
+        Command::new(&words[0])
+            .args(&words[1..])
             .envs(script.environment)
             .env_remove(winbind::OFF_SWITCH)
             .stdin(Stdio::null())

@@ -3,11 +3,10 @@
 //! What Samba's tools do for a member of a domain: find it, join it, and run winbind.
 
 use super::{field, Samba};
-use crate::{config::fold_key, text};
+use crate::{config::fold_key, systemd, text};
 use anyhow::{bail, Context, Result};
 use std::{
     ops::RangeInclusive,
-    path::Path,
     process::{Command, Stdio},
 };
 
@@ -126,13 +125,9 @@ pub fn check_trust() -> Result<()> {
     run(QUERY_TIME, &["wbinfo", "--check-secret"]).map(drop)
 }
 
-fn has_systemd() -> bool {
-    Path::new("/run/systemd/system").exists()
-}
-
 /// Asks winbind to end, and keeps systemd from starting it again.
 pub fn stop_winbind() -> Result<()> {
-    if has_systemd() {
+    if systemd::is_running() {
         let command = ["systemctl", "disable", "--now", "winbind.service"];
         return run(CHANGE_TIME, &command).map(drop);
     }
@@ -142,7 +137,7 @@ pub fn stop_winbind() -> Result<()> {
 }
 
 pub fn start_winbind() -> Result<()> {
-    if has_systemd() {
+    if systemd::is_running() {
         let command = ["systemctl", "enable", "--now", "winbind.service"];
         return run(CHANGE_TIME, &command).map(drop);
     }
