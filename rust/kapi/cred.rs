@@ -90,6 +90,18 @@ impl Cred {
         Self::with_capabilities(uid, gid, groups, set)
     }
 
+    /// A user's credentials that may read every file and directory.
+    pub fn reading_all(uid: u32, gid: u32, groups: &[u32]) -> Result<Self> {
+        Self::with_capabilities(uid, gid, groups, 1 << bindings::CAP_DAC_READ_SEARCH)
+    }
+
+    /// A user's credentials that may also write and remove all. Unlike with [`Self::privileged`], a
+    /// write clears a file's set-id bits.
+    pub fn writing_all(uid: u32, gid: u32, groups: &[u32]) -> Result<Self> {
+        let set = 1 << bindings::CAP_DAC_OVERRIDE | 1 << bindings::CAP_FOWNER;
+        Self::with_capabilities(uid, gid, groups, set)
+    }
+
     /// Runs `work` under these credentials. Calls may nest.
     #[inline]
     pub fn apply<T>(&self, work: impl FnOnce() -> T) -> T {

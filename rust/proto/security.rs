@@ -10,6 +10,7 @@ pub mod exact;
 mod inherit;
 pub mod ntacl;
 pub mod posix;
+mod privilege;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ pub use check::{allowed, Desired, Verdict};
 pub use describe::Outdated;
 pub use descriptor::{Control, Descriptor, Information};
 pub use inherit::Child;
+pub use privilege::Privileges;
 
 use crate::sid::Sid;
 

@@ -146,6 +146,14 @@ pub mod offline_files_value {
     pub const NONE: u32 = 3;
 }
 
+pub mod privilege_value {
+    pub const BACKUP: u32 = 1;
+    pub const RESTORE: u32 = 2;
+    pub const SECURITY: u32 = 4;
+    pub const TAKE_OWNERSHIP: u32 = 8;
+    pub const ADMIN_USER: u32 = 16;
+}
+
 pub mod recycle_option_value {
     pub const KEEP_TREE: u32 = 1;
     pub const VERSIONS: u32 = 2;
@@ -242,6 +250,7 @@ pub mod share {
     pub const HIDE: u16 = 15;
     pub const VETO_OPLOCK: u16 = 16;
     pub const OFFLINE_FILES: u16 = 17;
+    pub const PRIVILEGES: u16 = 18;
 }
 
 pub mod recycle {
@@ -322,6 +331,7 @@ pub mod tree {
     pub const SHARE: u16 = 2;
     pub const FINGERPRINT: u16 = 3;
     pub const SESSION: u16 = 4;
+    pub const AGE: u16 = 5;
 }
 
 pub mod session {
@@ -332,6 +342,8 @@ pub mod session {
     pub const CONNECTION: u16 = 5;
     pub const RDMA_STEP: u16 = 6;
     pub const RDMA_OFFERED: u16 = 7;
+    pub const AGE: u16 = 8;
+    pub const IDLE: u16 = 9;
 }
 
 pub mod open {

@@ -139,6 +139,14 @@ impl Connection {
         self.config.dead_time.is_some_and(|limit| idle >= limit)
     }
 
+    /// For how many seconds it has sent nothing, as far as those calls can tell.
+    pub(crate) fn idle_time(&self) -> i64 {
+        if self.active.load(Relaxed) {
+            return 0;
+        }
+        self.age().saturating_sub(self.last_active.load(Relaxed))
+    }
+
     /// The most data that one reply can carry.
     pub(crate) fn max_output(&self) -> usize {
         const LONGEST_HEADERS: usize = transform::LEN + 128;

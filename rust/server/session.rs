@@ -35,6 +35,7 @@ use kernel::{
         atomic::{Acquire, Atomic, Relaxed, Release},
         Arc, Mutex, SetOnce,
     },
+    time::{Instant, Monotonic},
 };
 use proto::{
     smb2::{
@@ -91,6 +92,7 @@ pub(crate) struct Session {
     /// Those of its first connection.
     pub(crate) sizes: Sizes,
     pub(crate) began_on_rdma: bool,
+    pub(crate) started: Instant<Monotonic>,
     /// Set once a channel with rationed credits, or a share, has shown that the client encrypts.
     uses_encryption: Atomic<bool>,
     pub(crate) security: SetOnce<Security>,
@@ -124,6 +126,7 @@ impl Session {
             cipher: negotiated.cipher,
             sizes: negotiated.sizes(),
             began_on_rdma: connection.link.is_rdma(),
+            started: Instant::now(),
             uses_encryption: Atomic::new(false),
             security: SetOnce::new(),
             rdma: RdmaProgress::new(),

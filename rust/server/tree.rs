@@ -16,6 +16,7 @@ pub(crate) struct TreeConnect {
     pub(crate) id: u32,
     pub(crate) usage: Arc<Usage>,
     pub(crate) fingerprint: Atomic<u64>,
+    pub(crate) started: Instant<Monotonic>,
     /// When it began to refuse new opens, since the administrator is ending it.
     pub(crate) withdrawn: SetOnce<Instant<Monotonic>>,
     pub(crate) encrypted: bool,

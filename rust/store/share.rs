@@ -13,7 +13,8 @@ use crate::error::Result;
 use kapi::vfs::Path;
 use kernel::{prelude::*, sync::Arc};
 use proto::{
-    names::wildcard, smb2::session::ShareFlags, uapi::share_option_value as option, xattr::large,
+    names::wildcard, security::Privileges, smb2::session::ShareFlags,
+    uapi::share_option_value as option, xattr::large,
 };
 
 proto::flags! {
@@ -87,6 +88,8 @@ pub struct Settings {
     pub veto_oplock: Patterns,
     /// What clients are told about keeping files for offline use.
     pub offline_files: ShareFlags,
+    /// Those that the user has on it.
+    pub privileges: Privileges,
     /// Its recycle bin, if it has one.
     pub recycle: Option<Recycle>,
     /// What it does for Macs, if anything.

@@ -16,7 +16,7 @@ use kernel::{
         Arc, SetOnce,
     },
 };
-use proto::{access::Access, apple};
+use proto::{access::Access, apple, security::Privileges};
 
 /// What a [`Tree`] has from its tree connect, and keeps when the share's settings change.
 pub struct Connect {
@@ -30,8 +30,8 @@ pub struct Connect {
     pub apple: Arc<Atomic<u64>>,
 }
 
-/// One user's access to a disk share. An open has a view of it, which may be that of a POSIX client
-/// or of a snapshot.
+/// One user's access to a disk share. An open has a view of it, which may be that of a POSIX client,
+/// of a snapshot or of a backup program.
 pub struct Tree {
     /// The id of its tree connect.
     pub id: u32,
@@ -43,8 +43,17 @@ pub struct Tree {
     pub(crate) maximal_access: Access,
     /// Whom files are accessed as: the session's user, unless the share forces another.
     pub(crate) identity: Arc<Identity>,
-    /// The credentials of `identity`, for the VFS.
+    /// The credentials of `identity`, for the VFS. They get past the Unix permissions as far as the
+    /// privileges in force do.
     pub cred: Cred,
+    /// The same without any privilege, for finding out what those permissions give.
+    pub(crate) plain_cred: Cred,
+    /// What `cred` becomes under the backup privilege, if the user has that.
+    backup_cred: Option<Cred>,
+    /// The same for the restore privilege.
+    restore_cred: Option<Cred>,
+    /// Those of the user's privileges whose rights every open of this view gets.
+    pub(crate) in_force: Privileges,
     privileged: Cred,
     /// Whether the share, beyond the session, demands encryption.
     pub(crate) encrypted: bool,
@@ -68,13 +77,26 @@ impl Tree {
         maximal_access: Access,
         identity: Arc<Identity>,
     ) -> Result<Arc<Self>> {
-        let tree = Self {
+        let (uid, gid, groups) = (identity.uid, identity.gid, &identity.groups);
+        let has = |any| share.privileges.intersects(any);
+        let backup_cred = has(Privileges::BACKUP).then(|| Cred::reading_all(uid, gid, groups));
+        let restore_cred = has(Privileges::RESTORE | Privileges::ADMIN_USER)
+            .then(|| Cred::writing_all(uid, gid, groups));
+        let (plain_cred, for_good) = (
+            Cred::new(uid, gid, groups)?,
+            share.privileges & Privileges::ADMIN_USER,
+        );
+        let mut tree = Self {
             id: connect.id,
             share,
             allowance,
             maximal_access,
-            cred: Cred::new(identity.uid, identity.gid, &identity.groups)?,
-            privileged: Cred::privileged(identity.uid, identity.gid, &identity.groups)?,
+            cred: plain_cred.clone(),
+            plain_cred,
+            backup_cred: backup_cred.transpose()?,
+            restore_cred: restore_cred.transpose()?,
+            in_force: Privileges::NONE,
+            privileged: Cred::privileged(uid, gid, groups)?,
             identity,
             encrypted: connect.encrypted,
             ended: connect.ended,
@@ -83,7 +105,21 @@ impl Tree {
             apple: connect.apple,
             posix: SetOnce::new(),
         };
+        tree.put_in_force(for_good);
         Ok(Arc::new(tree, GFP_KERNEL)?)
+    }
+
+    fn put_in_force(&mut self, privileges: Privileges) {
+        self.in_force |= privileges;
+        let has = |any| self.in_force.intersects(any);
+        let cred = if has(Privileges::RESTORE | Privileges::ADMIN_USER) {
+            self.restore_cred.as_ref()
+        } else {
+            self.backup_cred
+                .as_ref()
+                .filter(|_| has(Privileges::BACKUP))
+        };
+        self.cred = cred.unwrap_or(&self.plain_cred).clone();
     }
 
     /// Runs `work` past the file permissions, after the user's access was checked. It keeps the
@@ -98,6 +134,9 @@ impl Tree {
             allowance: self.allowance.clone(),
             identity: self.identity.clone(),
             cred: self.cred.clone(),
+            plain_cred: self.plain_cred.clone(),
+            backup_cred: self.backup_cred.clone(),
+            restore_cred: self.restore_cred.clone(),
             privileged: self.privileged.clone(),
             ended: self.ended.clone(),
             apple: self.apple.clone(),
@@ -121,6 +160,14 @@ impl Tree {
     /// The same tree in the snapshot whose directory is `root`.
     pub fn snapshot_view(&self, root: Path) -> Result<Arc<Self>> {
         self.view(|view| (view.share.root, view.is_snapshot) = (root, true))
+    }
+
+    /// The same tree with those of `invoked` in force that the user has, unless there are none.
+    pub(crate) fn backup_view(&self, invoked: Privileges) -> Result<Option<Arc<Self>>> {
+        let held = invoked & self.share.privileges;
+        (!held.is_empty())
+            .then(|| self.view(|view| view.put_in_force(held)))
+            .transpose()
     }
 
     /// Whether an open that was made under `old` gives nothing that this withholds.

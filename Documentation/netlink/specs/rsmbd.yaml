@@ -74,7 +74,7 @@ definitions:
     type: enum
     doc: |
       The gid of an owning-group is also free as a uid. A SID that is
-      domain-only has no id, but a domain's user may have it.
+      domain-only has no id, but a domain's user or an administrator may have it.
     entries: [user, group, owning-group, domain-only]
   - name: share-option
     type: flags
@@ -107,6 +107,12 @@ definitions:
     type: enum
     doc: Which files clients may keep for use without the server.
     entries: [manual, documents, programs, none]
+  - name: privilege
+    type: flags
+    doc: |
+      What a user may do whatever a file's permissions say. An admin-user has
+      every right, also without backup intent.
+    entries: [backup, restore, security, take-ownership, admin-user]
   - name: recycle-option
     type: flags
     entries: [keep-tree, versions, touch, touch-mtime]
@@ -231,6 +237,7 @@ attribute-sets:
       - {name: hide, type: string, multi-attr: true}
       - {name: veto-oplock, type: string, multi-attr: true}
       - {name: offline-files, type: u32, enum: offline-files}
+      - {name: privileges, type: u32, enum: privilege, doc: Of the user.}
   - name: recycle
     attributes:
       - {name: repository, type: string, doc: Relative to the share.}
@@ -322,6 +329,7 @@ attribute-sets:
       - {name: share, type: string}
       - {name: fingerprint, type: uint}
       - {name: session, type: uint}
+      - {name: age, type: uint, doc: In seconds.}
   - name: session
     attributes:
       - {name: id, type: uint}
@@ -333,6 +341,10 @@ attribute-sets:
       - name: rdma-offered
         type: flag
         doc: The last interface list that it got had an RDMA address.
+      - {name: age, type: uint, doc: In seconds.}
+      - name: idle
+        type: uint
+        doc: Seconds since a request arrived on one of its connections.
   - name: open
     attributes:
       - {name: id, type: uint}
@@ -473,7 +485,7 @@ operations:
         reply:
           attributes:
             [id, identity, signed, encrypted, connection, rdma-step,
-             rdma-offered]
+             rdma-offered, age, idle]
     - name: open-get
       doc: List the open files.
       attribute-set: open
@@ -581,7 +593,7 @@ operations:
       flags: [admin-perm]
       dump:
         reply:
-          attributes: [id, share, fingerprint, session]
+          attributes: [id, share, fingerprint, session, age]
     - name: tree-set
       doc: |
         Give a tree connect new settings, which hold for the files that it

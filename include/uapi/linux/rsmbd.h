@@ -98,7 +98,7 @@ enum rsmbd_pipe_action {
 
 /*
  * The gid of an owning-group is also free as a uid. A SID that is domain-only
- * has no id, but a domain's user may have it.
+ * has no id, but a domain's user or an administrator may have it.
  */
 enum rsmbd_id_kind {
 	RSMBD_ID_KIND_USER,
@@ -142,6 +142,18 @@ enum rsmbd_offline_files {
 	RSMBD_OFFLINE_FILES_DOCUMENTS,
 	RSMBD_OFFLINE_FILES_PROGRAMS,
 	RSMBD_OFFLINE_FILES_NONE,
+};
+
+/*
+ * What a user may do whatever a file's permissions say. An admin-user has
+ * every right, also without backup intent.
+ */
+enum rsmbd_privilege {
+	RSMBD_PRIVILEGE_BACKUP = 1,
+	RSMBD_PRIVILEGE_RESTORE = 2,
+	RSMBD_PRIVILEGE_SECURITY = 4,
+	RSMBD_PRIVILEGE_TAKE_OWNERSHIP = 8,
+	RSMBD_PRIVILEGE_ADMIN_USER = 16,
 };
 
 enum rsmbd_recycle_option {
@@ -249,6 +261,7 @@ enum {
 	RSMBD_A_SHARE_HIDE,
 	RSMBD_A_SHARE_VETO_OPLOCK,
 	RSMBD_A_SHARE_OFFLINE_FILES,
+	RSMBD_A_SHARE_PRIVILEGES,
 
 	__RSMBD_A_SHARE_MAX,
 	RSMBD_A_SHARE_MAX = (__RSMBD_A_SHARE_MAX - 1)
@@ -353,6 +366,7 @@ enum {
 	RSMBD_A_TREE_SHARE,
 	RSMBD_A_TREE_FINGERPRINT,
 	RSMBD_A_TREE_SESSION,
+	RSMBD_A_TREE_AGE,
 
 	__RSMBD_A_TREE_MAX,
 	RSMBD_A_TREE_MAX = (__RSMBD_A_TREE_MAX - 1)
@@ -366,6 +380,8 @@ enum {
 	RSMBD_A_SESSION_CONNECTION,
 	RSMBD_A_SESSION_RDMA_STEP,
 	RSMBD_A_SESSION_RDMA_OFFERED,
+	RSMBD_A_SESSION_AGE,
+	RSMBD_A_SESSION_IDLE,
 
 	__RSMBD_A_SESSION_MAX,
 	RSMBD_A_SESSION_MAX = (__RSMBD_A_SESSION_MAX - 1)

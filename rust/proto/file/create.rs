@@ -6,6 +6,7 @@ use super::{caching::OplockLevel, context::Contexts, ShareAccess};
 use crate::{
     access::Access,
     fscc::{Attributes, Summary},
+    security::Privileges,
     smb2::{Dialect, FileId, HEADER_LEN},
     wire::{self, Utf16, U16, U32, U64},
     Result, Status,
@@ -23,6 +24,7 @@ flags! {
         RANDOM_ACCESS = 0x800,
         DELETE_ON_CLOSE = 0x1000,
         OPEN_BY_FILE_ID = 0x2000,
+        OPEN_FOR_BACKUP_INTENT = 0x4000,
         RESERVE_OPFILTER = 0x10_0000,
         OPEN_REPARSE_POINT = 0x20_0000,
     }
@@ -126,6 +128,14 @@ pub struct Parameters {
 }
 
 impl Parameters {
+    /// The privileges that the request puts in force, if its user has them (MS-FSA 2.1.5.1).
+    pub fn invoked_privileges(&self) -> Privileges {
+        use Disposition::*;
+        let may_read = matches!(self.disposition, Open | OpenIf | OverwriteIf);
+        (Privileges::RESTORE | Privileges::BACKUP.when(may_read))
+            .when(self.options.contains(CreateOptions::OPEN_FOR_BACKUP_INTENT))
+    }
+
     /// Whether the open is good for nothing but deleting or renaming.
     pub fn only_unlinks(&self) -> bool {
         let incidental = Access::READ_ATTRIBUTES | Access::READ_CONTROL | Access::SYNCHRONIZE;

@@ -19,6 +19,8 @@ const ACCESS_ALLOWED_COMPOUND: u8 = 0x4;
 const ACCESS_DENIED_OBJECT: u8 = 0x6;
 const ACCESS_DENIED_CALLBACK: u8 = 0xa;
 const ACCESS_DENIED_CALLBACK_OBJECT: u8 = 0xc;
+const SYSTEM_MANDATORY_LABEL: u8 = 0x11;
+const SYSTEM_RESOURCE_ATTRIBUTE: u8 = 0x12;
 const SYSTEM_ACCESS_FILTER: u8 = 0x15;
 
 flags! {
@@ -33,6 +35,8 @@ flags! {
         INHERIT = 0x3,
         /// All flags that steer inheritance.
         INHERITANCE = 0xf,
+        /// Whether an entry of a SACL is about successes, and about failures.
+        AUDITED_OUTCOMES = 0xc0,
     }
 }
 
@@ -140,6 +144,14 @@ impl<'a> Ace<'a> {
     /// Whether it allows or denies with no condition or object type.
     pub fn is_plain(&self) -> bool {
         matches!(self.kind, ACCESS_ALLOWED | ACCESS_DENIED)
+    }
+
+    /// Whether it is one of those entries of a SACL that Windows lets any user set.
+    pub fn is_label(&self) -> bool {
+        matches!(
+            self.kind,
+            SYSTEM_MANDATORY_LABEL | SYSTEM_RESOURCE_ATTRIBUTE
+        )
     }
 
     /// Whether it applies to the object that has it.

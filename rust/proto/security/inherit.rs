@@ -13,10 +13,14 @@ pub struct Child {
 }
 
 impl Child {
-    /// Whether a child of this kind gets any entry from `parent`.
+    /// Whether a child of this kind gets any entry from the DACL of `parent`.
     pub fn inherits(is_directory: bool, parent: &Descriptor<'_>) -> bool {
-        let mut entries = parent.dacl.unwrap_or(Acl::EMPTY).entries();
-        entries.any(|ace| inherited_flags(ace.flags, is_directory).is_some())
+        passes_on(parent.dacl, is_directory)
+    }
+
+    /// Whether it gets any from the SACL.
+    pub fn inherits_sacl(is_directory: bool, parent: &Descriptor<'_>) -> bool {
+        passes_on(parent.sacl, is_directory)
     }
 
     /// Whether one of those entries allows.
@@ -27,52 +31,69 @@ impl Child {
             .any(|ace| inherited_flags(ace.flags, is_directory).is_some())
     }
 
-    /// Combines what `parent` passes on with what `creator` asks for. The DACL is built in
-    /// `scratch`, which is empty.
-    pub fn descriptor<'a>(
+    /// Combines what `parent` passes on with what `creator` asks for. The DACL and the SACL are
+    /// built in `scratch`, which is empty.
+    pub fn descriptor<'a, S: Sink>(
         &self,
         parent: &Descriptor<'_>,
-        creator: &Descriptor<'a>,
-        scratch: &'a mut impl Sink,
+        creator: &Descriptor<'_>,
+        [for_dacl, for_sacl]: &'a mut [S; 2],
     ) -> Result<Descriptor<'a>> {
-        let is_explicit = creator.control.contains(Control::DACL_PRESENT);
-        let protected = creator.control & Control::DACL_PROTECTED;
-        let is_automatic =
-            parent.control.contains(Control::DACL_AUTO_INHERITED) && protected.is_empty();
+        let is_automatic = |automatic, protected| {
+            parent.control.contains(automatic) && !creator.control.contains(protected)
+        };
         let mut descriptor = Descriptor {
-            control: Control::DACL_PRESENT
-                | protected
-                | Control::DACL_AUTO_INHERITED.when(is_automatic)
-                | (creator.control & Control::SACL_PRESENT),
             owner: Some(self.owner),
             group: Some(self.group),
-            sacl: creator.sacl,
-            dacl: None,
+            ..Descriptor::default()
         };
-        if is_explicit && creator.dacl.is_none() {
-            return Ok(descriptor);
+
+        let merges = is_automatic(Control::DACL_AUTO_INHERITED, Control::DACL_PROTECTED);
+        descriptor.control |= Control::DACL_PRESENT
+            | (creator.control & Control::DACL_PROTECTED)
+            | Control::DACL_AUTO_INHERITED.when(merges);
+        if creator.dacl.is_some() || !creator.control.contains(Control::DACL_PRESENT) {
+            descriptor.dacl = Some(self.list(parent.dacl, creator.dacl, merges, for_dacl)?);
         }
 
-        let explicit = creator.dacl.unwrap_or(Acl::EMPTY);
-        let inheritable = parent.dacl.filter(|_| is_automatic || !is_explicit);
+        if creator.sacl.is_some() || Self::inherits_sacl(self.is_directory, parent) {
+            let merges = is_automatic(Control::SACL_AUTO_INHERITED, Control::SACL_PROTECTED);
+            descriptor.control |= Control::SACL_PRESENT
+                | (creator.control & Control::SACL_PROTECTED)
+                | Control::SACL_AUTO_INHERITED.when(merges);
+            descriptor.sacl = Some(self.list(parent.sacl, creator.sacl, merges, for_sacl)?);
+        }
+        Ok(descriptor)
+    }
+
+    /// One of the child's two lists (MS-DTYP 2.5.3.4.2). An `explicit` one takes the place of what
+    /// is inherited, unless inheritance `is_automatic`.
+    fn list<'a>(
+        &self,
+        parents: Option<Acl<'_>>,
+        explicit: Option<Acl<'_>>,
+        is_automatic: bool,
+        scratch: &'a mut impl Sink,
+    ) -> Result<Acl<'a>> {
+        let inheritable = parents.filter(|_| is_automatic || explicit.is_none());
         let inheritable = inheritable.unwrap_or(Acl::EMPTY);
-        let template = if is_explicit { explicit } else { inheritable };
-        template.build(scratch, |add| {
-            for ace in explicit.entries() {
+        explicit.unwrap_or(inheritable).build(scratch, |add| {
+            for ace in explicit.unwrap_or(Acl::EMPTY).entries() {
                 if !(is_automatic && ace.flags.contains(AceFlags::INHERITED)) {
                     self.resolve(ace, add)?;
                 }
             }
             for mut ace in inheritable.entries() {
                 if let Some(flags) = inherited_flags(ace.flags, self.is_directory) {
-                    ace.flags = flags | AceFlags::INHERITED.when(is_automatic);
+                    ace.flags = flags
+                        | (ace.flags & AceFlags::AUDITED_OUTCOMES)
+                        | AceFlags::INHERITED.when(is_automatic);
                     self.resolve(ace, add)?;
                 }
             }
             Ok(())
         })?;
-        descriptor.dacl = Some(Acl::parse(scratch.written())?);
-        Ok(descriptor)
+        Acl::parse(scratch.written())
     }
 
     /// Adds `ace` in concrete terms. One that names the creator and is inherited further becomes
@@ -96,6 +117,11 @@ impl Child {
         }
         Ok(())
     }
+}
+
+fn passes_on(list: Option<Acl<'_>>, is_directory: bool) -> bool {
+    let mut entries = list.unwrap_or(Acl::EMPTY).entries();
+    entries.any(|ace| inherited_flags(ace.flags, is_directory).is_some())
 }
 
 /// The flags of the child's copy of an entry, if it gets one (the table in MS-DTYP 2.5.3.4.4).

@@ -109,7 +109,7 @@ fn put_file(
                 .put_value(&metadata()?.standard(open.is_directory(), open.is_delete_pending()))?;
         }
         Class::Internal => reply.put_value(&U64::new(metadata()?.id.short()))?,
-        Class::Ea => reply.put_value(&U32::new(ea::size(&open.path)?))?,
+        Class::Ea => reply.put_value(&U32::new(ea::size_of_open(open)?))?,
         Class::Access => reply.put_value(&U32::new((open.access | open.withheld).0))?,
         Class::Position => reply.put_value(&U64::new(open.meta.position()))?,
         Class::Mode => reply.put_value(&U32::new(open.meta.mode().0))?,
@@ -138,7 +138,7 @@ fn put_all(open: &Open, reply: &mut Reply) -> Result {
         basic: metadata.basic(),
         standard: metadata.standard(open.is_directory(), open.is_delete_pending()),
         index_number: metadata.id.short().into(),
-        ea_size: ea::size(&open.path)?.into(),
+        ea_size: ea::size_of_open(open)?.into(),
         access_flags: (open.access | open.withheld).0.into(),
         current_byte_offset: open.meta.position().into(),
         mode: open.meta.mode().0.into(),

@@ -14,6 +14,7 @@ use kapi::task::Latch;
 use kernel::{
     prelude::*,
     sync::{atomic::Atomic, Arc, SetOnce},
+    time::Instant,
     types::ScopeGuard,
 };
 use proto::{
@@ -52,6 +53,7 @@ pub(super) async fn handle(
             .ok_or(Status::INSUFFICIENT_RESOURCES)?,
         usage: usage.clone(),
         fingerprint: Atomic::new(grant.fingerprint),
+        started: Instant::now(),
         withdrawn: SetOnce::new(),
         encrypted,
         ended: Arc::pin_init(Latch::new(), GFP_KERNEL)?,

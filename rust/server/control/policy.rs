@@ -135,6 +135,7 @@ const SHARE: Policy = &[
     Rule::STRING,                // hide
     Rule::STRING,                // veto-oplock
     Rule::enumeration(3),        // offline-files
+    Rule::flags(0x1f),           // privileges
 ];
 
 #[rustfmt::skip]

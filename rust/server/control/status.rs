@@ -6,7 +6,11 @@ use crate::{
     bytes::Bytes, connections::Connections, counters::Counters, error::Result, instance::Instance,
     session::Sessions, share::ActiveShares,
 };
-use kernel::{prelude::GFP_KERNEL, sync::atomic::Relaxed};
+use kernel::{
+    prelude::GFP_KERNEL,
+    sync::atomic::Relaxed,
+    time::{Instant, Monotonic},
+};
 use proto::{
     file::caching::OplockLevel,
     netlink::{self, PutAttribute},
@@ -26,6 +30,10 @@ fn put_counters(sink: &mut Bytes, kind: u16, counters: &Counters) -> proto::Resu
             nest.uint(counter::VALUE, value)
         })
     })
+}
+
+fn seconds_since(start: Instant<Monotonic>) -> u64 {
+    start.elapsed().as_millis().unsigned_abs() / 1000
 }
 
 pub(super) fn server(instance: Option<&Instance>) -> Result<Bytes> {
@@ -87,9 +95,14 @@ pub(super) fn session(sessions: &Sessions, first_id: u64, sink: &mut Bytes) -> D
     sink.nest(IDENTITY, |nest| crate::identity::encode(&identity, nest))?;
     sink.flag(SIGNED, session.signing_required())?;
     sink.flag(ENCRYPTED, session.is_encrypted())?;
+    let age = seconds_since(session.started);
+    let mut idle = age;
     for connection in session.connections()? {
         sink.uint(CONNECTION, connection.id)?;
+        idle = idle.min(connection.idle_time().unsigned_abs());
     }
+    sink.uint(AGE, age)?;
+    sink.uint(IDLE, idle)?;
     sink.u32(RDMA_STEP, session.rdma.step())?;
     sink.flag(RDMA_OFFERED, session.rdma.was_offered())?;
     Ok(Some(session.id))
@@ -116,6 +129,7 @@ pub(super) fn tree(sessions: &Sessions, first_key: u128, sink: &mut Bytes) -> De
             sink.uint(SESSION, session.id)?;
             sink.text(SHARE, &connect.usage.name)?;
             sink.uint(FINGERPRINT, connect.fingerprint.load(Relaxed))?;
+            sink.uint(AGE, seconds_since(connect.started))?;
             let key = u128::from(session.id) << u32::BITS | u128::from(connect.id);
             return Ok(Some(key));
         }

@@ -9,6 +9,7 @@ use crate::{
 use kapi::vfs::Path;
 use proto::{
     netlink::{self, Attributes},
+    security::Privileges,
     smb2::session::ShareFlags,
     uapi::{fruit, offline_files_value as offline, recycle, share},
     wire::narrow,
@@ -43,6 +44,7 @@ pub(super) fn parse(attributes: Attributes<'_>) -> Result<Share> {
             offline::NONE => ShareFlags::NO_CACHING,
             _ => ShareFlags::NONE,
         },
+        privileges: Privileges(number(share::PRIVILEGES, 0)?),
         recycle: nested(share::RECYCLE)?.map(recycle).transpose()?,
         fruit: nested(share::FRUIT)?.map(fruit).transpose()?,
     };

@@ -7,9 +7,10 @@
 pub(crate) mod ids;
 mod inherit;
 mod permit;
+pub(crate) mod privilege;
 pub(crate) mod record;
 pub(crate) mod snapshot;
-pub(crate) mod token;
+mod token;
 pub(crate) mod unix;
 
 pub(crate) use inherit::{prepare, Creation, Inheritance};
@@ -28,7 +29,7 @@ use proto::{
     access::Access,
     security::{
         posix::{Permissions, ADMINISTER},
-        Descriptor, Desired,
+        Descriptor, Desired, Privileges,
     },
     Status,
 };
@@ -81,8 +82,18 @@ pub(crate) fn grant(
     object: &Object<'_>,
     desired: Access,
 ) -> Result<Access> {
+    let requested = privilege::rights_on_request(tree, object.path) & desired.map_generic();
+    let for_backup = (tree.in_force.rights() & privilege::rights(tree, object.path))
+        .when(desired.contains(Access::MAXIMUM_ALLOWED));
     let desired = Desired::new(desired);
-    Ok(desired.grant(allowed(backend, tree, object, desired.wanted())?)?)
+    let rights = allowed(backend, tree, object, desired.wanted())? | (requested & limit(tree));
+    Ok(desired.grant(rights)? | (for_backup & limit(tree) & Access::SYSTEM_SECURITY))
+}
+
+/// The most that the share gives. Where a descriptor can be read, a privilege reads its SACL.
+fn limit(tree: &Tree) -> Access {
+    let shows_descriptors = tree.maximal_access.contains(Access::READ_CONTROL);
+    tree.maximal_access | Access::SYSTEM_SECURITY.when(shows_descriptors)
 }
 
 /// Why a change to `path` was refused: a read-only volume goes first (MS-FSA 2.1.5.1).
@@ -95,8 +106,8 @@ pub(crate) fn explain_refusal(tree: &Tree, path: &Path, refusal: Error) -> Error
 
 /// The access that the creator of a file gets, whatever the new file's ACL says.
 pub(crate) fn grant_to_creator(tree: &Tree, desired: Access) -> Result<Access> {
-    let privileges = token::privileges(&tree.identity) & Access::SYSTEM_SECURITY;
-    Ok(Desired::new(desired).grant(tree.maximal_access | privileges)?)
+    let withheld = Access::SYSTEM_SECURITY.when(!privilege::may_read_sacl(tree));
+    Ok(Desired::new(desired).grant(limit(tree).without(withheld))?)
 }
 
 pub(crate) fn maximal_access(
@@ -153,7 +164,7 @@ pub(crate) fn may_list(backend: &Backend, tree: &Tree, directory: &Path) -> Resu
 
 /// Those of `wanted` that the user has, by the object's permissions or its parent's.
 fn allowed(backend: &Backend, tree: &Tree, object: &Object<'_>, wanted: Access) -> Result<Access> {
-    let wanted = wanted & (tree.maximal_access | Access::SYSTEM_SECURITY);
+    let wanted = wanted & limit(tree);
     let (mut rights, record) = own_rights(backend, tree, object.path, object.stat, wanted)?;
     let Some(parent) = object.parent else {
         return Ok(rights);
@@ -232,5 +243,11 @@ fn own_rights(
     };
     let runs_anyway = tree.share.options.contains(ShareOptions::EXECUTE_READABLE);
     let rights = rights | Access::EXECUTE.when(runs_anyway && rights.contains(Access::READ_DATA));
-    Ok(((rights | token::privileges(identity)) & wanted, record))
+    let by_privilege = privilege::rights(tree, path);
+    // A closed directory is all that protects some files, and a backup passes it only to read.
+    let only_backs_up = tree.in_force == Privileges::BACKUP;
+    let is_behind_closed_directory =
+        only_backs_up && !by_privilege.contains(rights & wanted) && !permit::can_reach(tree, path)?;
+    let rights = rights.when(!is_behind_closed_directory) | by_privilege;
+    Ok((rights & wanted, record))
 }

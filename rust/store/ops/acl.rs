@@ -8,8 +8,8 @@ use super::streams;
 use crate::{
     backend::security::{
         self,
-        ids::Mapper,
-        parse_requested,
+        ids::{Mapper, NewOwner},
+        parse_requested, privilege,
         record::{Label, Record, Standing},
         snapshot::Snapshot,
         unix::NOT_ENFORCED,
@@ -20,7 +20,10 @@ use crate::{
     services::Waiter,
     state::{notify, open::Open, store::Store},
 };
-use kapi::{task::boxed, vfs::Kind};
+use kapi::{
+    task::boxed,
+    vfs::{Changes, Kind},
+};
 use mode::Requested;
 use proto::{
     access::Access,
@@ -57,6 +60,12 @@ pub async fn set(
         .intersects(Information::OWNER | Information::GROUP | Information::DACL | Information::SACL)
     {
         return Ok(());
+    }
+    if open.tree.is_snapshot {
+        return Err(Status::MEDIA_WRITE_PROTECTED.into());
+    }
+    if parts.contains(Information::SACL) && !privilege::may_set_sacl(&open.tree) {
+        return Err(Status::ACCESS_DENIED.into());
     }
     if open.path.kind() == Kind::Symlink {
         return Err(NOT_ENFORCED.into());
@@ -95,25 +104,40 @@ pub async fn set(
 fn mapper<'a>(store: &'a Store, open: &'a Open) -> Mapper<'a> {
     Mapper {
         backend: &store.backend,
-        identity: &open.tree.identity,
+        tree: &open.tree,
     }
 }
 
 impl Snapshot {
     /// Fails unless the user may change these parts now. Unix lets only the owner change
-    /// permissions, so for others the current ACL must allow it: the access of the handle is not
-    /// enough.
+    /// permissions, so for others the current ACL or a privilege must allow it: the access of the
+    /// handle is not enough.
     fn check_authority(&self, open: &Open, parts: Information) -> Result {
         let identity = &open.tree.identity;
         let delegated =
             |record: &Record| record.verdict(identity, false).allowed & record.delegable();
         let rights = self.record.as_ref().map_or(Access::NONE, delegated)
-            | security::token::privileges(identity);
+            | privilege::rights(&open.tree, &open.path)
+            | privilege::rights_on_request(&open.tree, &open.path);
         let has_authority = identity.uid == self.unix.uid || rights.contains(parts.access_to_set());
         let is_writable = open.tree.maximal_access.contains(Access::WRITE_DAC);
         (has_authority && is_writable)
             .then_some(())
             .ok_or(Status::ACCESS_DENIED.into())
+    }
+
+    /// Takes the set-id bits and the capabilities from somebody else's program, before the user
+    /// decides who may run it. Any change of the owner does that, even to the same one.
+    fn disarm(&self, open: &Open) -> Result {
+        let (tree, uid) = (&open.tree, self.unix.uid);
+        if open.path.kind() != Kind::File || tree.identity.uid == uid || privilege::is_root(tree) {
+            return Ok(());
+        }
+        let changes = Changes {
+            uid: Some(uid),
+            ..Changes::default()
+        };
+        Ok(open.privileged(|| open.path.set_attributes(&changes))?)
     }
 
     /// Stores `whole` with `parts` taken from `request`, unless this snapshot is outdated by then.
@@ -131,18 +155,24 @@ impl Snapshot {
         let (old_owner, old_group, shown) = (descriptor.owner, descriptor.group, descriptor.dacl);
         descriptor.set(parts, &Descriptor::parse(request)?, &mut scratch)?;
 
-        let uid = match descriptor.owner.filter(|&owner| Some(owner) != old_owner) {
-            Some(owner) => mapper.new_uid(&owner, self.unix.uid).await?,
-            None => Some(self.unix.uid),
+        let owner = match descriptor.owner.filter(|&owner| Some(owner) != old_owner) {
+            Some(owner) => mapper.new_owner(&owner, self.unix.uid).await?,
+            None => NewOwner::mapped(self.unix.uid),
         };
         let gid = match descriptor.group.filter(|&group| Some(group) != old_group) {
             Some(group) => mapper.new_gid(&group).await?,
             None => Some(self.unix.gid),
         };
         let exceeds_unix =
-            uid.and(gid).is_none() || descriptor.sacl.is_some_and(|it| !it.is_empty());
-        let (uid, gid) = (uid.unwrap_or(self.unix.uid), gid.unwrap_or(self.unix.gid));
-        let (sets_dacl, record) = (parts.contains(Information::DACL), self.record.as_ref());
+            !owner.is_mapped || gid.is_none() || descriptor.sacl.is_some_and(|it| !it.is_empty());
+        let (uid, gid) = (owner.uid, gid.unwrap_or(self.unix.gid));
+        let record = self.record.as_ref();
+        // An owner without a uid has rights only by a record that counts, so what was shown of the
+        // Unix permissions becomes one.
+        let stores_shown = !owner.is_mapped
+            && privilege::may_dispossess(&open.tree)
+            && record.is_none_or(|it| it.standing == Standing::Outdated);
+        let sets_dacl = parts.contains(Information::DACL) || stores_shown;
         let can_store = security::record::can_store(&open.tree, &open.path)?;
 
         let (label, new) = if !sets_dacl && record.is_none() && !exceeds_unix {
@@ -178,6 +208,9 @@ impl Snapshot {
         let _changing = store.backend.lock_acl(&open.path);
         if Self::take_locked(&open.tree, &open.path)? != *self {
             return Ok(false);
+        }
+        if sets_dacl {
+            self.disarm(open)?;
         }
         let stored = label.map(|label| (&descriptor, label));
         security::record::store(&open.tree, &open.path, stored, (&self.unix, &new))?;

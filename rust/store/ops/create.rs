@@ -346,7 +346,9 @@ impl NewOpen<'_> {
         arguments: &Arguments<'_>,
         waiter: &mut dyn Waiter,
     ) -> Result<Outcome> {
-        let intent = Intent::new(caller, view, arguments)?;
+        let invoked = arguments.parameters.map(|it| it.invoked_privileges());
+        let for_backup = view.backup_view(invoked.unwrap_or_default())?;
+        let intent = Intent::new(caller, for_backup.as_ref().unwrap_or(view), arguments)?;
         intent.check_syntax()?;
         let (mut reservation, mut backoff) = (reserve(caller)?, Backoff::default());
         let outcome = loop {

@@ -49,6 +49,11 @@ pub fn size(path: &Path) -> Result<u32> {
     }
 }
 
+/// Like [`size`], with the privileges that are in force for `open`.
+pub fn size_of_open(open: &Open) -> Result<u32> {
+    open.tree.cred.apply(|| size(&open.path))
+}
+
 /// Sets or removes each attribute of `list` (MS-FSA 2.1.5.15.6), or none of them.
 pub fn set(open: &Open, list: List<'_>) -> Result {
     let mut undo = Undo::new(open);
@@ -134,7 +139,7 @@ pub fn query(open: &Open, query: &Query<'_>, sink: &mut impl Sink) -> Result<boo
     let mut output = Output::new(sink, query.limit);
     let mut push = |name: &[u8], xattr: Option<&CStr>| -> Result<bool> {
         let value = xattr
-            .map(|xattr| open.path.xattr(xattr))
+            .map(|xattr| open.privileged(|| open.path.xattr(xattr)))
             .transpose()?
             .flatten();
         let value = value.as_deref().unwrap_or_default();

@@ -23,6 +23,7 @@ impl Share {
         let added = self.options.without(old.options);
         let removed = old.options.without(self.options);
         self.root == old.root
+            && self.privileges.contains(old.privileges)
             && !removed.intersects(GRANTING | FORMATS)
             && !added.intersects(ShareOptions::HIDE_UNREADABLE | FORMATS)
             && self

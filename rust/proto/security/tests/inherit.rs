@@ -17,7 +17,8 @@ fn create(
         owner: user(7),
         group: group(7),
     };
-    child.descriptor(parent, &creator, scratch()).unwrap()
+    let scratch: &mut [Vec<u8>; 2] = Box::leak(Box::default());
+    child.descriptor(parent, &creator, scratch).unwrap()
 }
 
 fn inherited(is_directory: bool, parent: &Descriptor<'_>) -> Descriptor<'static> {
@@ -66,6 +67,24 @@ fn explicit_entries_come_first_and_protection_keeps_the_rest_out() {
     assert_eq!(entries(&open), [own, flagged(theirs, 0x10)]);
     let protected = create(false, &parent, with_dacl(Control::DACL_PROTECTED, &[own]));
     assert_eq!(entries(&protected), [own]);
+}
+
+#[test]
+fn a_sacl_is_inherited_by_its_own_flags_and_keeps_what_it_audits() {
+    let (theirs, own) = (allow(user(1), READ), flagged(allow(user(2), READ), 0x40));
+    let with_sacl = |control, ace| Descriptor {
+        control: control | Control::SACL_PRESENT,
+        sacl: Some(acl(&[ace])),
+        ..Descriptor::default()
+    };
+    let audited = |it: Descriptor<'static>| Vec::from_iter(it.sacl.unwrap().entries());
+    let parent = with_sacl(Control::SACL_AUTO_INHERITED, flagged(theirs, 0x82));
+    assert_eq!(audited(inherited(true, &parent)), [flagged(theirs, 0x92)]);
+    assert_eq!(inherited(false, &parent).sacl, None);
+    let open = create(true, &parent, with_sacl(Control::DACL_PROTECTED, own));
+    assert_eq!(audited(open), [own, flagged(theirs, 0x92)]);
+    let protected = create(true, &parent, with_sacl(Control::SACL_PROTECTED, own));
+    assert_eq!(audited(protected), [own]);
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 //! Mapping between SIDs and Unix ids. The helper is asked only about other users' SIDs.
 
-use super::token;
+use super::{privilege, token};
 use crate::{
     backend::{context::Backend, id_cache::Cache},
     error::Result,
-    identity::Identity,
     services::Mapping,
+    tree::Tree,
 };
 use kernel::prelude::*;
 use proto::{
@@ -23,7 +23,24 @@ use proto::{
 #[derive(Clone, Copy)]
 pub(crate) struct Mapper<'a> {
     pub(crate) backend: &'a Backend,
-    pub(crate) identity: &'a Identity,
+    pub(crate) tree: &'a Tree,
+}
+
+/// What Unix makes of a file's new owner.
+#[derive(Clone, Copy)]
+pub(crate) struct NewOwner {
+    pub(crate) uid: u32,
+    /// Whether `uid` is that owner's. If not, only a stored descriptor can name the owner.
+    pub(crate) is_mapped: bool,
+}
+
+impl NewOwner {
+    pub(crate) fn mapped(uid: u32) -> Self {
+        Self {
+            uid,
+            is_mapped: true,
+        }
+    }
 }
 
 impl<'a> Mapper<'a> {
@@ -33,8 +50,9 @@ impl<'a> Mapper<'a> {
 
     /// The ids and SIDs of the user and the primary group.
     fn own(self) -> impl Iterator<Item = (Id, &'a Sid)> {
-        let ids = [Id::User(self.identity.uid), Id::Group(self.identity.gid)];
-        ids.into_iter().zip(self.identity.sids.iter())
+        let identity = &*self.tree.identity;
+        let ids = [Id::User(identity.uid), Id::Group(identity.gid)];
+        ids.into_iter().zip(identity.sids.iter())
     }
 
     pub(super) async fn id(self, sid: &Sid) -> Result<Option<Id>> {
@@ -101,29 +119,34 @@ impl<'a> Mapper<'a> {
         Ok(rules)
     }
 
-    /// The uid of a file that the user gives to `owner`. An owner without a uid is only recorded,
-    /// and so is a group unless an administrator gives it the file.
-    pub(crate) async fn new_uid(self, owner: &Sid, current: u32) -> Result<Option<u32>> {
-        let uid = match self.mapping(owner).await? {
-            Mapping::Id(Id::User(uid)) => Some(uid),
-            Mapping::OwningGroup(uid) if token::is_administrator(self.identity) => Some(uid),
-            _ => None,
+    /// The Unix owner of a file that the user gives to `owner`. If that has no uid, a privileged
+    /// user's change leaves the file to root, since its Unix owner keeps an owner's rights.
+    pub(crate) async fn new_owner(self, owner: &Sid, current: u32) -> Result<NewOwner> {
+        let mapping = self.mapping(owner).await?;
+        let identity = &*self.tree.identity;
+        let is_own = match mapping {
+            Mapping::Id(Id::User(uid)) => uid == current || uid == identity.uid,
+            _ => token::has_sid(identity, owner),
         };
-        let is_allowed = token::is_administrator(self.identity)
-            || match uid {
-                Some(uid) => uid == current || uid == self.identity.uid,
-                None => token::has_sid(self.identity, owner),
-            };
-        is_allowed
-            .then_some(uid)
-            .ok_or(Status::INVALID_OWNER.into())
+        if !is_own && !privilege::may_give_away(self.tree) {
+            return Err(Status::INVALID_OWNER.into());
+        }
+        let dispossesses = privilege::may_dispossess(self.tree);
+        Ok(match mapping {
+            Mapping::Id(Id::User(uid)) => NewOwner::mapped(uid),
+            Mapping::OwningGroup(uid) if dispossesses => NewOwner::mapped(uid),
+            _ => NewOwner {
+                uid: if dispossesses { 0 } else { current },
+                is_mapped: false,
+            },
+        })
     }
 
     /// The gid of a file that the user gives to `group`. One that `chgrp` would refuse is only
     /// recorded.
     pub(crate) async fn new_gid(self, group: &Sid) -> Result<Option<u32>> {
         let is_allowed =
-            |id| token::is_administrator(self.identity) || token::has_id(self.identity, id);
+            |id| privilege::may_give_away(self.tree) || token::has_id(&self.tree.identity, id);
         Ok(match self.id(group).await? {
             Some(id @ Id::Group(gid)) if is_allowed(id) => Some(gid),
             _ => None,

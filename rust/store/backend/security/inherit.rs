@@ -3,11 +3,10 @@
 //! The permissions of a new file or directory that inherits an NT ACL, or is created with one.
 
 use super::{
-    ids::Mapper,
-    open_for_adding, parse_requested,
+    ids::{Mapper, NewOwner},
+    open_for_adding, parse_requested, privilege,
     record::{self, Label, Record, Standing},
     snapshot::Snapshot,
-    token,
     unix::{Unix, NOT_ENFORCED, PERMISSION_BITS},
 };
 use crate::{
@@ -18,10 +17,14 @@ use kapi::{
     vfs::{Changes, Path, Stat},
 };
 use kernel::prelude::*;
-use proto::security::{
-    exact,
-    posix::{mode_of, Id, Rule},
-    Acl, Child, Control, Descriptor, Effect,
+use proto::{
+    posix::without_set_id,
+    security::{
+        exact,
+        posix::{mode_of, Id, Rule},
+        Acl, Child, Control, Descriptor, Effect,
+    },
+    Status,
 };
 
 const S_ISGID: u16 = 0o2000;
@@ -43,8 +46,8 @@ enum Source {
     Mirror(KVec<Rule>),
     /// They enforce its descriptor, which cannot be stored.
     Exact(KVec<Rule>),
-    /// It gets this mode, and its descriptor only takes away.
-    Mode(u16, Label),
+    /// It gets this mode. Its descriptor only takes away, and is stored if it has a label.
+    Mode(u16, Option<Label>),
 }
 
 /// The descriptor, owners and Unix permissions that a new object is to get.
@@ -118,6 +121,24 @@ async fn inheritable_descriptor<'a>(
     })
 }
 
+/// The descriptor that a CREATE brings, without what its user cannot set and need not be told of.
+fn requested<'a>(
+    backend: &Backend,
+    tree: &Tree,
+    bytes: Option<&'a [u8]>,
+) -> Result<Descriptor<'a>> {
+    let parsed = bytes.map(|bytes| parse_requested(backend, bytes));
+    let mut creator = parsed.transpose()?.unwrap_or_default();
+    if !privilege::may_set_sacl(tree) {
+        let mut entries = creator.sacl.take().unwrap_or(Acl::EMPTY).entries();
+        if !entries.all(|ace| ace.is_label()) {
+            return Err(Status::PRIVILEGE_NOT_HELD.into());
+        }
+        creator.control = creator.control.without(Control::SACL_PROTECTED);
+    }
+    Ok(creator)
+}
+
 async fn compute(
     backend: &Backend,
     tree: &Tree,
@@ -125,43 +146,41 @@ async fn compute(
     record: Option<Record>,
     creation: Creation<'_>,
 ) -> Result<Option<Inheritance>> {
-    let mapper = Mapper {
-        backend,
-        identity: &tree.identity,
-    };
+    let mapper = Mapper { backend, tree };
     let is_directory = creation.is_directory;
     let is_current = record
         .as_ref()
         .is_some_and(|it| it.standing >= Standing::Adopted);
-    let label = Label::unmirrored(record.as_ref().is_some_and(Record::passes_on_access));
+    let passes_on_access = record.as_ref().is_some_and(Record::passes_on_access);
     let above = Snapshot {
         unix: tree.privileged(|| Unix::read(path, stat))?,
         record,
     };
     let mut inheritable = Bytes::default();
     let parent = inheritable_descriptor(mapper, &above, &mut inheritable).await?;
-    let mut creator = (creation.descriptor)
-        .map(|bytes| parse_requested(backend, bytes))
-        .transpose()?
-        .unwrap_or_default();
+    let creator = requested(backend, tree, creation.descriptor)?;
     let is_explicit = creator.control.contains(Control::DACL_PRESENT);
-    if !is_explicit && !Child::inherits(is_directory, &parent) {
+    let inherits = Child::inherits(is_directory, &parent);
+    let has_sacl = creator.sacl.is_some_and(|it| !it.is_empty())
+        || Child::inherits_sacl(is_directory, &parent);
+    let is_given_away = creator.owner.is_some() && privilege::may_give_away(tree);
+    if !is_explicit && !inherits && !has_sacl && !is_given_away {
         return Ok(None);
     }
-    if !token::is_administrator(mapper.identity) {
-        creator.sacl = None;
-    }
     let (default_uid, default_gid) = default_ids(tree, stat);
-    let (owner, uid) = match creator.owner {
-        Some(owner) => (owner, mapper.new_uid(&owner, default_uid).await?),
-        None => (mapper.sid(Id::User(default_uid)).await, Some(default_uid)),
+    let (owner, unix_owner) = match creator.owner {
+        Some(owner) => (owner, mapper.new_owner(&owner, default_uid).await?),
+        None => (
+            mapper.sid(Id::User(default_uid)).await,
+            NewOwner::mapped(default_uid),
+        ),
     };
     let (group, gid) = match creator.group {
         Some(group) => (group, mapper.new_gid(&group).await?),
         None => (mapper.sid(Id::Group(default_gid)).await, Some(default_gid)),
     };
-    let has_ids = uid.and(gid).is_some();
-    let (mut scratch, mut descriptor) = (Bytes::default(), Bytes::default());
+    let exceeds_unix = has_sacl || !unix_owner.is_mapped || gid.is_none();
+    let (mut scratch, mut descriptor) = (<[Bytes; 2]>::default(), Bytes::default());
     let dacl = {
         let child = Child {
             is_directory,
@@ -172,12 +191,12 @@ async fn compute(
         computed.encode(&mut descriptor)?;
         computed.dacl
     };
-    let inherits_access = is_current || Child::inherits_access(is_directory, &parent);
-    let source = if is_explicit && !record::can_store(tree, path)? {
-        let has_sacl = creator.sacl.is_some_and(|it| !it.is_empty());
-        if !has_ids || has_sacl || !dacl.is_none_or(exact::fits_rules) {
-            return Err(NOT_ENFORCED.into());
-        }
+    let inherits_access = inherits && (is_current || Child::inherits_access(is_directory, &parent));
+    let is_unstorable = (is_explicit || !inherits) && !record::can_store(tree, path)?;
+    if is_unstorable && (exceeds_unix || !dacl.is_none_or(exact::fits_rules)) {
+        return Err(NOT_ENFORCED.into());
+    }
+    let source = if is_explicit && is_unstorable {
         Source::Exact(mapper.rules(dacl).await?)
     } else if is_explicit || (inherits_access && !creation.is_mode_asked) {
         Source::Mirror(mapper.rules(dacl).await?)
@@ -188,13 +207,23 @@ async fn compute(
         } else {
             PERMISSION_BITS & !mode_of(default)
         };
-        Source::Mode(creation.mode & !(withheld as u16), label)
+        let mode = creation.mode & !(withheld as u16);
+        // A mode that the share forces must not make a program run as whoever the client names.
+        let names_owners = creator.owner.or(creator.group).is_some();
+        Source::Mode(
+            if names_owners {
+                without_set_id(mode, is_directory)
+            } else {
+                mode
+            },
+            (inherits || exceeds_unix).then(|| Label::unmirrored(inherits && passes_on_access)),
+        )
     };
     Ok(Some(Inheritance {
         is_directory,
         descriptor,
         source,
-        uid: creator.owner.and(uid),
+        uid: creator.owner.map(|_| unix_owner.uid),
         gid: creator.group.and(gid),
     }))
 }
@@ -218,7 +247,7 @@ impl Inheritance {
         let (label, new) = match &self.source {
             Source::Mirror(rules) => (Some(Label::MIRRORED), old.changed(uid, gid, Some(rules))?),
             Source::Exact(rules) => (None, old.enforcing(uid, gid, rules, &[])?),
-            Source::Mode(_, label) => (Some(*label), old.changed(uid, gid, None)?),
+            Source::Mode(_, label) => (*label, old.changed(uid, gid, None)?),
         };
         record::store(
             tree,

@@ -6,7 +6,7 @@
 //! an NT ACL can give more than its mirror, though never more than the mirror's mask.
 
 use super::record::{Record, Standing};
-use crate::{error::Result, tree::Tree};
+use crate::{backend::directory::ancestors, error::Result, tree::Tree};
 use kapi::vfs::{Path, Permission, Stat};
 use kernel::prelude::*;
 use proto::security::posix::Permissions;
@@ -35,9 +35,9 @@ fn probe(path: &Path, asked: Permissions) -> Result<Permissions> {
     Ok(held)
 }
 
-/// Those of `asked` that the kernel gives the user.
+/// Those of `asked` that the kernel gives the user without any privilege.
 pub(super) fn by_kernel(tree: &Tree, path: &Path, asked: Permissions) -> Result<Permissions> {
-    tree.cred.apply(|| probe(path, asked))
+    tree.plain_cred.apply(|| probe(path, asked))
 }
 
 /// Those of `asked` that `record` gives the user, whatever its mirror says.
@@ -63,7 +63,7 @@ pub(super) fn by_record(
 }
 
 /// Runs `work`, which needs these permissions on these inodes and no others, for the user. It gets
-/// past the kernel's check only if NT ACLs give all that is lacking.
+/// past the kernel's check only by a privilege, or if NT ACLs give all that is lacking.
 pub(crate) fn acting<T>(
     tree: &Tree,
     needs: &[(&Path, Permissions)],
@@ -75,6 +75,20 @@ pub(crate) fn acting<T>(
     } else {
         tree.cred.apply(work)
     }
+}
+
+/// Whether the user could get from the share's root to `path` without any privilege.
+pub(super) fn can_reach(tree: &Tree, path: &Path) -> Result<bool> {
+    let search = Permissions::EXECUTE;
+    for entry in ancestors(path).take_while(|entry| *entry != tree.share.root) {
+        let directory = entry.parent()?;
+        if by_kernel(tree, &directory, search)?.is_empty()
+            && !needs_privilege(tree, &[(&directory, search)])?
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 #[inline(never)]

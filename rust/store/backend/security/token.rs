@@ -4,12 +4,7 @@
 
 use crate::identity::Identity;
 use proto::{
-    access::Access,
-    security::{
-        covers_all_users,
-        posix::{Id, ADMINISTER},
-        EVERYONE, NETWORK,
-    },
+    security::{covers_all_users, posix::Id, EVERYONE, NETWORK},
     sid::Sid,
 };
 
@@ -25,14 +20,4 @@ pub(super) fn has_id(identity: &Identity, id: Id) -> bool {
         Id::User(uid) => uid == identity.uid,
         Id::Group(gid) => gid == identity.gid || identity.groups.contains(&gid),
     }
-}
-
-/// Whether the user is root, who may change any owner and any ACL, as on the server itself.
-pub(super) fn is_administrator(identity: &Identity) -> bool {
-    identity.uid == 0
-}
-
-/// The rights that the user has whatever an ACL says.
-pub(crate) fn privileges(identity: &Identity) -> Access {
-    (ADMINISTER | Access::READ_CONTROL | Access::SYSTEM_SECURITY).when(is_administrator(identity))
 }

@@ -3,6 +3,7 @@
 //! The Unix mode inside a DACL, where Macs read it and where they and POSIX clients set it.
 
 use crate::{
+    backend::security::privilege,
     bytes::Bytes,
     error::Result,
     state::{notify, open::Open},
@@ -109,10 +110,13 @@ pub(super) fn change(open: &Open, mode: u16) -> Result {
             ..Changes::default()
         },
     );
+    let cred = if privilege::rights(&open.tree, &open.path).contains(Access::WRITE_DAC) {
+        &open.tree.cred
+    } else {
+        &open.tree.plain_cred
+    };
     let changing = store.backend.lock_acl(&open.path);
-    open.tree
-        .cred
-        .apply(|| open.path.set_attributes(&changes))?;
+    cred.apply(|| open.path.set_attributes(&changes))?;
     drop(changing);
     notify::modified(store, open, Filter::SECURITY);
     open.entry_changed();

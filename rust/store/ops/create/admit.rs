@@ -192,7 +192,7 @@ impl Intent<'_> {
             self.check_existing(found, action)?
         };
         let withheld = access
-            .without(Access::FILE_READ | Access::FILE_EXECUTE)
+            .without(Access::FILE_READ | Access::FILE_EXECUTE | Access::SYSTEM_SECURITY)
             .when(self.tree.is_snapshot);
         // Only version 2 has leases on directories.
         let is_directory = stream.is_none() && found.path.is_directory();
@@ -263,8 +263,9 @@ impl Intent<'_> {
         match security::acting(self.tree, &[(path, security::to_open(mode))], || {
             open(path, mode)
         }) {
-            // Permissions do not tell of running programs, read-only mounts or append-only files.
-            Err(ETXTBSY | EROFS | EACCES) if mode != Mode::Read && !must_write => {
+            // Rights do not tell of running programs, read-only mounts, or append-only and immutable
+            // files.
+            Err(ETXTBSY | EROFS | EACCES | EPERM) if mode != Mode::Read && !must_write => {
                 plan.access = plan.access.without(WRITING);
                 self.open_data(plan)
             }

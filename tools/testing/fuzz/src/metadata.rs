@@ -17,7 +17,7 @@ use proto::{
         posix::{mirror_access, mirror_default, Entry, Inode, Rule, Trustee},
         Ace, Acl, Child, Descriptor, Information, EVERYONE,
     },
-    wire::{Sink, Utf16},
+    wire::{Sink, SliceSink, Utf16},
     xattr::{self, DosInfo, StreamFormat},
     Status,
 };
@@ -115,11 +115,10 @@ fn descriptor(descriptor: Descriptor<'_>, limit: usize) {
             owner: EVERYONE,
             group: EVERYONE,
         };
-        black_box(encoded(limit, |sink| {
-            child
-                .descriptor(&descriptor, &Descriptor::default(), sink)
-                .map(drop)
-        }));
+        let mut memory = [vec![0; limit], vec![0; limit]];
+        let mut scratch = memory.each_mut().map(|bytes| SliceSink::new(bytes));
+        let inherited = child.descriptor(&descriptor, &Descriptor::default(), &mut scratch);
+        black_box(inherited.ok());
     }
 }
 
