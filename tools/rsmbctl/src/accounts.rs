@@ -3,6 +3,7 @@
 //! The account store: the machine's SID, and each user's password hash and RID.
 
 pub mod foreign;
+pub mod privilege;
 pub mod restrictions;
 
 use crate::{
@@ -13,9 +14,13 @@ use crate::{
 use anyhow::{bail, Context, Result};
 use md4::{Digest, Md4};
 use nix::fcntl::{Flock, FlockArg};
+use privilege::Privilege;
+use proto::security::posix::UNIX_GROUPS;
 use restrictions::Restrictions;
 use serde::{Deserialize, Serialize};
-use std::{fs::File, io::ErrorKind, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{
+    collections::BTreeMap, fs::File, io::ErrorKind, os::unix::fs::OpenOptionsExt, path::Path,
+};
 
 pub const DEFAULT_PATH: &str = "/etc/rsmbd/accounts.json";
 /// Above what ksmbd and Samba hand out, so that an old ACL never names a new user.
@@ -41,7 +46,7 @@ pub struct Account {
     pub restrictions: Restrictions,
 }
 
-/// A group that Samba gave a SID of its own, by which stored ACLs name it.
+/// A group with a SID of its own: one from Samba, or a built-in one that was given members.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub name: String,
@@ -51,6 +56,9 @@ pub struct Group {
     /// Only an alias has `members`: more users and groups that belong to it.
     pub is_alias: bool,
     pub members: Vec<Sid>,
+    /// Whether it also has the members that it has on any server. One from Samba does not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_defaults: bool,
 }
 
 /// The contents of the account store.
@@ -62,6 +70,9 @@ pub struct Accounts {
     pub users: Vec<Account>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<Group>,
+    /// The holders of those privileges for which the defaults were changed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub privileges: BTreeMap<Privilege, Vec<Sid>>,
 }
 
 /// Fails unless the SIDs of users can be made from `sid`.
@@ -78,6 +89,7 @@ impl Accounts {
             next_rid: FIRST_RID,
             users: Vec::new(),
             groups: Vec::new(),
+            privileges: BTreeMap::new(),
         })
     }
 
@@ -153,6 +165,11 @@ impl Accounts {
         self.groups.iter().find(|group| group.sid == *sid)
     }
 
+    /// Whether a built-in group has the members that it has on any server.
+    pub fn has_default_members(&self, sid: &Sid) -> bool {
+        self.group(sid).is_none_or(|group| group.keeps_defaults)
+    }
+
     /// Whether users with this primary gid had a primary group other than None in Samba.
     pub fn has_primary_group(&self, gid: u32) -> bool {
         let mut groups = self.groups.iter();
@@ -162,8 +179,10 @@ impl Accounts {
     /// Adds to a user's `sids` the groups that those, or the user's `gids`, belong to.
     pub fn add_group_sids(&self, gids: &[u32], sids: &mut Vec<Sid>) {
         while let Some(group) = self.groups.iter().find(|group| {
-            let is_member = group.gid.is_some_and(|gid| gids.contains(&gid))
-                || group.members.iter().any(|member| sids.contains(member));
+            let has_gid = |gid: Option<u32>| gid.is_some_and(|gid| gids.contains(&gid));
+            let is_user =
+                |member: &Sid| sids.contains(member) || has_gid(member.rid_in(&UNIX_GROUPS));
+            let is_member = has_gid(group.gid) || group.members.iter().any(is_user);
             is_member && !sids.contains(&group.sid)
         }) {
             sids.push(group.sid);

@@ -7,6 +7,7 @@ mod domain;
 mod import;
 mod metrics;
 mod password;
+mod privilege;
 mod rdma;
 mod rdma_test;
 mod serve;
@@ -93,6 +94,12 @@ enum Command {
     /// Manage SMB accounts
     #[command(subcommand)]
     User(User),
+    /// Manage the members of Administrators and Backup Operators
+    #[command(subcommand)]
+    Group(privilege::GroupCommand),
+    /// Say who may back up, restore, audit and take over files
+    #[command(subcommand)]
+    Privilege(privilege::PrivilegeCommand),
     /// Join an Active Directory domain, check the membership, or leave
     #[command(subcommand)]
     Domain(domain::Domain),
@@ -187,6 +194,8 @@ impl Cli {
             Command::Top(top) => top.run(),
             Command::Metrics => metrics::metrics(),
             Command::User(command) => command.run(store),
+            Command::Group(command) => command.run(store),
+            Command::Privilege(command) => command.run(store),
             Command::Domain(command) => command.run(),
             Command::PamAccount { user, peer } => {
                 pam::check_account(&user, peer).map_err(|error| anyhow!("{error}"))

@@ -9,6 +9,7 @@ mod ids;
 mod lists;
 mod member;
 pub mod names;
+mod privileges;
 #[cfg(test)]
 mod tests;
 

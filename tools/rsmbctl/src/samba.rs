@@ -4,6 +4,7 @@
 
 pub mod accounts;
 pub mod member;
+mod privileges;
 pub mod shares;
 
 use crate::text;

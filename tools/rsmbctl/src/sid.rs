@@ -17,6 +17,9 @@ pub const BUILTIN: Sid = Sid::new(5, 32);
 pub const BUILTIN_ADMINISTRATORS: Sid = member(BUILTIN, 544);
 pub const BUILTIN_USERS: Sid = member(BUILTIN, 545);
 pub const BUILTIN_GUESTS: Sid = member(BUILTIN, 546);
+pub const BUILTIN_BACKUP_OPERATORS: Sid = member(BUILTIN, 551);
+/// The groups that exist without an import, and whose members `rsmbctl group` sets.
+pub const PRIVILEGED_GROUPS: [Sid; 2] = [BUILTIN_ADMINISTRATORS, BUILTIN_BACKUP_OPERATORS];
 
 /// `domain` is a constant, or a machine SID that `Accounts` has checked.
 pub const fn member(domain: Sid, rid: u32) -> Sid {

@@ -2,7 +2,7 @@
 
 //! The account files of ksmbd (ksmbdpwd.db) and Samba (smbpasswd).
 
-use super::{restrictions::Restrictions, Account, Accounts, Group, NtHash};
+use super::{privilege::Privilege, restrictions::Restrictions, Account, Accounts, Group, NtHash};
 use crate::{sid::Sid, text, unix};
 use anyhow::{anyhow, bail, Context, Result};
 use base64::{prelude::BASE64_STANDARD, Engine};
@@ -23,6 +23,7 @@ pub struct ForeignAccount {
 pub struct Batch {
     pub users: Vec<ForeignAccount>,
     pub groups: Vec<Group>,
+    pub privileges: Vec<(Privilege, Vec<Sid>)>,
     pub machine_sid: Option<Sid>,
     pub is_from_samba: bool,
     /// What is left out, or will not be as it was.
@@ -137,6 +138,13 @@ impl Batch {
         }
         for group in self.groups.iter().filter(|_| adopted.is_some()) {
             accounts.insert_group(group.clone());
+        }
+        // What was granted or revoked here is newer than Samba's word.
+        for (privilege, holders) in self.privileges.iter().filter(|_| adopted.is_some()) {
+            if accounts.holders(*privilege) != holders {
+                let entry = accounts.privileges.entry(*privilege);
+                entry.or_insert_with(|| holders.clone());
+            }
         }
         let before = accounts.users.len();
         // Fresh RIDs come last, so that none of them is one that a later user should keep.

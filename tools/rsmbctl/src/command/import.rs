@@ -220,6 +220,7 @@ impl Import {
         let mut conversion = Conversion::new(from, &source, dialect)?;
         let mut batch = self.batch(server, from)?;
         if server == Server::Samba {
+            samba::report_admin_users(&mut conversion);
             self.ask_samba(&Samba(from), &mut conversion, &mut batch)?;
         }
         self.sid.apply(&mut batch)?;

@@ -44,7 +44,7 @@ fn missing(name: &str) -> anyhow::Error {
     anyhow!("{name} has no SMB account; see `rsmbctl user list` and `rsmbctl user add`")
 }
 
-fn current(store: &Path) -> Result<Accounts> {
+pub fn current(store: &Path) -> Result<Accounts> {
     Accounts::read(store)?.map_or_else(Accounts::new, Ok)
 }
 

@@ -9,7 +9,7 @@ use super::{
 };
 
 /// The options that can give access, besides those of which any doubt is an error anyway.
-const WIDENING: &str = "acl allow execute always, delete veto files, inherit acls, \
+const WIDENING: &str = "acl allow execute always, admin users, delete veto files, inherit acls, \
     inherit permissions, root preexec, security, server role, \
     copy, create mask, directory mask, follow symlinks, force create mode, \
     force directory mode, force group, force user, guest account, guest ok, guest only, \

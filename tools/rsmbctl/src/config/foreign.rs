@@ -71,7 +71,7 @@ const RESTRICTING_IN_SAMBA: &[(&str, &[&str], &str)] = &[
 const HARMLESS: &str = "acl, add, afs, init logon, rename user, allow nt4, \
     allow unsafe cluster upgrade, kdc, kerberos encryption types, server schannel, \
     server smb encryption over quic, require strong key, old password allowed period, \
-    username level, username map cache time, include system, admin users, allow dcerpc, \
+    username level, username map cache time, include system, allow dcerpc, \
     allow dns updates, allow insecure wide links, block size, browse list, default case, delete, \
     dfree, dns, domain logons, dos, enable, fake oplocks, force printername, \
     force unknown acl user, fruit:, fstype, hostname lookups, keepalive, kernel, ldap, \

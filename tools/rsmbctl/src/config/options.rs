@@ -101,6 +101,7 @@ options!(Global {
     compression: bool = "yes", Plain, "smb3 compression";
     dead_minutes: Number = "0", Plain, "deadtime";
     durable_handles: bool = "yes", Plain, "durable handles";
+    privileges: bool = "yes", Guard, "enable privileges";
     guest_account: String = "nobody", Guard, "guest account";
     hosts_allow: Hosts = "", Guard, "hosts allow" | "allow hosts";
     hosts_deny: Hosts = "", Guard, "hosts deny" | "deny hosts";
@@ -162,6 +163,7 @@ impl Global {
 options!(Share {
     access_based_enum: bool = "no", Guard, "access based share enum";
     execute_readable: bool = "no", Plain, "acl allow execute always";
+    admin_users: Names = "", Guard, "admin users";
     available: bool = "yes", Guard, "available";
     browseable: bool = "yes", Guard, "browseable" | "browsable";
     case_sensitive: Case = "auto", Plain, "case sensitive" | "casesignames";
@@ -265,8 +267,9 @@ impl Share {
     }
 
     /// The lists of users, by the names of their options.
-    pub fn lists(&self) -> [(&'static str, &Names); 4] {
+    pub fn lists(&self) -> [(&'static str, &Names); 5] {
         [
+            ("admin users", &self.admin_users),
             ("valid users", &self.valid_users),
             ("write list", &self.write_list),
             ("invalid users", &self.invalid_users),

@@ -2,7 +2,10 @@
 
 //! A grant in the form that the module takes.
 
-use super::grant::{sorted, Grant};
+use super::{
+    grant::{sorted, Grant},
+    privileges::memberships,
+};
 use crate::{kernel::settings, netlink::Builder, uapi};
 use md5::{Digest, Md5};
 
@@ -16,14 +19,17 @@ impl Grant<'_> {
             .text(NAME, &self.name)
             .each(&self.path, |nest, path| nest.text(PATH, path))
             .u32(MAXIMAL_ACCESS, self.access)
+            .u32(PRIVILEGES, self.privileges.0)
     }
 
     /// Changes whenever a tree that was connected under this grant has to be connected anew.
     pub fn fingerprint(&self) -> u64 {
-        let forced = self
-            .forced
-            .iter()
-            .flat_map(|who| [who.uid, who.gid].into_iter().chain(sorted(&who.groups)));
+        let forced = self.forced.iter().flat_map(|who| {
+            [who.uid, who.gid]
+                .into_iter()
+                .chain(sorted(&who.groups))
+                .chain(memberships(who).map(u32::from))
+        });
         let mut hash = Md5::new_with_prefix(self.share_settings().encoded().unwrap_or_default());
         forced.for_each(|id| hash.update(id.to_le_bytes()));
         u128::from_le_bytes(hash.finalize().into()) as u64

@@ -2,7 +2,11 @@
 
 //! Who may connect to which share, and as whom.
 
-use super::{lists::Match, Policy, Unmapped};
+use super::{
+    lists::Match,
+    privileges::{memberships, OF_ADMIN_USERS},
+    Policy, Unmapped,
+};
 use crate::{
     config::{self, hosts, script::Script, substitute, Names, Share, HOMES, IPC},
     identity::Identity,
@@ -11,7 +15,7 @@ use crate::{
     text, unix,
     winbind::Winbind,
 };
-use proto::access::Access;
+use proto::{access::Access, security::Privileges};
 use std::{borrow::Cow, net::IpAddr};
 
 /// The status of a grant that depends on what winbind does not tell.
@@ -41,6 +45,7 @@ pub struct Grant<'a> {
     pub(super) recycle_bin: Option<String>,
     /// The most that the user may do to any file in the share.
     pub access: u32,
+    pub privileges: Privileges,
     pub forced: Option<Identity>,
 }
 
@@ -76,8 +81,8 @@ impl Policy {
         })
     }
 
-    /// The shares that this user finds by browsing.
-    pub fn browse<'a>(&'a self, user: &'a Identity, peer: IpAddr) -> Vec<ShareView<'a>> {
+    /// Every share, whether this user may know of it or not. [homes] stands for the user's own.
+    pub fn all_shares<'a>(&'a self, user: &'a Identity, peer: IpAddr) -> Vec<ShareView<'a>> {
         let views = self.config.shares.iter().filter_map(|(name, share)| {
             if text::same(name, HOMES) {
                 return self.view(user, peer, name);
@@ -91,6 +96,12 @@ impl Policy {
                 is_home: false,
             })
         });
+        views.collect()
+    }
+
+    /// The shares that this user finds by browsing.
+    pub fn browse<'a>(&'a self, user: &'a Identity, peer: IpAddr) -> Vec<ShareView<'a>> {
+        let views = self.all_shares(user, peer).into_iter();
         // [homes] is hidden so that its own name does not show; the user's home always does.
         let listed = views.filter(|view| view.share.browseable || view.is_home);
         listed.filter(ShareView::is_disclosed).collect()
@@ -237,8 +248,12 @@ impl<'a> ShareView<'a> {
         }
         let writable = self.is_ipc()
             || (!share.read_only || allows(&share.write_list)?) && !denies(&share.read_list)?;
+        let (uid, held) = (now.uid, policy.privileges(&now));
+        // A user whom winbind leaves in doubt is no admin user, but still connects.
+        let is_admin_user = !is_guest && allows(&share.admin_users) == Ok(true);
         let acting = self.acting(now)?;
-        let ids = |who: &Identity| (who.uid, who.gid, sorted(&who.groups));
+        let privileges = held.when(acting.uid == uid) | OF_ADMIN_USERS.when(is_admin_user);
+        let ids = |who: &Identity| (who.uid, who.gid, sorted(&who.groups), memberships(who));
         let forced = (ids(&acting) != ids(self.user)).then_some(acting);
         Ok(Grant {
             name: self.name.clone(),
@@ -249,6 +264,7 @@ impl<'a> ShareView<'a> {
                 .then(|| self.resolve(share.recycle_bin()))
                 .transpose()?,
             access: limit & if writable { READ_WRITE } else { READ_ONLY },
+            privileges,
             forced,
         })
     }
@@ -306,7 +322,8 @@ impl<'a> ShareView<'a> {
         Ok(acting)
     }
 
-    fn path(&self) -> Result<Option<String>> {
+    /// None for IPC$.
+    pub fn path(&self) -> Result<Option<String>> {
         let path = if self.share.path.is_empty() {
             "%H"
         } else {

@@ -4,7 +4,7 @@
 
 use super::{names, Policy, UnixId, GUEST_RID};
 use crate::{
-    sid::Sid,
+    sid::{self, Sid},
     unix,
     winbind::{self, Id},
 };
@@ -16,7 +16,7 @@ pub enum Mapping {
     Id(UnixId),
     /// A group whose gid is free as a uid, so that it can own files.
     OwningGroup(u32),
-    /// It has no id, but a domain's user may have it, as from a SID history.
+    /// It has no id, but a user may have it: from a SID history, or as an administrator.
     DomainOnly,
     None,
 }
@@ -47,7 +47,11 @@ impl Policy {
 
     pub fn id_of(&self, sid: &Sid) -> winbind::Result<Mapping> {
         let Some(winbind) = self.winbind().filter(|_| self.is_of_a_domain(sid)) else {
-            return Ok(self.local_id_of(sid).map_or(Mapping::None, Mapping::Id));
+            return Ok(match self.local_id_of(sid) {
+                Some(id) => Mapping::Id(id),
+                None if sid::PRIVILEGED_GROUPS.contains(sid) => Mapping::DomainOnly,
+                None => Mapping::None,
+            });
         };
         Ok(match winbind.id(sid)? {
             None => Mapping::DomainOnly,

@@ -84,13 +84,40 @@ impl Policy {
         let identity = match self.mapped_account(&earlier.account) {
             _ if !self.config.global.is_member() => return Err(Unmapped::Unknown),
             Some(name) => self.mapped_member(name, &earlier.account)?,
-            None if earlier.has_domain_token() => earlier.clone(),
+            None if earlier.has_domain_token() => self.with_current_groups(earlier),
             None => return Err(Unmapped::Unknown),
         };
         self.admit_member(Identity {
             principal: earlier.principal.clone(),
             ..identity
         })
+    }
+
+    /// Whoever leaves a privileged group of this machine must not keep it until the next logon.
+    fn with_current_groups(&self, earlier: &Identity) -> Identity {
+        let mut now = earlier.clone();
+        now.sids.retain(|sid| !sid::PRIVILEGED_GROUPS.contains(sid));
+        let administrators = sid::BUILTIN_ADMINISTRATORS;
+        if self.is_in_own_domains_group(&now.account, &now.sids, DOMAIN_ADMINS_RID)
+            && self.accounts.has_default_members(&administrators)
+        {
+            now.sids.push(administrators);
+        }
+        // winbind gives such a group's members its gid, which therefore proves nothing.
+        let own_gids = sid::PRIVILEGED_GROUPS.map(|sid| self.accounts.group(&sid)?.gid);
+        let counts =
+            |gid: &u32| !own_gids.contains(&Some(*gid)) || unix::group_name(*gid).is_some();
+        let gids: Vec<_> = now.groups.iter().copied().filter(counts).collect();
+        self.accounts.add_group_sids(&gids, &mut now.sids);
+        now
+    }
+
+    /// Whether `account` is of this server's domain, and its `sids` have that domain's group `rid`.
+    fn is_in_own_domains_group(&self, account: &str, sids: &[Sid], rid: u32) -> bool {
+        let domain = sids.first().and_then(|it| it.split_rid()).map(|it| it.0);
+        let group = domain.and_then(|domain| domain.with_rid(rid));
+        text::same(&domain_of(account), &self.config.global.workgroup)
+            && group.is_some_and(|group| sids.contains(&group))
     }
 
     fn admit_member(&self, identity: Identity) -> Result<Identity, Unmapped> {
@@ -155,9 +182,8 @@ impl Policy {
             return Err(Unmapped::TooManyGroups);
         }
         let own = given.first().filter(|sid| self.is_of_a_domain(sid));
-        let (domain, _) = own.and_then(|it| it.split_rid()).ok_or(Unmapped::Unknown)?;
-        let is_ours = text::same(&domain_of(account), &self.config.global.workgroup);
-        let has = |rid| is_ours && given.iter().any(|sid| sid.rid_in(&domain) == Some(rid));
+        own.and_then(|it| it.split_rid()).ok_or(Unmapped::Unknown)?;
+        let has = |rid| self.is_in_own_domains_group(account, given, rid);
         let builtin = [
             (sid::BUILTIN_USERS, true),
             (sid::BUILTIN_ADMINISTRATORS, has(DOMAIN_ADMINS_RID)),
@@ -165,7 +191,7 @@ impl Policy {
         ];
         // Once it is imported, a group has the members that it had in Samba.
         let builtin = (builtin.into_iter())
-            .filter(|(sid, is_in)| *is_in && self.accounts.group(sid).is_none())
+            .filter(|(sid, is_in)| *is_in && self.accounts.has_default_members(sid))
             .map(|(sid, _)| sid);
         let is_trusted =
             |sid: &Sid| self.is_of_a_domain(sid) || ASSERTIONS.iter().any(|it| sid.starts_with(it));

@@ -22,7 +22,7 @@ pub const UNKNOWN: u16 = 8;
 const NT_AUTHORITY: &str = "NT AUTHORITY";
 pub const BUILTIN: &str = "BUILTIN";
 pub const UNIX_USER: &str = "Unix User";
-const UNIX_GROUP: &str = "Unix Group";
+pub const UNIX_GROUP: &str = "Unix Group";
 
 /// From MS-LSAT 3.1.1.1.1 and MS-DTYP 2.4.2.4.
 const WELL_KNOWN: &[(Sid, &str, &str)] = &[
@@ -35,9 +35,12 @@ const WELL_KNOWN: &[(Sid, &str, &str)] = &[
     (Sid::new(5, 7), NT_AUTHORITY, "ANONYMOUS LOGON"),
     (Sid::new(5, 11), NT_AUTHORITY, "Authenticated Users"),
     (Sid::new(5, 18), NT_AUTHORITY, "SYSTEM"),
+    (Sid::new(5, 19), NT_AUTHORITY, "LOCAL SERVICE"),
+    (Sid::new(5, 20), NT_AUTHORITY, "NETWORK SERVICE"),
     (sid::member(sid::BUILTIN, 544), BUILTIN, "Administrators"),
     (sid::member(sid::BUILTIN, 545), BUILTIN, "Users"),
     (sid::member(sid::BUILTIN, 546), BUILTIN, "Guests"),
+    (sid::member(sid::BUILTIN, 551), BUILTIN, "Backup Operators"),
 ];
 
 /// A user, group or domain that an ACL can name.

@@ -100,6 +100,7 @@ fn a_share_acl_limits_what_the_lists_allow() {
                 gid,
                 is_alias,
                 members,
+                keeps_defaults: false,
             });
         }
         let users = [

@@ -60,6 +60,7 @@ impl Samba<'_> {
         }
         batch.groups = self.groups(&machine)?;
         self.add_algorithmic_groups(batch, &machine)?;
+        self.add_privileges(batch)?;
         batch.machine_sid = Some(machine);
         Ok(())
     }
@@ -99,6 +100,7 @@ impl Samba<'_> {
                     gid: Some(gid),
                     is_alias: false,
                     members: Vec::new(),
+                    keeps_defaults: false,
                 });
             }
         }
@@ -167,6 +169,7 @@ pub fn groups(listing: &str) -> Result<Vec<Group>> {
                 .filter(|&gid| gid != u32::MAX),
             is_alias: field(fields, "Group type")? != "Domain Group",
             members: Vec::new(),
+            keeps_defaults: false,
         })
     };
     records.iter().map(group).collect()

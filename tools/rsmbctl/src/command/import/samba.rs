@@ -24,6 +24,19 @@ pub fn refuse_lockout(samba: &Samba) -> Result<()> {
     }
 }
 
+pub fn report_admin_users(conversion: &mut Conversion) {
+    let has_some = |name: &&str| {
+        let share = conversion.config().share(name);
+        share.is_some_and(|(_, share)| !share.admin_users.0.is_empty())
+    };
+    let first = conversion.shares().find(has_some).map(String::from);
+    if let Some(name) = first {
+        let message = "\"admin users\" have every right, as in Samba, but own the files that they \
+                       create, which Samba gives to root";
+        conversion.report(&name, false, message.into());
+    }
+}
+
 pub fn add_share_acls(samba: &Samba, conversion: &mut Conversion, batch: &Batch) -> Result<()> {
     let shares: Vec<String> = conversion.shares().map(String::from).collect();
     let is_share = |name: &str| shares.iter().any(|share| text::same(share, name));
