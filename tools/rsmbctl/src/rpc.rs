@@ -11,6 +11,7 @@ mod samr;
 mod srvsvc;
 #[cfg(test)]
 mod tests;
+mod winreg;
 mod wkssvc;
 
 use crate::{
@@ -81,6 +82,12 @@ struct Caller<'a> {
     peer: IpAddr,
 }
 
+impl Caller<'_> {
+    fn is_administrator(&self) -> bool {
+        self.policy.is_administrator(self.user, self.peer)
+    }
+}
+
 /// The out parameters and the return value; None if the request does not decode.
 type Outputs = Option<Vec<Ndr>>;
 type Method = fn(&Caller, &mut Reader) -> Outputs;
@@ -94,12 +101,13 @@ struct Interface {
     methods: &'static [(u16, Method)],
 }
 
-const INTERFACES: [&Interface; 5] = [
+const INTERFACES: [&Interface; 6] = [
     &srvsvc::INTERFACE,
     &wkssvc::INTERFACE,
     &lsarpc::INTERFACE,
     &lsarpc::DSSETUP,
     &samr::INTERFACE,
+    &winreg::INTERFACE,
 ];
 
 /// An open named pipe, and the RPC association on it.

@@ -3,8 +3,12 @@
 //! `share acl`: the permissions of a share itself, as Samba's sharesec prints them.
 
 use super::value::{split, unquote, Parsed, Value};
-use crate::sid::Sid;
-use proto::access::Access;
+use crate::sid::{self, Sid};
+use proto::{
+    access::Access,
+    security::{Ace, AceFlags, Acl, Control, Descriptor, Effect},
+    wire::SliceSink,
+};
 use std::fmt;
 
 /// The names that sharesec has for the three levels of Windows' dialog.
@@ -42,6 +46,39 @@ impl ShareAcl {
             }
         }
         allowed
+    }
+
+    /// It as a security descriptor, unless it has more entries than one can hold.
+    pub fn descriptor(&self) -> Option<Vec<u8>> {
+        const LONGEST_ENTRY: usize = 76;
+        let open = [ShareAce::new(sid::EVERYONE, true, Self::FULL)];
+        let entries = if self.0.is_empty() {
+            &open[..]
+        } else {
+            &self.0
+        };
+        let mut memory = vec![0; (entries.len() + 1) * LONGEST_ENTRY];
+        let mut list = SliceSink::new(&mut memory);
+        let built = Acl::EMPTY.build(&mut list, |add| {
+            entries.iter().try_for_each(|it| {
+                let effect = if it.allows {
+                    Effect::Allow
+                } else {
+                    Effect::Deny
+                };
+                add(Ace::new(effect, AceFlags::NONE, Access(it.mask), it.sid))
+            })
+        });
+        built.ok()?;
+        let descriptor = Descriptor {
+            control: Control::DACL_PRESENT,
+            dacl: Some(Acl::parse(list.finish()).ok()?),
+            ..Descriptor::default()
+        };
+        let mut memory = vec![0; (entries.len() + 1) * LONGEST_ENTRY];
+        let mut whole = SliceSink::new(&mut memory);
+        descriptor.encode(&mut whole).ok()?;
+        Some(whole.finish().to_vec())
     }
 }
 

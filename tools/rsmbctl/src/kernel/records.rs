@@ -166,6 +166,9 @@ pub struct Tree {
     pub fingerprint: Option<u64>,
     #[serde(skip)]
     pub session: Id,
+    /// In seconds.
+    #[serde(skip)]
+    pub age: u64,
 }
 
 impl Record for Tree {
@@ -178,6 +181,7 @@ impl Record for Tree {
             share: attributes.text(SHARE),
             fingerprint: attributes.number(FINGERPRINT),
             session: Id(attributes.count(SESSION)),
+            age: attributes.count(AGE),
         }
     }
 }
@@ -198,6 +202,11 @@ pub struct Session {
     pub rdma_step: u32,
     #[serde(skip)]
     pub rdma_offered: bool,
+    /// The seconds since its logon, and since its client last sent anything.
+    #[serde(skip)]
+    pub age: u64,
+    #[serde(skip)]
+    pub idle: u64,
 }
 
 impl Session {
@@ -232,6 +241,8 @@ impl Record for Session {
             trees: Vec::new(),
             rdma_step: attributes.count(RDMA_STEP),
             rdma_offered: attributes.flag(RDMA_OFFERED),
+            age: attributes.count(AGE),
+            idle: attributes.count(IDLE),
         }
     }
 }

@@ -41,6 +41,13 @@ impl Ndr {
         Self::Struct(vec![count, array])
     }
 
+    /// A length, and a pointer to that many bytes.
+    pub fn buffer(bytes: Vec<u8>) -> Self {
+        let length = Self::size(bytes.len());
+        let array = Self::Struct(vec![length.clone(), Self::Bytes(bytes)]);
+        Self::Struct(vec![length, array.pointer()])
+    }
+
     fn characters(bytes: Vec<u8>) -> Self {
         let count = Self::size(bytes.len() / 2);
         Self::Struct(vec![

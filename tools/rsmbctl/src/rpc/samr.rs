@@ -72,7 +72,7 @@ const DESCRIPTOR: [u32; 12] = [
     11,
 ];
 
-fn object(request: &mut Reader) -> Option<u32> {
+pub(super) fn object(request: &mut Reader) -> Option<u32> {
     Reader::new(&request.handle()?[4..]).long()
 }
 
@@ -88,7 +88,7 @@ fn domain<'a>(caller: &'a Caller, request: &mut Reader) -> Option<(&'a str, Sid)
     domains(caller).into_iter().nth(object(request)? as usize)
 }
 
-fn opened(object: Option<u32>, otherwise: u32) -> Outputs {
+pub(super) fn opened(object: Option<u32>, otherwise: u32) -> Outputs {
     Some(match object {
         Some(object) => vec![handle(object), Long(0)],
         None => vec![Struct(vec![Long(0); 5]), Long(otherwise)],
