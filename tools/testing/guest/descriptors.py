@@ -12,12 +12,12 @@ from harness import OTHER_USER, USER
 from winclient import Access, Disposition, StatusError
 from winclient.requests import InfoType
 
-ALLOW, DENY = 0, 1
+ALLOW, DENY, AUDIT = 0, 1, 2
 INHERIT, INHERIT_ONLY = 0x3, 0x8
-OWNER, GROUP, DACL = 1, 2, 4
-SELF_RELATIVE, DACL_PRESENT = 0x8000, 0x4
+OWNER, GROUP, DACL, SACL = 1, 2, 4, 8
+SELF_RELATIVE, DACL_PRESENT, SACL_PRESENT = 0x8000, 0x4, 0x10
 EVERYONE, CREATOR_OWNER = "S-1-1-0", "S-1-3-0"
-AUTHENTICATED_USERS = "S-1-5-11"
+AUTHENTICATED_USERS, ADMINISTRATORS = "S-1-5-11", "S-1-5-32-544"
 MODIFY = Access.READ_WRITE | Access.EXECUTE | Access.DELETE
 
 
@@ -45,27 +45,42 @@ def decode_sid(data):
     return "-".join(map(str, ["S-1", int.from_bytes(data[2:8]), *parts]))
 
 
-def encode(dacl=None, owner=None):
-    sid, acl = encode_sid(owner) if owner else b"", b""
-    if dacl is not None:
-        for ace in dacl:
-            trustee = encode_sid(ace.sid)
-            acl += struct.pack("<BBHI", ace.kind, ace.flags, 8 + len(trustee), ace.mask) + trustee
-        acl = struct.pack("<HHI", 2, 8 + len(acl), len(dacl)) + acl
-    control = SELF_RELATIVE | (DACL_PRESENT if acl else 0)
-    offsets = (20 if sid else 0, 20 + len(sid) if acl else 0)
-    return struct.pack("<HHI8xI", 1, control, *offsets) + sid + acl
+def encode_acl(entries):
+    acl = b""
+    for ace in entries:
+        trustee = encode_sid(ace.sid)
+        acl += struct.pack("<BBHI", ace.kind, ace.flags, 8 + len(trustee), ace.mask) + trustee
+    return struct.pack("<HHI", 2, 8 + len(acl), len(entries)) + acl
+
+
+def decode_acl(data):
+    entries, at = [], 8
+    for _ in range(struct.unpack_from("<H", data, 4)[0]):
+        kind, flags, size, mask = struct.unpack_from("<BBHI", data, at)
+        entries.append(Ace(kind, decode_sid(data[at + 8 :]), mask, flags))
+        at += size
+    return entries
+
+
+def encode(dacl=None, owner=None, group=None, sacl=None, control=0):
+    control |= SELF_RELATIVE | DACL_PRESENT * (dacl is not None) | SACL_PRESENT * (sacl is not None)
+    offsets, body = [], b""
+    for part, encoder in zip(
+        (owner, group, sacl, dacl), 2 * [encode_sid] + 2 * [encode_acl], strict=True
+    ):
+        offsets.append(0 if part is None else 20 + len(body))
+        body += b"" if part is None else encoder(part)
+    return struct.pack("<HH4I", 1, control, *offsets) + body
 
 
 def decode(data):
-    owner, group, at = struct.unpack_from("<4xII4xI", data)
-    dacl = []
-    count, at = struct.unpack_from("<H", data, at + 4)[0], at + 8
-    for _ in range(count):
-        kind, flags, size, mask = struct.unpack_from("<BBHI", data, at)
-        dacl.append(Ace(kind, decode_sid(data[at + 8 :]), mask, flags))
-        at += size
-    return Descriptor(decode_sid(data[owner:]), decode_sid(data[group:]), dacl)
+    owner, group, dacl = struct.unpack_from("<4xII4xI", data)
+    return Descriptor(decode_sid(data[owner:]), decode_sid(data[group:]), decode_acl(data[dacl:]))
+
+
+def sacl_in(data):
+    (offset,) = struct.unpack_from("<12xI", data)
+    return decode_acl(data[offset:]) if offset else None
 
 
 def get(tree, path):

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """What Samba keeps closed outside smb.conf stays closed after an import."""
 
+import json
 import shutil
 import subprocess
 
 import pytest
 
 from administration import NATIVE_RSMBCTL, afterwards, logon_status, run, session
+from descriptors import ADMINISTRATORS, EVERYONE
 from harness import PASSWORD
 from users import try_open
 from winclient import Access, Disposition, Status, Tree
@@ -163,3 +165,25 @@ def test_ksmbds_acls_need_its_machine_sid(tmp_path, remedy):
     assert "nothing was imported" in run(*command)
     assert "Imported 1 account(s)" in run(*command, remedy)
     assert "follow symlinks = no" in (tmp_path / "rsmbd.conf").read_text()
+
+
+def test_the_import_keeps_the_holders_of_privileges_and_adds_none(tmp_path):
+    old = OldSamba(tmp_path, "[s]\npath = /var/tmp\nadmin users = bin\n", ["daemon"])
+    for who, privilege in [
+        ("daemon", "SeBackupPrivilege"),
+        (r"Unix Group\bin", "SeRestorePrivilege"),
+        ("Everyone", "SeSecurityPrivilege"),
+        ("daemon", "SeDiskOperatorPrivilege"),
+    ]:
+        old.tool("net", "sam", "rights", "grant", who, privilege)
+    report = old.rsmbctl_import()
+    assert "own the files that they create" in report and report.count("left out the ") == 1
+    assert "SeDiskOperatorPrivilege of OLD\\daemon" in report
+    files = [f"--accounts={tmp_path}/accounts.json", f"--config={tmp_path}/rsmbd.conf"]
+    listed = json.loads(run(NATIVE_RSMBCTL, "privilege", "list", "--json", *files))
+    assert {it["privilege"]: {who["sid"] for who in it["holders"]} for it in listed} == {
+        "backup": {ADMINISTRATORS, f"{old.sid}-1000"},
+        "restore": {ADMINISTRATORS, "S-1-22-2-2"},
+        "security": {ADMINISTRATORS, EVERYONE},
+        "take-ownership": {ADMINISTRATORS},
+    }

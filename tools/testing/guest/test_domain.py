@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 import descriptors
+import robocopy
 from administration import (
     ACCOUNT_DISABLED,
     LOG,
@@ -16,10 +17,12 @@ from administration import (
     failure,
     import_samba,
     rpcclient,
+    run,
 )
 from controller import PASSWORD, Controller, krb5_conf
 from descriptors import ALLOW, DENY, INHERIT, MODIFY, Ace, full, refusal
-from firm import FIRM_ADDRESS, HOST, JOIN, MANY_GROUPS, ntlm
+from file_information import ARCHIVE, EARLIER, LATER
+from firm import FIRM_ADDRESS, HOST, JOIN, MANY_GROUPS, RID_WITHOUT_ID, ntlm
 from harness import CONFIG_PATH, ROCE_ADDRESS, USER
 from harness import PASSWORD as LOCAL_PASSWORD
 from membership import RESTART_WINBIND, joined, member  # noqa: F401
@@ -305,6 +308,44 @@ def test_names_homes_and_forced_users(member):
     for expected in (r"FIRM\Editors (2)", member.firm.sid_of("ben"), f"Sid: {member.firm.sid}\n"):
         assert expected in answers
     assert "Account Name: ann, Authority Name: FIRM" in answers
+
+
+def test_administrators_of_the_domain(member):
+    sid, guest = member.firm.sid_of, member.guest
+    acl = (
+        f"{sid('ben')}:DENIED/FULL {sid('Studio')}:ALLOWED/READ {sid('Domain Admins')}:ALLOWED/FULL"
+    )
+    member.configure(shares=f"{SHARE}share acl = {acl}")
+    assert connect_status(member, ntlm("ben")) == Status.ACCESS_DENIED
+    dacl = [Ace(DENY, sid("Editors"), Access.READ_DATA), full(sid("Domain Users"))]
+    audited = [Ace(descriptors.AUDIT, sid("Studio"), Access.DELETE, 0x40)]
+    rest = (dacl, audited, 0, EARLIER, LATER, ARCHIVE, {"": b"data"}, {})
+    owners = {
+        "user": sid("ben"),
+        "group": sid("Editors"),
+        "gone": f"{member.firm.sid}-{RID_WITHOUT_ID + 1}",
+    }
+    items = {name: robocopy.Item(it, sid("Studio"), *rest) for name, it in owners.items()}
+    with member.session(member.ticket("boss")) as bosses, member.session(ntlm("ann")) as anns:
+        boss, ann = Tree.connect(bosses, "share"), Tree.connect(anns, "share")
+        robocopy.restore(boss, items)
+        assert {name: robocopy.back_up(boss, name)[name] for name in items} == items
+        uids = guest.run("cd /srv/share; stat -c %u user group gone").split()
+        assert uids == [str(member.id_of("ben")), str(member.id_of("Editors")), "0"]
+
+        assert refusal(robocopy.back_up, ann, "user") == Status.PRIVILEGE_NOT_HELD
+        guest.run(r"rsmbctl group add 'Backup Operators' '@FIRM\Editors'")
+        assert robocopy.back_up(ann, "user") == {"user": items["user"]}
+        assert refusal(robocopy.restore, ann, items) == Status.ACCESS_DENIED
+        guest.run(r"rsmbctl group del 'Backup Operators' 'FIRM\Editors'")
+        assert try_open(ann, "user") == Status.NETWORK_NAME_DELETED
+
+    login = f"FIRM\\boss%{PASSWORD}"
+    assert "Received " in rpcclient(member, "netsessenum", login)
+    assert "ACCESS_DENIED" in rpcclient(member, "netsessenum", f"FIRM\\ann%{PASSWORD}")
+    shown = run("smbcacls", f"//{member.address}/share", "user", "-U", login)
+    for line in (r"OWNER:FIRM\ben", r"GROUP:FIRM\Studio", r"ACL:FIRM\Editors:DENIED"):
+        assert line in shown
 
 
 def test_a_name_without_a_domain_stands_for_the_default_domains_too(member):
