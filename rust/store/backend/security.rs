@@ -29,7 +29,7 @@ use proto::{
     access::Access,
     security::{
         posix::{Permissions, ADMINISTER},
-        Descriptor, Desired, Privileges,
+        Descriptor, Desired,
     },
     Status,
 };
@@ -147,6 +147,28 @@ fn open_for_adding(
     Ok(record)
 }
 
+/// Fails unless the user may give the file `path` a further name.
+pub(crate) fn check_link(tree: &Tree, path: &Path) -> Result {
+    // The new name would lead around a closed directory, and without backup intent too.
+    let only_backs_up = privilege::only_backs_up(tree);
+    if only_backs_up && !permit::can_reach(tree, path)? {
+        return Err(Status::ACCESS_DENIED.into());
+    }
+    // As with `fs.protected_hardlinks`, nobody pins a file that is neither theirs nor writable.
+    if path.stat()?.uid != tree.identity.uid {
+        let cred = if only_backs_up {
+            &tree.plain_cred
+        } else {
+            &tree.cred
+        };
+        cred.apply(|| {
+            path.permit(Permission::Read)
+                .and(path.permit(Permission::Write))
+        })?;
+    }
+    Ok(())
+}
+
 /// Whether access-based enumeration lists the entry.
 pub(crate) fn is_visible(backend: &Backend, tree: &Tree, path: &Path, stat: &Stat) -> Result<bool> {
     let read = Access::READ_DATA | Access::READ_EA | Access::READ_ATTRIBUTES;
@@ -244,10 +266,9 @@ fn own_rights(
     let runs_anyway = tree.share.options.contains(ShareOptions::EXECUTE_READABLE);
     let rights = rights | Access::EXECUTE.when(runs_anyway && rights.contains(Access::READ_DATA));
     let by_privilege = privilege::rights(tree, path);
-    // A closed directory is all that protects some files, and a backup passes it only to read.
-    let only_backs_up = tree.in_force == Privileges::BACKUP;
-    let is_behind_closed_directory =
-        only_backs_up && !by_privilege.contains(rights & wanted) && !permit::can_reach(tree, path)?;
+    let is_behind_closed_directory = privilege::only_backs_up(tree)
+        && !by_privilege.contains(rights & wanted)
+        && !permit::can_reach(tree, path)?;
     let rights = rights.when(!is_behind_closed_directory) | by_privilege;
     Ok((rights & wanted, record))
 }

@@ -20,15 +20,13 @@ use crate::{
     services::Waiter,
     state::{notify, open::Open, store::Store},
 };
-use kapi::{
-    task::boxed,
-    vfs::{Changes, Kind},
-};
+use kapi::{task::boxed, vfs::Kind};
 use mode::Requested;
 use proto::{
     access::Access,
     notify::Filter,
     security::{exact, Acl, Descriptor, Information},
+    sid::Sid,
     wire::Sink,
     Status,
 };
@@ -56,9 +54,9 @@ pub async fn set(
     let parts = Information::new(information);
     open.require(parts.access_to_set())?;
     parse_requested(&open.store.backend, descriptor)?;
-    if !parts
-        .intersects(Information::OWNER | Information::GROUP | Information::DACL | Information::SACL)
-    {
+    let sets_permissions =
+        parts.intersects(Information::OWNER | Information::GROUP | Information::DACL);
+    if !sets_permissions && !parts.contains(Information::SACL) {
         return Ok(());
     }
     if open.tree.is_snapshot {
@@ -95,7 +93,10 @@ pub async fn set(
         let whole = boxed(|| snapshot.describe(mapper(store, open), &open.tree.share))?.await?;
         if boxed(|| snapshot.replace(store, open, &whole, parts, descriptor))?.await? {
             notify::modified(store, open, Filter::SECURITY);
-            return streams::follow_permissions(open);
+            if sets_permissions {
+                streams::follow_permissions(open)?;
+            }
+            return Ok(());
         }
     }
     Err(Status::RETRY.into())
@@ -126,18 +127,25 @@ impl Snapshot {
             .ok_or(Status::ACCESS_DENIED.into())
     }
 
-    /// Takes the set-id bits and the capabilities from somebody else's program, before the user
-    /// decides who may run it. Any change of the owner does that, even to the same one.
-    fn disarm(&self, open: &Open) -> Result {
-        let (tree, uid) = (&open.tree, self.unix.uid);
-        if open.path.kind() != Kind::File || tree.identity.uid == uid || privilege::is_root(tree) {
-            return Ok(());
-        }
-        let changes = Changes {
-            uid: Some(uid),
-            ..Changes::default()
+    /// The Unix owner once the descriptor's goes from `old` to `new`. A privilege can take the file
+    /// from its Unix owner also for an owner that the record names already.
+    async fn owner_after(
+        &self,
+        mapper: Mapper<'_>,
+        parts: Information,
+        (old, new): (Option<Sid>, Option<Sid>),
+    ) -> Result<NewOwner> {
+        let (unchanged, is_same) = (NewOwner::user(self.unix.uid), old == new);
+        let takes = parts.contains(Information::OWNER) && privilege::may_dispossess(mapper.tree);
+        let Some(owner) = new.filter(|_| takes || !is_same) else {
+            return Ok(unchanged);
         };
-        Ok(open.privileged(|| open.path.set_attributes(&changes))?)
+        match mapper.new_owner(&owner, self.unix.uid).await {
+            // Clients send back the owner that they were shown.
+            Err(error) if is_same && error.status() == Status::INVALID_OWNER => Ok(unchanged),
+            Ok(found) if is_same && !found.is_mapped && self.record.is_none() => Ok(unchanged),
+            result => result,
+        }
     }
 
     /// Stores `whole` with `parts` taken from `request`, unless this snapshot is outdated by then.
@@ -150,15 +158,13 @@ impl Snapshot {
         request: &[u8],
     ) -> Result<bool> {
         let mapper = mapper(store, open);
-        let mut scratch = Bytes::default();
+        let (mut scratch, mut in_effect) = (Bytes::default(), Bytes::default());
         let mut descriptor = Descriptor::parse(whole)?;
         let (old_owner, old_group, shown) = (descriptor.owner, descriptor.group, descriptor.dacl);
         descriptor.set(parts, &Descriptor::parse(request)?, &mut scratch)?;
 
-        let owner = match descriptor.owner.filter(|&owner| Some(owner) != old_owner) {
-            Some(owner) => mapper.new_owner(&owner, self.unix.uid).await?,
-            None => NewOwner::mapped(self.unix.uid),
-        };
+        let owners = (old_owner, descriptor.owner);
+        let owner = boxed(|| self.owner_after(mapper, parts, owners))?.await?;
         let gid = match descriptor.group.filter(|&group| Some(group) != old_group) {
             Some(group) => mapper.new_gid(&group).await?,
             None => Some(self.unix.gid),
@@ -167,15 +173,23 @@ impl Snapshot {
             !owner.is_mapped || gid.is_none() || descriptor.sacl.is_some_and(|it| !it.is_empty());
         let (uid, gid) = (owner.uid, gid.unwrap_or(self.unix.gid));
         let record = self.record.as_ref();
-        // An owner without a uid has rights only by a record that counts, so what was shown of the
-        // Unix permissions becomes one.
-        let stores_shown = !owner.is_mapped
-            && privilege::may_dispossess(&open.tree)
-            && record.is_none_or(|it| it.standing == Standing::Outdated);
-        let sets_dacl = parts.contains(Information::DACL) || stores_shown;
         let can_store = security::record::can_store(&open.tree, &open.path)?;
+        // An owner that is no Unix user has rights only by a record that counts, so the access that
+        // there is now becomes one.
+        let stores_shown = !owner.is_user
+            && can_store
+            && !parts.contains(Information::DACL)
+            && privilege::may_dispossess(&open.tree)
+            && record.is_none_or(|it| it.delegable().is_empty());
+        if stores_shown && record.is_some_and(|it| it.standing != Standing::Outdated) {
+            // Such a record is shown whole, though the Unix permissions cut it.
+            let share = &open.tree.share;
+            boxed(|| self.describe_effect(mapper, share, &mut in_effect))?.await?;
+            descriptor.dacl = Some(Acl::parse(&in_effect)?);
+        }
+        let sets_dacl = parts.contains(Information::DACL) || stores_shown;
 
-        let (label, new) = if !sets_dacl && record.is_none() && !exceeds_unix {
+        let (label, mut new) = if !sets_dacl && record.is_none() && !exceeds_unix {
             (None, self.unix.changed(uid, gid, None)?)
         } else if !can_store {
             if exceeds_unix || record.is_some() || !descriptor.dacl.is_none_or(exact::fits_rules) {
@@ -209,11 +223,12 @@ impl Snapshot {
         if Self::take_locked(&open.tree, &open.path)? != *self {
             return Ok(false);
         }
-        if sets_dacl {
-            self.disarm(open)?;
+        let disarms = sets_dacl && privilege::must_disarm(&open.tree, &open.path, self.unix.uid);
+        if disarms {
+            new.clear_set_id();
         }
         let stored = label.map(|label| (&descriptor, label));
-        security::record::store(&open.tree, &open.path, stored, (&self.unix, &new))?;
+        security::record::store(&open.tree, &open.path, stored, (&self.unix, &new), disarms)?;
         Ok(true)
     }
 }

@@ -22,7 +22,7 @@ use crate::{
         open::Open,
     },
 };
-use kapi::vfs::{Path, Permission};
+use kapi::vfs::Path;
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
@@ -429,13 +429,6 @@ pub async fn link(
     if name.path.is_empty() || name.implied != Implied::Nothing {
         return Err(Status::OBJECT_NAME_INVALID.into());
     }
-    // As with `fs.protected_hardlinks`, nobody pins a file that is neither theirs nor writable.
-    if open.path.stat()?.uid != open.tree.identity.uid {
-        open.tree.cred.apply(|| {
-            open.path
-                .permit(Permission::Read)
-                .and(open.path.permit(Permission::Write))
-        })?;
-    }
+    security::check_link(&open.tree, &open.path)?;
     with_retries(waiter, || link_entry(open, &name.path, replace)).await
 }

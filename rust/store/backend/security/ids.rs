@@ -32,13 +32,16 @@ pub(crate) struct NewOwner {
     pub(crate) uid: u32,
     /// Whether `uid` is that owner's. If not, only a stored descriptor can name the owner.
     pub(crate) is_mapped: bool,
+    /// Whether somebody acts under `uid` as that owner, which nobody does for a group.
+    pub(crate) is_user: bool,
 }
 
 impl NewOwner {
-    pub(crate) fn mapped(uid: u32) -> Self {
+    pub(crate) fn user(uid: u32) -> Self {
         Self {
             uid,
             is_mapped: true,
+            is_user: true,
         }
     }
 }
@@ -133,11 +136,15 @@ impl<'a> Mapper<'a> {
         }
         let dispossesses = privilege::may_dispossess(self.tree);
         Ok(match mapping {
-            Mapping::Id(Id::User(uid)) => NewOwner::mapped(uid),
-            Mapping::OwningGroup(uid) if dispossesses => NewOwner::mapped(uid),
+            Mapping::Id(Id::User(uid)) => NewOwner::user(uid),
+            Mapping::OwningGroup(uid) if dispossesses => NewOwner {
+                is_user: false,
+                ..NewOwner::user(uid)
+            },
             _ => NewOwner {
                 uid: if dispossesses { 0 } else { current },
                 is_mapped: false,
+                is_user: false,
             },
         })
     }

@@ -161,8 +161,8 @@ async fn compute(
     let creator = requested(backend, tree, creation.descriptor)?;
     let is_explicit = creator.control.contains(Control::DACL_PRESENT);
     let inherits = Child::inherits(is_directory, &parent);
-    let has_sacl = creator.sacl.is_some_and(|it| !it.is_empty())
-        || Child::inherits_sacl(is_directory, &parent);
+    let brings_sacl = creator.sacl.is_some_and(|it| !it.is_empty());
+    let has_sacl = brings_sacl || Child::inherits_sacl(is_directory, &parent);
     let is_given_away = creator.owner.is_some() && privilege::may_give_away(tree);
     if !is_explicit && !inherits && !has_sacl && !is_given_away {
         return Ok(None);
@@ -172,14 +172,14 @@ async fn compute(
         Some(owner) => (owner, mapper.new_owner(&owner, default_uid).await?),
         None => (
             mapper.sid(Id::User(default_uid)).await,
-            NewOwner::mapped(default_uid),
+            NewOwner::user(default_uid),
         ),
     };
     let (group, gid) = match creator.group {
         Some(group) => (group, mapper.new_gid(&group).await?),
         None => (mapper.sid(Id::Group(default_gid)).await, Some(default_gid)),
     };
-    let exceeds_unix = has_sacl || !unix_owner.is_mapped || gid.is_none();
+    let exceeds_unix = brings_sacl || !unix_owner.is_mapped || gid.is_none();
     let (mut scratch, mut descriptor) = (<[Bytes; 2]>::default(), Bytes::default());
     let dacl = {
         let child = Child {
@@ -193,7 +193,8 @@ async fn compute(
     };
     let inherits_access = inherits && (is_current || Child::inherits_access(is_directory, &parent));
     let is_unstorable = (is_explicit || !inherits) && !record::can_store(tree, path)?;
-    if is_unstorable && (exceeds_unix || !dacl.is_none_or(exact::fits_rules)) {
+    // Only what the creator asks for is a reason to refuse.
+    if is_unstorable && (exceeds_unix || (is_explicit && !dacl.is_none_or(exact::fits_rules))) {
         return Err(NOT_ENFORCED.into());
     }
     let source = if is_explicit && is_unstorable {
@@ -216,7 +217,8 @@ async fn compute(
             } else {
                 mode
             },
-            (inherits || exceeds_unix).then(|| Label::unmirrored(inherits && passes_on_access)),
+            (inherits || has_sacl || exceeds_unix)
+                .then(|| Label::unmirrored(inherits && passes_on_access)),
         )
     };
     Ok(Some(Inheritance {
@@ -254,6 +256,7 @@ impl Inheritance {
             path,
             label.map(|label| (&descriptor, label)),
             (&old, &new),
+            false,
         )?;
         if let Source::Mode(mode, _) = self.source {
             let changes = Changes {

@@ -21,6 +21,18 @@ pub(crate) fn is_root(tree: &Tree) -> bool {
     tree.identity.uid == 0
 }
 
+/// Whether a file of `owner` loses its set-id bits and capabilities when the user decides who may
+/// run it.
+pub(crate) fn must_disarm(tree: &Tree, path: &Path, owner: u32) -> bool {
+    path.kind() == Kind::File && tree.identity.uid != owner && !is_root(tree)
+}
+
+/// Whether the backup privilege is all that is in force. It passes a closed directory, which is all
+/// that protects some files, only to read.
+pub(super) fn only_backs_up(tree: &Tree) -> bool {
+    tree.in_force == Privileges::BACKUP
+}
+
 fn confine(rights: Access, path: &Path) -> Access {
     if path.kind() == Kind::Special {
         rights & OF_SPECIAL_FILE

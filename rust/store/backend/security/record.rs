@@ -228,12 +228,14 @@ fn report_damage(stat: &Stat) {
 }
 
 /// Changes an inode's permissions from `old` to `new`, with `stored` as their NT form. Without
-/// that, the file system must take them exactly. A failure leaves the old ones.
+/// that, the file system must take them exactly. A failure leaves the old ones. If it `disarms`, a
+/// program loses its set-id bits and capabilities before anybody new can run it.
 pub(crate) fn store(
     tree: &Tree,
     path: &Path,
     stored: Option<(&Descriptor<'_>, Label)>,
     (old, new): (&Unix, &Unix),
+    disarms: bool,
 ) -> Result {
     let observe = || Unix::read(path, &path.stat()?);
     let put = |unix: &Unix| -> Result {
@@ -251,7 +253,12 @@ pub(crate) fn store(
         Ok(path.set_xattr(ntacl::NAME, &value)?)
     };
     let change = || -> Result {
-        new.write(path, old)?;
+        if disarms {
+            new.disarm(path, old.uid)?;
+            new.write(path, &observe()?)?;
+        } else {
+            new.write(path, old)?;
+        }
         // The file system may have dropped the set-id bits, or ignored more.
         match observe()? {
             actual if actual == *new => Ok(()),

@@ -54,8 +54,7 @@ impl Snapshot {
         let record = self.record.as_ref();
         let mut descriptor = record.map(Record::descriptor).unwrap_or_default();
         if record.is_none_or(|it| it.standing == Standing::Outdated) {
-            let cautious = cautious_mode(share, self.unix.inode().mode);
-            boxed(|| self.describe_unix(mapper, Some(cautious), &mut dacl))?.await?;
+            boxed(|| self.describe_effect(mapper, share, &mut dacl))?.await?;
             descriptor.control |= Control::DACL_PRESENT;
             descriptor.dacl = Some(Acl::parse(&dacl)?);
             // A local chown or chgrp overrides the stored SID, unless that has no Unix id of its
@@ -80,7 +79,18 @@ impl Snapshot {
         Ok(whole)
     }
 
-    /// Appends the DACL of the Unix permissions, with what still counts of an outdated record. A
+    /// Appends a DACL that gives what the Unix permissions and the record give together.
+    pub(crate) async fn describe_effect(
+        &self,
+        mapper: Mapper<'_>,
+        share: &Share,
+        dacl: &mut Bytes,
+    ) -> Result {
+        let cautious = cautious_mode(share, self.unix.inode().mode);
+        self.describe_unix(mapper, Some(cautious), dacl).await
+    }
+
+    /// Appends the DACL of the Unix permissions, with what counts of the record beside them. A
     /// directory that passes on no access is shown to pass on `fallback_mode`.
     pub(super) async fn describe_unix(
         &self,
@@ -95,13 +105,17 @@ impl Snapshot {
             rules = mapper.rules(dacl).await?;
             outdated.dacl = dacl.unwrap_or(Acl::OPEN);
             outdated.rules = &rules;
-            outdated.takes_additions = record.takes_additions();
+            // The Unix permissions add nothing to a record that is current.
+            let is_current = record.standing != Standing::Outdated;
+            outdated.takes_additions = !is_current && record.takes_additions();
             let passes_on = |rule: &Rule| rule.effect == Effect::Allow && rule.is_inheritable();
             outdated.keeps_default = self.unix.inode().is_directory()
                 && record.passes_on_access()
                 && rules.iter().any(passes_on)
                 && self.unix.has_default_of(&rules)?;
-            if let Some(owner) = owner.filter(|_| record.was_mirrored()) {
+            if is_current {
+                outdated.keeps_owner = true;
+            } else if let Some(owner) = owner.filter(|_| record.was_mirrored()) {
                 outdated.keeps_owner = mapper.id(&owner).await? == Some(Id::User(self.unix.uid));
             }
         }

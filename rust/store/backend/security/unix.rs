@@ -19,6 +19,7 @@ use proto::{
 };
 
 pub(super) const PERMISSION_BITS: u32 = 0o777;
+const SET_ID_BITS: u32 = 0o6000;
 
 /// The status for a descriptor that cannot be stored, and that Unix permissions alone cannot
 /// enforce.
@@ -154,6 +155,31 @@ impl Unix {
     /// Whether the mode cannot say it all.
     pub(super) fn needs_acl(&self) -> bool {
         !self.access.is_empty()
+    }
+
+    pub(crate) fn clear_set_id(&mut self) {
+        self.mode &= !SET_ID_BITS;
+    }
+
+    /// Takes the set-id bits and the capabilities from a file of `owner` that is about to get these
+    /// permissions. It needs privileges.
+    pub(super) fn disarm(&self, path: &Path, owner: u32) -> Result {
+        // That cannot be undone, so an ACL of the same size that lets nobody in tries the room.
+        let closed = |entry: &Entry| match from_entry(entry) {
+            (tag @ (acl::Tag::Mask | acl::Tag::Other), _) => (tag, 0),
+            other => other,
+        };
+        if self.needs_acl() {
+            match acl::set(path, acl::Kind::Access, &self.access, closed) {
+                Err(EOPNOTSUPP) => {}
+                result => result?,
+            }
+        }
+        // Any change of the owner does it, even to the same one.
+        Ok(path.set_attributes(&Changes {
+            uid: Some(owner),
+            ..Changes::default()
+        })?)
     }
 
     /// Makes these the permissions of an inode that has `old`. It needs privileges.

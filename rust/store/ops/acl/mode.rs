@@ -103,20 +103,23 @@ pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Request
 
 /// Sets the mode, which affects a stored NT ACL as a local chmod does.
 pub(super) fn change(open: &Open, mode: u16) -> Result {
-    let (store, changes) = (
-        &open.store,
-        Changes {
-            mode: Some(mode),
-            ..Changes::default()
-        },
-    );
-    let cred = if privilege::rights(&open.tree, &open.path).contains(Access::WRITE_DAC) {
-        &open.tree.cred
-    } else {
-        &open.tree.plain_cred
+    let (store, tree, path) = (&open.store, &open.tree, &open.path);
+    let mut changes = Changes {
+        mode: Some(mode),
+        ..Changes::default()
     };
-    let changing = store.backend.lock_acl(&open.path);
-    cred.apply(|| open.path.set_attributes(&changes))?;
+    let is_privileged = privilege::rights(tree, path).contains(Access::WRITE_DAC);
+    let changing = store.backend.lock_acl(path);
+    let owner = path.stat()?.uid;
+    if !is_privileged {
+        tree.plain_cred.apply(|| path.set_attributes(&changes))?;
+    } else if privilege::must_disarm(tree, path, owner) {
+        // Naming an owner, even the same one, takes the capabilities in the same step.
+        changes.uid = Some(owner);
+        tree.privileged(|| path.set_attributes(&changes))?;
+    } else {
+        tree.cred.apply(|| path.set_attributes(&changes))?;
+    }
     drop(changing);
     notify::modified(store, open, Filter::SECURITY);
     open.entry_changed();
