@@ -137,7 +137,7 @@ impl Batch {
             )),
         }
         for group in self.groups.iter().filter(|_| adopted.is_some()) {
-            accounts.insert_group(group.clone());
+            self.notes.extend(add_group(accounts, group.clone()));
         }
         // What was granted or revoked here is newer than Samba's word.
         for (privilege, holders) in self.privileges.iter().filter(|_| adopted.is_some()) {
@@ -154,6 +154,27 @@ impl Batch {
         }
         accounts.users.len() - before
     }
+}
+
+/// An alias that is stored already keeps its members, which may have been changed here. Returns a
+/// note if Samba's differ.
+fn add_group(accounts: &mut Accounts, mut group: Group) -> Option<String> {
+    let mut differing = Vec::new();
+    if let Some(stored) = accounts.group(&group.sid).filter(|it| it.is_alias) {
+        let (ours, theirs) = (&stored.members, &group.members);
+        for (has, lacks, place) in [(theirs, ours, "in Samba"), (ours, theirs, "here")] {
+            let only = has.iter().filter(|sid| !lacks.contains(sid));
+            differing.extend(only.map(|sid| format!("{sid} is one only {place}")));
+        }
+        (group.members, group.keeps_defaults) = (ours.clone(), stored.keeps_defaults);
+    }
+    let note = format!(
+        "{} keeps the members that it has here ({}); see `rsmbctl group`",
+        group.name,
+        differing.join(", ")
+    );
+    accounts.insert_group(group);
+    (!differing.is_empty()).then_some(note)
 }
 
 fn reason_to_skip(hash: &str, flags: &str) -> Option<&'static str> {
@@ -261,6 +282,36 @@ mod tests {
         assert_eq!(batch.merge_into(&mut accounts), 1);
         assert_eq!((&accounts.machine_sid, accounts.by_rid(3000)), (&own, None));
         assert!(batch.notes[0].contains("another machine SID"));
+    }
+
+    #[test]
+    fn a_second_import_brings_no_removed_member_back() {
+        let mut accounts = crate::testing::policy("").accounts;
+        let theirs = Group {
+            name: "Administrators".into(),
+            sid: crate::sid::BUILTIN_ADMINISTRATORS,
+            gid: None,
+            is_alias: true,
+            members: vec![accounts.sid(1000), accounts.sid(1001)],
+            keeps_defaults: false,
+        };
+        let import = |accounts: &mut Accounts| {
+            let mut batch = Batch {
+                groups: vec![theirs.clone()],
+                machine_sid: Some(accounts.machine_sid),
+                ..Default::default()
+            };
+            batch.merge_into(accounts);
+            batch.notes
+        };
+        for _ in 0..2 {
+            assert!(import(&mut accounts).is_empty());
+            assert_eq!(accounts.group(&theirs.sid), Some(&theirs));
+        }
+        accounts.groups[0].members.pop();
+        let notes = import(&mut accounts);
+        assert_eq!(accounts.groups[0].members, [accounts.sid(1000)]);
+        assert!(notes[0].contains("S-1-5-21-1-2-3-1001 is one only in Samba"));
     }
 
     #[test]

@@ -2,12 +2,10 @@
 
 //! A grant in the form that the module takes.
 
-use super::{
-    grant::{sorted, Grant},
-    privileges::memberships,
-};
+use super::grant::{sorted, Grant};
 use crate::{kernel::settings, netlink::Builder, uapi};
 use md5::{Digest, Md5};
+use std::collections::BTreeSet;
 
 impl Grant<'_> {
     fn share_settings(&self) -> Builder {
@@ -24,14 +22,14 @@ impl Grant<'_> {
 
     /// Changes whenever a tree that was connected under this grant has to be connected anew.
     pub fn fingerprint(&self) -> u64 {
-        let forced = self.forced.iter().flat_map(|who| {
-            [who.uid, who.gid]
-                .into_iter()
-                .chain(sorted(&who.groups))
-                .chain(memberships(who).map(u32::from))
-        });
+        let forced = self
+            .forced
+            .iter()
+            .flat_map(|who| [who.uid, who.gid].into_iter().chain(sorted(&who.groups)));
         let mut hash = Md5::new_with_prefix(self.share_settings().encoded().unwrap_or_default());
         forced.for_each(|id| hash.update(id.to_le_bytes()));
+        let sids: BTreeSet<_> = self.forced.iter().flat_map(|who| &who.sids).collect();
+        sids.iter().for_each(|sid| hash.update(sid.to_string()));
         u128::from_le_bytes(hash.finalize().into()) as u64
     }
 

@@ -2,11 +2,7 @@
 
 //! Who may connect to which share, and as whom.
 
-use super::{
-    lists::Match,
-    privileges::{memberships, OF_ADMIN_USERS},
-    Policy, Unmapped,
-};
+use super::{lists::Match, privileges::OF_ADMIN_USERS, Policy, Unmapped};
 use crate::{
     config::{self, hosts, script::Script, substitute, Names, Share, HOMES, IPC},
     identity::Identity,
@@ -253,7 +249,14 @@ impl<'a> ShareView<'a> {
         let is_admin_user = !is_guest && allows(&share.admin_users) == Ok(true);
         let acting = self.acting(now)?;
         let privileges = held.when(acting.uid == uid) | OF_ADMIN_USERS.when(is_admin_user);
-        let ids = |who: &Identity| (who.uid, who.gid, sorted(&who.groups), memberships(who));
+        let ids = |who: &Identity| {
+            (
+                who.uid,
+                who.gid,
+                sorted(&who.groups),
+                policy.memberships(who),
+            )
+        };
         let forced = (ids(&acting) != ids(self.user)).then_some(acting);
         Ok(Grant {
             name: self.name.clone(),

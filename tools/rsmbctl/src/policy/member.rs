@@ -93,23 +93,48 @@ impl Policy {
         })
     }
 
-    /// Whoever leaves a privileged group of this machine must not keep it until the next logon.
-    fn with_current_groups(&self, earlier: &Identity) -> Identity {
-        let mut now = earlier.clone();
-        now.sids.retain(|sid| !sid::PRIVILEGED_GROUPS.contains(sid));
-        let administrators = sid::BUILTIN_ADMINISTRATORS;
-        if self.is_in_own_domains_group(&now.account, &now.sids, DOMAIN_ADMINS_RID)
-            && self.accounts.has_default_members(&administrators)
-        {
-            now.sids.push(administrators);
+    /// Whoever leaves a group of this machine must not keep it until the next logon.
+    pub(super) fn with_current_groups(&self, earlier: &Identity) -> Identity {
+        let (accounts, mut now) = (&self.accounts, earlier.clone());
+        let is_local =
+            |sid: &Sid| sid.starts_with(&sid::BUILTIN) || sid.starts_with(&accounts.machine_sid);
+        // The user's and the primary group's keep their places.
+        let others = now.sids.split_off(now.sids.len().min(2));
+        now.sids
+            .extend(others.into_iter().filter(|sid| !is_local(sid)));
+        let defaults = self.default_groups(&now.account, &now.sids);
+        now.sids.extend(defaults);
+        // winbind gives an alias's members its gid, which counts only if Unix lists the user too.
+        let aliases = || accounts.groups.iter().filter(|group| group.is_alias);
+        let is_listed = |gid: &u32| {
+            listed_groups(&now.name, now.uid, now.gid).is_some_and(|all| all.contains(gid))
+        };
+        let (mut gids, doubtful): (Vec<u32>, Vec<u32>) = (earlier.groups.iter())
+            .partition(|&gid| aliases().all(|it| it.gid != Some(*gid)) || is_listed(gid));
+        accounts.add_group_sids(&gids, &mut now.sids);
+        let is_earned =
+            |gid: &u32| aliases().any(|it| it.gid == Some(*gid) && now.sids.contains(&it.sid));
+        gids.extend(doubtful.into_iter().filter(is_earned));
+        gids.sort_unstable();
+        Identity {
+            groups: gids,
+            ..now
         }
-        // winbind gives such a group's members its gid, which therefore proves nothing.
-        let own_gids = sid::PRIVILEGED_GROUPS.map(|sid| self.accounts.group(&sid)?.gid);
-        let counts =
-            |gid: &u32| !own_gids.contains(&Some(*gid)) || unix::group_name(*gid).is_some();
-        let gids: Vec<_> = now.groups.iter().copied().filter(counts).collect();
-        self.accounts.add_group_sids(&gids, &mut now.sids);
-        now
+    }
+
+    /// The built-in groups that a domain's user with `sids` is in without being listed.
+    fn default_groups(&self, account: &str, sids: &[Sid]) -> Vec<Sid> {
+        let has = |rid| self.is_in_own_domains_group(account, sids, rid);
+        let builtin = [
+            (sid::BUILTIN_USERS, true),
+            (sid::BUILTIN_ADMINISTRATORS, has(DOMAIN_ADMINS_RID)),
+            (sid::BUILTIN_GUESTS, has(DOMAIN_GUESTS_RID)),
+        ];
+        // Once it is imported, a group has the members that it had in Samba.
+        (builtin.into_iter())
+            .filter(|(sid, is_in)| *is_in && self.accounts.has_default_members(sid))
+            .map(|(sid, _)| sid)
+            .collect()
     }
 
     /// Whether `account` is of this server's domain, and its `sids` have that domain's group `rid`.
@@ -183,22 +208,12 @@ impl Policy {
         }
         let own = given.first().filter(|sid| self.is_of_a_domain(sid));
         own.and_then(|it| it.split_rid()).ok_or(Unmapped::Unknown)?;
-        let has = |rid| self.is_in_own_domains_group(account, given, rid);
-        let builtin = [
-            (sid::BUILTIN_USERS, true),
-            (sid::BUILTIN_ADMINISTRATORS, has(DOMAIN_ADMINS_RID)),
-            (sid::BUILTIN_GUESTS, has(DOMAIN_GUESTS_RID)),
-        ];
-        // Once it is imported, a group has the members that it had in Samba.
-        let builtin = (builtin.into_iter())
-            .filter(|(sid, is_in)| *is_in && self.accounts.has_default_members(sid))
-            .map(|(sid, _)| sid);
         let is_trusted =
             |sid: &Sid| self.is_of_a_domain(sid) || ASSERTIONS.iter().any(|it| sid.starts_with(it));
         let mut seen = std::collections::BTreeSet::new();
         Ok((given.iter().copied().filter(is_trusted))
             .chain([sid::EVERYONE, sid::NETWORK, sid::AUTHENTICATED_USERS])
-            .chain(builtin)
+            .chain(self.default_groups(account, given))
             .filter(|sid| seen.insert(*sid))
             .collect())
     }
@@ -259,9 +274,14 @@ fn local_groups(user: &winbind::User, account: &str) -> Result<Vec<u32>, Unmappe
             return Err(Unmapped::Local(other.name));
         }
     }
+    listed_groups(&user.name, user.uid, user.gid).ok_or(Unmapped::Unknown)
+}
+
+/// The primary group of a domain's user, and those that list the user's Unix name.
+fn listed_groups(name: &str, uid: u32, gid: u32) -> Option<Vec<u32>> {
     // With `winbind use default domain`, the name in /etc/group may be a local user's.
-    if unix::user(&user.name).is_some_and(|local| local.uid.as_raw() != user.uid) {
-        return Ok(vec![user.gid]);
+    if unix::user(name).is_some_and(|local| local.uid.as_raw() != uid) {
+        return Some(vec![gid]);
     }
-    unix::groups_of(&user.name, user.gid).ok_or(Unmapped::Unknown)
+    unix::groups_of(name, gid)
 }

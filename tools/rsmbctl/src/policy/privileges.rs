@@ -3,9 +3,14 @@
 //! Who holds privileges, and who manages the server from a client.
 
 use super::{lists::Match, Policy};
-use crate::{accounts::privilege::Privilege, config::IPC, identity::Identity, sid};
+use crate::{
+    accounts::privilege::Privilege,
+    config::IPC,
+    identity::Identity,
+    sid::{self, Sid},
+};
 use proto::security::Privileges;
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 /// What `admin users` have on their share.
 pub(super) const OF_ADMIN_USERS: Privileges = Privileges::ADMIN_USER
@@ -36,11 +41,17 @@ impl Policy {
             |now: Identity| now.uid == 0 || now.sids.contains(&sid::BUILTIN_ADMINISTRATORS);
         user.is_authenticated() && (self.refreshed(user).is_some_and(by_group) || by_option())
     }
-}
 
-/// For each of the groups whose members can change at any time, whether the user is in it.
-pub(super) fn memberships(user: &Identity) -> [bool; 2] {
-    sid::PRIVILEGED_GROUPS.map(|group| user.sids.contains(&group))
+    /// The user's groups of this machine, whose members can change at any time.
+    pub(super) fn memberships(&self, user: &Identity) -> BTreeSet<Sid> {
+        // An anonymous client acts as the guest account, but does not become one of the Guests.
+        let is_fixed = |sid: &Sid| *sid == sid::BUILTIN_GUESTS && !user.is_authenticated();
+        let can_change =
+            |sid: &Sid| sid::PRIVILEGED_GROUPS.contains(sid) || self.accounts.group(sid).is_some();
+        let all = user.sids.iter().copied();
+        all.filter(|sid| can_change(sid) && !is_fixed(sid))
+            .collect()
+    }
 }
 
 #[cfg(test)]
@@ -115,6 +126,70 @@ mod tests {
             Privileges::NONE,
         ];
         assert_eq!(granted(&policy), expected);
+    }
+
+    /// Makes `members` those of a group from Samba that has the backup privilege.
+    fn set_archivists(policy: &mut Policy, gid: Option<u32>, members: &[Sid]) -> Sid {
+        let sid = policy.accounts.sid(2000);
+        policy.accounts.insert_group(Group {
+            name: "archivists".into(),
+            sid,
+            gid,
+            is_alias: true,
+            members: members.to_vec(),
+            keeps_defaults: false,
+        });
+        *policy.accounts.holders_mut(Privilege::Backup) = vec![sid];
+        sid
+    }
+
+    #[test]
+    fn a_domains_user_who_leaves_a_local_group_loses_its_sid_gid_and_privileges() {
+        // The first gid is also that of a Unix group, which does not list the user.
+        for gid in [2, 70_001] {
+            let mut policy = policy("workgroup = FIRM");
+            let of_domain = ["S-1-5-21-7-8-9-1104", "S-1-5-21-7-8-9-513"];
+            let [own, primary] = of_domain.map(|it| it.parse::<Sid>().unwrap());
+            let group = set_archivists(&mut policy, Some(gid), &[own]);
+            let user = Identity {
+                name: "FIRM\\carol".into(),
+                account: "FIRM\\carol".into(),
+                uid: 80_000,
+                gid: 80_513,
+                groups: vec![gid, 80_513],
+                sids: vec![own, primary, sid::BUILTIN_USERS, group],
+                ..Default::default()
+            };
+            assert_eq!(policy.with_current_groups(&user), user);
+            assert_eq!(policy.privileges(&user), Privileges::BACKUP);
+            set_archivists(&mut policy, Some(gid), &[]);
+            let now = policy.with_current_groups(&user);
+            assert_eq!(now.sids, [own, primary, sid::BUILTIN_USERS]);
+            assert_eq!(now.groups, [80_513]);
+            assert_eq!(policy.privileges(&now), Privileges::NONE);
+        }
+    }
+
+    #[test]
+    fn a_connected_user_acts_with_todays_local_groups() {
+        for (options, rid) in [("", 1000), ("force user = bin", 1001)] {
+            let mut policy = staffed(options);
+            let member = policy.accounts.sid(rid);
+            let group = set_archivists(&mut policy, None, &[member]);
+            policy.accounts.holders_mut(Privilege::Backup).clear();
+            let user = policy.user("daemon").unwrap();
+            let connect = |policy: &Policy| {
+                let grant = policy.view(&user, PEER, "s").unwrap().grant().unwrap();
+                let acting = grant.forced.as_ref().unwrap_or(&user);
+                (acting.sids.contains(&group), grant.fingerprint())
+            };
+            let before = connect(&policy);
+            set_archivists(&mut policy, None, &[]);
+            policy.accounts.holders_mut(Privilege::Backup).clear();
+            let after = connect(&policy);
+            assert_eq!((before.0, after.0), (true, false), "{options}");
+            assert_ne!(before.1, after.1, "{options}");
+        }
     }
 
     #[test]
