@@ -3,6 +3,7 @@
 
 import json
 import random
+import struct
 
 import pytest
 
@@ -35,9 +36,11 @@ from robocopy import (
     Item,
     with_intent,
 )
+from scratch import mounted
 from users import listing, open_directory, read, share_with, try_open, write
-from winclient import Access, Disposition, Option, Status, StatusError, requests
-from winclient.requests import InfoType
+from winclient import Access, Disposition, Offer, Option, Status, StatusError, requests
+from winclient.negotiation import POSIX_TAG
+from winclient.requests import InfoType, utf16
 
 OK, DENIED, NOT_HELD = Status.SUCCESS, Status.ACCESS_DENIED, Status.PRIVILEGE_NOT_HELD
 INVALID_OWNER = Status(0xC000_005A)
@@ -54,6 +57,10 @@ STAFF = {
     "taker": "privilege grant take-ownership",
 }
 CLOSED = f"mkdir d; echo secret >d/f; chown -R {USER} d; chmod -R go= d"
+FILE_LINK_INFORMATION = 11
+NET_RAW = "0x0100000200200000000000000000000000000000"
+PROGRAM = f"install -m 6700 /dev/null f; setfattr -n security.capability -v {NET_RAW} f"
+MODE_AND_CAPABILITIES = "stat -c %a f; getfattr -m security.capability f | grep -v '^#' || true"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -87,6 +94,25 @@ def get_sacl(tree, path, access=Access.SYSTEM_SECURITY):
 def put_sacl(tree, path, sacl, access=Access.SYSTEM_SECURITY):
     with tree.open(path, access=access, disposition=Disposition.OPEN) as file:
         file.set(InfoType.SECURITY, 0, descriptors.encode(sacl=sacl), SACL)
+
+
+def put_with_intent(tree, path, dacl):
+    with with_intent(tree, path, Access.WRITE_DAC) as file:
+        file.set(InfoType.SECURITY, 0, descriptors.encode(dacl), DACL)
+
+
+def link_with_intent(tree, path, target):
+    name = utf16(target)
+    with with_intent(tree, path, Access.READ) as file:
+        file.set(InfoType.FILE, FILE_LINK_INFORMATION, struct.pack("<16xI", len(name)) + name)
+
+
+def plant(local, path, dacl, owner):
+    """Stores an NT ACL as another server may have: in version 1, which has no fingerprint."""
+    encoded = descriptors.encode(dacl, owner)
+    offsets = [it and it + 8 for it in struct.unpack_from("<4I", encoded, 4)]
+    value = struct.pack("<HHI4s4I", 1, 1, 0x20000, encoded[:4], *offsets) + encoded[20:]
+    local(f"setfattr -n security.NTACL -v 0x{value.hex()} {path}")
 
 
 def old_servers_tree(sids):
@@ -186,6 +212,24 @@ def test_a_backup_passes_a_closed_directory_only_to_read(tree_of, local):
     assert intent_status(reader, r"d\open\new", Access.READ, Disposition.OPEN_IF) == DENIED
 
 
+def test_a_backup_takes_no_name_out_of_a_closed_directory(tree_of, local):
+    local("""
+        mkdir -m 700 d; mkdir -m 777 d/open; touch open unreadable d/open/f d/open/own
+        chmod 666 open d/open/f; chmod 622 unreadable; chown reader d/open/own
+    """)
+    reader = tree_of("reader")
+    for path in (r"d\open\f", r"d\open\own", "unreadable"):
+        assert refusal(link_with_intent, reader, path, "mine") == DENIED, path
+    assert refusal(link_with_intent, reader, "open", r"d\open\new") == DENIED
+    with with_intent(reader, r"d\open\f", Access.MAXIMUM_ALLOWED) as file:
+        assert refusal(rename, file, "mine") == DENIED
+    with with_intent(reader, "open", Access.DELETE) as file:
+        assert refusal(rename, file, r"d\open\new") == DENIED
+    link_with_intent(reader, "open", "mine")
+    link_with_intent(tree_of("keeper"), r"d\open\f", "restored")
+    assert local("stat -c %h mine restored").split() == ["2", "2"]
+
+
 def test_the_most_that_a_backup_open_gets(tree_of, local):
     local(CLOSED)
     with with_intent(tree_of("reader"), r"d\f", Access.MAXIMUM_ALLOWED) as file:
@@ -233,6 +277,87 @@ def test_taking_ownership_opens_the_way_to_the_permissions(sids, alice, tree_of,
         assert (read(tree, user), descriptors.get(tree, user).owner) == (b"data", owner)
         assert local(f"stat -c %U {user}") == on_disk
         assert try_open(alice, user) == try_open(alice, user, Access.WRITE_DAC) == DENIED
+
+
+@pytest.mark.parametrize("options", ["", "vfs objects = acl_xattr"])
+def test_taking_over_another_servers_acl_opens_nothing(sids, server, tree_of, local, options):
+    server.configure(shares=share_with(options))
+    alice, bob, boss, reader = map(tree_of, (USER, OTHER_USER, "boss", "reader"))
+    for name, owner in [("f", sids.alice), ("g", ADMINISTRATORS)]:
+        # Only the NT ACL lets bob in, and only Unix lets reader in.
+        write(alice, name)
+        local(f"chmod 600 {name}; setfacl -m u:reader:r {name}")
+        dacl = [full(sids.alice), full(sids.bob)]
+        plant(local, name, dacl, owner)
+        assert descriptors.get(alice, name).dacl == dacl
+        assert [try_open(it, name) for it in (alice, bob, reader)] == [OK, DENIED, DENIED]
+        descriptors.put(boss, name, owner=ADMINISTRATORS)
+        assert [try_open(it, name) for it in (alice, bob, reader)] == [OK, DENIED, DENIED]
+        descriptors.put(boss, name, [full(ADMINISTRATORS)])
+        assert (read(boss, name), try_open(alice, name, Access.WRITE_DAC)) == (b"data", DENIED)
+
+
+def test_ownership_is_taken_again_after_a_local_change(sids, alice, tree_of, local):
+    boss = tree_of("boss")
+    write(alice, "f")
+    for _ in range(2):
+        local(f"chown {USER} f; chmod 600 f")
+        descriptors.put(boss, "f", owner=ADMINISTRATORS)
+        descriptors.put(boss, "f", [full(ADMINISTRATORS)])
+        assert (read(boss, "f"), local("stat -c %U f")) == (b"data", "root")
+    # An owner that the user could not name can still be sent back.
+    descriptors.put(tree_of("taker"), "f", owner=ADMINISTRATORS)
+
+
+def test_a_privileged_chmod_disarms_a_program(server, local):
+    server.configure(shares=share_with(f"admin users = {USER}"))
+    local(PROGRAM)
+    with server.client(offer=Offer(posix=True)) as client:
+        how = {"access": Access.WRITE_DAC, "disposition": Disposition.OPEN}
+        file = client.tree("share").open("f", contexts={POSIX_TAG: bytes(4)}, **how)
+        chmod = descriptors.encode([Ace(DENY, f"S-1-5-88-3-{0o6755}", 0)])
+        file.set(InfoType.SECURITY, 0, chmod, DACL)
+    assert local(f"{MODE_AND_CAPABILITIES}; stat -c %U f").split() == ["755", "root"]
+
+
+def test_an_acl_that_does_not_fit_leaves_a_program_as_it_was(server, tree_of, local):
+    with mounted(server, "mkfs.ext4 -qF -b 4096"):
+        local(PROGRAM)
+        keeper = tree_of("keeper")
+        # The descriptor of the second fits, but not with its mirror.
+        for count in (200, 130):
+            readers = [Ace(ALLOW, f"S-1-22-1-{5000 + n}", Access.READ) for n in range(count)]
+            assert refusal(put_with_intent, keeper, "f", readers) == Status.DISK_FULL
+            assert local(MODE_AND_CAPABILITIES).split() == ["6700", "security.capability"]
+        put_with_intent(keeper, "f", readers[:1])
+        assert local(MODE_AND_CAPABILITIES) == "640"
+
+
+def test_a_file_system_without_posix_acls(sids, server, tree_of, local):
+    entry = AUDITED[0]._replace(flags=SUCCESSES | INHERIT)
+    local("mkdir -m 777 audited")
+    put_sacl(tree_of("auditor"), "audited", [entry])
+    with mounted(server, "mkfs.btrfs -qf -K", "noacl", "/srv/share/bare"):
+        local(f"cp -r --preserve=xattr audited bare; cd bare; chmod 777 audited; {PROGRAM}")
+        runnable = [full("S-1-22-1-0"), Ace(ALLOW, EVERYONE, Access.READ | Access.EXECUTE)]
+        put_with_intent(tree_of("keeper"), r"bare\f", runnable)
+        assert local(f"cd bare; {MODE_AND_CAPABILITIES}") == "755"
+
+        alice, auditor = tree_of(USER), tree_of("auditor")
+        write(alice, r"bare\audited\f")
+        assert get_sacl(auditor, r"bare\audited\f") == AUDITED
+        assert local("stat -c %a bare/audited/f") == "644"
+        with_sacl = {b"SecD": descriptors.encode(sacl=AUDITED)}
+        assert refusal(auditor.open, r"bare\audited\g", contexts=with_sacl) == Status.NOT_SUPPORTED
+
+
+def test_setting_a_sacl_leaves_a_resource_fork_open(server, tree_of, local):
+    server.configure(shares=share_with("vfs objects = fruit streams_xattr"))
+    for name in ("f", "f:AFP_Resource"):
+        write(tree_of(USER), name)
+    put_sacl(tree_of("auditor"), "f", AUDITED)
+    assert local("stat -c %a f ._f").split() == ["644", "644"]
+    assert read(tree_of(OTHER_USER), "f:AFP_Resource") == b"data"
 
 
 def test_a_sacl_is_neither_shown_to_others_nor_lost_by_them(sids, alice, tree_of, local):
