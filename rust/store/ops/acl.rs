@@ -8,8 +8,8 @@ use super::streams;
 use crate::{
     backend::security::{
         self,
-        ids::Mapper,
-        parse_requested,
+        ids::{Mapper, NewOwner},
+        parse_requested, privilege,
         record::{Label, Record, Standing},
         snapshot::Snapshot,
         unix::NOT_ENFORCED,
@@ -26,6 +26,7 @@ use proto::{
     access::Access,
     notify::Filter,
     security::{exact, Acl, Descriptor, Information},
+    sid::Sid,
     wire::Sink,
     Status,
 };
@@ -53,10 +54,16 @@ pub async fn set(
     let parts = Information::new(information);
     open.require(parts.access_to_set())?;
     parse_requested(&open.store.backend, descriptor)?;
-    if !parts
-        .intersects(Information::OWNER | Information::GROUP | Information::DACL | Information::SACL)
-    {
+    let sets_permissions =
+        parts.intersects(Information::OWNER | Information::GROUP | Information::DACL);
+    if !sets_permissions && !parts.contains(Information::SACL) {
         return Ok(());
+    }
+    if open.tree.is_snapshot {
+        return Err(Status::MEDIA_WRITE_PROTECTED.into());
+    }
+    if parts.contains(Information::SACL) && !privilege::may_set_sacl(&open.tree) {
+        return Err(Status::ACCESS_DENIED.into());
     }
     if open.path.kind() == Kind::Symlink {
         return Err(NOT_ENFORCED.into());
@@ -86,7 +93,10 @@ pub async fn set(
         let whole = boxed(|| snapshot.describe(mapper(store, open), &open.tree.share))?.await?;
         if boxed(|| snapshot.replace(store, open, &whole, parts, descriptor))?.await? {
             notify::modified(store, open, Filter::SECURITY);
-            return streams::follow_permissions(open);
+            if sets_permissions {
+                streams::follow_permissions(open)?;
+            }
+            return Ok(());
         }
     }
     Err(Status::RETRY.into())
@@ -95,25 +105,47 @@ pub async fn set(
 fn mapper<'a>(store: &'a Store, open: &'a Open) -> Mapper<'a> {
     Mapper {
         backend: &store.backend,
-        identity: &open.tree.identity,
+        tree: &open.tree,
     }
 }
 
 impl Snapshot {
     /// Fails unless the user may change these parts now. Unix lets only the owner change
-    /// permissions, so for others the current ACL must allow it: the access of the handle is not
-    /// enough.
+    /// permissions, so for others the current ACL or a privilege must allow it: the access of the
+    /// handle is not enough.
     fn check_authority(&self, open: &Open, parts: Information) -> Result {
         let identity = &open.tree.identity;
         let delegated =
             |record: &Record| record.verdict(identity, false).allowed & record.delegable();
         let rights = self.record.as_ref().map_or(Access::NONE, delegated)
-            | security::token::privileges(identity);
+            | privilege::rights(&open.tree, &open.path)
+            | privilege::rights_on_request(&open.tree, &open.path);
         let has_authority = identity.uid == self.unix.uid || rights.contains(parts.access_to_set());
         let is_writable = open.tree.maximal_access.contains(Access::WRITE_DAC);
         (has_authority && is_writable)
             .then_some(())
             .ok_or(Status::ACCESS_DENIED.into())
+    }
+
+    /// The Unix owner once the descriptor's goes from `old` to `new`. A privilege can take the file
+    /// from its Unix owner also for an owner that the record names already.
+    async fn owner_after(
+        &self,
+        mapper: Mapper<'_>,
+        parts: Information,
+        (old, new): (Option<Sid>, Option<Sid>),
+    ) -> Result<NewOwner> {
+        let (unchanged, is_same) = (NewOwner::user(self.unix.uid), old == new);
+        let takes = parts.contains(Information::OWNER) && privilege::may_dispossess(mapper.tree);
+        let Some(owner) = new.filter(|_| takes || !is_same) else {
+            return Ok(unchanged);
+        };
+        match mapper.new_owner(&owner, self.unix.uid).await {
+            // Clients send back the owner that they were shown.
+            Err(error) if is_same && error.status() == Status::INVALID_OWNER => Ok(unchanged),
+            Ok(found) if is_same && !found.is_mapped && self.record.is_none() => Ok(unchanged),
+            result => result,
+        }
     }
 
     /// Stores `whole` with `parts` taken from `request`, unless this snapshot is outdated by then.
@@ -126,26 +158,38 @@ impl Snapshot {
         request: &[u8],
     ) -> Result<bool> {
         let mapper = mapper(store, open);
-        let mut scratch = Bytes::default();
+        let (mut scratch, mut in_effect) = (Bytes::default(), Bytes::default());
         let mut descriptor = Descriptor::parse(whole)?;
         let (old_owner, old_group, shown) = (descriptor.owner, descriptor.group, descriptor.dacl);
         descriptor.set(parts, &Descriptor::parse(request)?, &mut scratch)?;
 
-        let uid = match descriptor.owner.filter(|&owner| Some(owner) != old_owner) {
-            Some(owner) => mapper.new_uid(&owner, self.unix.uid).await?,
-            None => Some(self.unix.uid),
-        };
+        let owners = (old_owner, descriptor.owner);
+        let owner = boxed(|| self.owner_after(mapper, parts, owners))?.await?;
         let gid = match descriptor.group.filter(|&group| Some(group) != old_group) {
             Some(group) => mapper.new_gid(&group).await?,
             None => Some(self.unix.gid),
         };
         let exceeds_unix =
-            uid.and(gid).is_none() || descriptor.sacl.is_some_and(|it| !it.is_empty());
-        let (uid, gid) = (uid.unwrap_or(self.unix.uid), gid.unwrap_or(self.unix.gid));
-        let (sets_dacl, record) = (parts.contains(Information::DACL), self.record.as_ref());
+            !owner.is_mapped || gid.is_none() || descriptor.sacl.is_some_and(|it| !it.is_empty());
+        let (uid, gid) = (owner.uid, gid.unwrap_or(self.unix.gid));
+        let record = self.record.as_ref();
         let can_store = security::record::can_store(&open.tree, &open.path)?;
+        // An owner that is no Unix user has rights only by a record that counts, so the access that
+        // there is now becomes one.
+        let stores_shown = !owner.is_user
+            && can_store
+            && !parts.contains(Information::DACL)
+            && privilege::may_dispossess(&open.tree)
+            && record.is_none_or(|it| it.delegable().is_empty());
+        if stores_shown && record.is_some_and(|it| it.standing != Standing::Outdated) {
+            // Such a record is shown whole, though the Unix permissions cut it.
+            let share = &open.tree.share;
+            boxed(|| self.describe_effect(mapper, share, &mut in_effect))?.await?;
+            descriptor.dacl = Some(Acl::parse(&in_effect)?);
+        }
+        let sets_dacl = parts.contains(Information::DACL) || stores_shown;
 
-        let (label, new) = if !sets_dacl && record.is_none() && !exceeds_unix {
+        let (label, mut new) = if !sets_dacl && record.is_none() && !exceeds_unix {
             (None, self.unix.changed(uid, gid, None)?)
         } else if !can_store {
             if exceeds_unix || record.is_some() || !descriptor.dacl.is_none_or(exact::fits_rules) {
@@ -179,8 +223,12 @@ impl Snapshot {
         if Self::take_locked(&open.tree, &open.path)? != *self {
             return Ok(false);
         }
+        let disarms = sets_dacl && privilege::must_disarm(&open.tree, &open.path, self.unix.uid);
+        if disarms {
+            new.clear_set_id();
+        }
         let stored = label.map(|label| (&descriptor, label));
-        security::record::store(&open.tree, &open.path, stored, (&self.unix, &new))?;
+        security::record::store(&open.tree, &open.path, stored, (&self.unix, &new), disarms)?;
         Ok(true)
     }
 }

@@ -3,6 +3,7 @@
 //! The Unix mode inside a DACL, where Macs read it and where they and POSIX clients set it.
 
 use crate::{
+    backend::security::privilege,
     bytes::Bytes,
     error::Result,
     state::{notify, open::Open},
@@ -102,17 +103,23 @@ pub(super) fn interpret(open: &Open, descriptor: &[u8]) -> Result<Option<Request
 
 /// Sets the mode, which affects a stored NT ACL as a local chmod does.
 pub(super) fn change(open: &Open, mode: u16) -> Result {
-    let (store, changes) = (
-        &open.store,
-        Changes {
-            mode: Some(mode),
-            ..Changes::default()
-        },
-    );
-    let changing = store.backend.lock_acl(&open.path);
-    open.tree
-        .cred
-        .apply(|| open.path.set_attributes(&changes))?;
+    let (store, tree, path) = (&open.store, &open.tree, &open.path);
+    let mut changes = Changes {
+        mode: Some(mode),
+        ..Changes::default()
+    };
+    let is_privileged = privilege::rights(tree, path).contains(Access::WRITE_DAC);
+    let changing = store.backend.lock_acl(path);
+    let owner = path.stat()?.uid;
+    if !is_privileged {
+        tree.plain_cred.apply(|| path.set_attributes(&changes))?;
+    } else if privilege::must_disarm(tree, path, owner) {
+        // Naming an owner, even the same one, takes the capabilities in the same step.
+        changes.uid = Some(owner);
+        tree.privileged(|| path.set_attributes(&changes))?;
+    } else {
+        tree.cred.apply(|| path.set_attributes(&changes))?;
+    }
     drop(changing);
     notify::modified(store, open, Filter::SECURITY);
     open.entry_changed();

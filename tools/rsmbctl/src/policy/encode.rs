@@ -5,6 +5,7 @@
 use super::grant::{sorted, Grant};
 use crate::{kernel::settings, netlink::Builder, uapi};
 use md5::{Digest, Md5};
+use std::collections::BTreeSet;
 
 impl Grant<'_> {
     fn share_settings(&self) -> Builder {
@@ -16,6 +17,7 @@ impl Grant<'_> {
             .text(NAME, &self.name)
             .each(&self.path, |nest, path| nest.text(PATH, path))
             .u32(MAXIMAL_ACCESS, self.access)
+            .u32(PRIVILEGES, self.privileges.0)
     }
 
     /// Changes whenever a tree that was connected under this grant has to be connected anew.
@@ -26,6 +28,8 @@ impl Grant<'_> {
             .flat_map(|who| [who.uid, who.gid].into_iter().chain(sorted(&who.groups)));
         let mut hash = Md5::new_with_prefix(self.share_settings().encoded().unwrap_or_default());
         forced.for_each(|id| hash.update(id.to_le_bytes()));
+        let sids: BTreeSet<_> = self.forced.iter().flat_map(|who| &who.sids).collect();
+        sids.iter().for_each(|sid| hash.update(sid.to_string()));
         u128::from_le_bytes(hash.finalize().into()) as u64
     }
 
