@@ -17,6 +17,7 @@ mod file;
 mod folios;
 mod lookup;
 mod path;
+pub mod quota;
 mod writeback;
 pub mod xattr;
 

@@ -14,6 +14,7 @@ pub mod control;
 pub mod directory;
 pub mod ea;
 pub mod file;
+pub mod quota;
 pub mod reparse;
 pub mod short_name;
 pub mod volume;
@@ -50,6 +51,7 @@ mod tests {
                 control::parse_trim(&input).is_ok(),
                 control::parse_zero_data(&input).is_ok(),
                 control::CopyRange::parse_duplicate(0, &input).is_ok(),
+                quota::Query::parse(&input).is_ok(),
                 reparse::ReparsePoint::parse(&input).is_ok(),
                 short_name::ShortName::of(&input).is_some(),
                 xattr::DosInfo::parse(&input).is_some(),

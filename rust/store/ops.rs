@@ -20,6 +20,7 @@ mod io;
 pub mod listing;
 pub mod lock;
 pub mod metadata;
+pub mod quota;
 pub mod rename;
 pub mod reparse;
 pub mod size;

@@ -54,6 +54,8 @@ pub struct Tree {
     pub is_posix: bool,
     /// Whether the root is that of a snapshot.
     pub is_snapshot: bool,
+    /// Whether an open of its root stands for the index of quotas, which is not on disk.
+    pub(crate) is_quota_index: bool,
     /// The session's.
     apple: Arc<Atomic<u64>>,
     posix: SetOnce<Arc<Tree>>,
@@ -80,6 +82,7 @@ impl Tree {
             ended: connect.ended,
             is_posix: false,
             is_snapshot: false,
+            is_quota_index: false,
             apple: connect.apple,
             posix: SetOnce::new(),
         };
@@ -121,6 +124,11 @@ impl Tree {
     /// The same tree in the snapshot whose directory is `root`.
     pub fn snapshot_view(&self, root: Path) -> Result<Arc<Self>> {
         self.view(|view| (view.share.root, view.is_snapshot) = (root, true))
+    }
+
+    /// The same tree, for an open of the index of quotas.
+    pub fn quota_index_view(&self) -> Result<Arc<Self>> {
+        self.view(|view| view.is_quota_index = true)
     }
 
     /// Whether an open that was made under `old` gives nothing that this withholds.

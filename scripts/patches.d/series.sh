@@ -11,7 +11,7 @@ commit "$CODE/kapi/"{,c/}{'task*','buffer*'} <<-'END'
 	whether the server, a device or the page cache owns their bytes.
 END
 
-commit "$CODE/kapi/"{,c/}{'vfs*','cred*','acl*','file*','fsnotify*'} "$CODE/kapi/c/extent*" <<-'END'
+commit "$CODE/kapi/"{,c/}{'vfs*','cred*','acl*','file*','fsnotify*'} "$CODE/kapi/c/"{'extent*','quota*'} <<-'END'
 	smb: rsmbd: add abstractions of the VFS
 
 	The kernel crate cannot look up, create or change files. Wrap that, and

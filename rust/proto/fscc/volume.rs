@@ -2,6 +2,7 @@
 
 //! The file system information classes (MS-FSCC 2.5).
 
+use super::quota;
 use crate::{
     filetime::FileTime,
     wire::{narrow, put_counted, Sink, I64, U32, U64},
@@ -74,6 +75,7 @@ flags! {
         CASE_PRESERVED_NAMES = 0x2,
         UNICODE_ON_DISK = 0x4,
         PERSISTENT_ACLS = 0x8,
+        VOLUME_QUOTAS = 0x20,
         SPARSE_FILES = 0x40,
         REPARSE_POINTS = 0x80,
         OBJECT_IDS = 0x1_0000,
@@ -99,6 +101,7 @@ pub struct Volume<'a> {
     pub available: u64,
     pub files: u64,
     pub free_files: u64,
+    pub quotas: quota::Control,
 }
 
 wire_struct! {
@@ -122,6 +125,14 @@ pub fn object_id(serial: u64) -> [U64; 2] {
 }
 
 impl Volume<'_> {
+    /// Leaves the caller only what a quota of `limit` bytes does, of which `used` are taken
+    /// (MS-FSA 2.1.5.13.7).
+    pub fn apply_quota(&mut self, used: u64, limit: u64) {
+        let clusters = |bytes: u64| bytes.checked_div(self.cluster_size.into()).unwrap_or(0);
+        self.total = self.total.min(clusters(limit));
+        self.available = self.available.min(clusters(limit.saturating_sub(used)));
+    }
+
     pub fn put(&self, sink: &mut impl Sink, class: Class) -> Result {
         match class {
             Class::Volume => self.put_volume(sink),
@@ -137,8 +148,7 @@ impl Volume<'_> {
                 // Windows programs refuse to work on a file system that they do not know.
                 put_counted(sink, |sink| sink.put_utf16("NTFS"))
             }
-            // Quotas are not tracked, and the default threshold and limit are "none".
-            Class::Control => sink.put_value(&[0, 0, 0, -1, -1, 0].map(I64::new)),
+            Class::Control => self.quotas.put(sink),
             Class::ObjectId => {
                 sink.put_value(&object_id(self.serial))?;
                 sink.put_zeros(48)
@@ -224,6 +234,21 @@ mod tests {
                 class.minimum_length() + name,
                 "{class:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_quota_only_takes_space_away() {
+        for (used, limit, left) in [(25, 70, (7, 4)), (90, 70, (7, 0)), (0, 9999, (100, 50))] {
+            let mut volume = Volume {
+                cluster_size: 10,
+                total: 100,
+                free: 60,
+                available: 50,
+                ..Volume::default()
+            };
+            volume.apply_quota(used, limit);
+            assert_eq!(((volume.total, volume.available), volume.free), (left, 60));
         }
     }
 

@@ -43,6 +43,12 @@ fn spells(text: &[U16], upper_case: &str) -> bool {
     folded_wire(Utf16(text)).eq(upper_case.chars().map(u32::from))
 }
 
+/// Whether `path` names the index of quotas, which Windows opens to ask for them (MS-FSA 2.1.5.21).
+pub fn is_quota_index(path: Utf16<'_>) -> bool {
+    const NAME: &str = r"$EXTEND\$QUOTA:$Q:$INDEX_ALLOCATION";
+    path.0.len() == NAME.len() && spells(path.0, NAME)
+}
+
 /// Splits off `:stream:type`.
 fn split_stream(path: &[U16]) -> Result<(&[U16], Parsed<'_>)> {
     let mut parts = path.splitn(3, is(b':'));

@@ -16,7 +16,7 @@ use proto::{
         create::{Disposition, Request, Response},
     },
     fscc::{reparse::ReparsePoint, Metadata},
-    names::path::below_dfs_root,
+    names::path::{below_dfs_root, is_quota_index},
     smb2::{HeaderFlags, HEADER_LEN},
     wire::Sink,
     Status,
@@ -99,6 +99,9 @@ async fn open(
         contexts,
         is_replay: request.header.is_replay(),
     };
+    if contexts.posix.is_none() && arguments.name.is_ok_and(is_quota_index) {
+        return boxed(|| create::open_quota_index(&caller, &arguments, request))?.await;
+    }
     let new = match create::start(&caller, &arguments)? {
         Start::Resumed(opened) => return Ok(Outcome::Opened(opened)),
         Start::New(new) => new,

@@ -21,7 +21,7 @@ use proto::{
     Status,
 };
 use store::{
-    ops::{acl, ea, metadata, streams, volume},
+    ops::{acl, ea, metadata, quota, streams, volume},
     Open,
 };
 
@@ -57,7 +57,11 @@ pub(super) async fn handle(
                 return Ok(put_needed_size(reply, needed, request.session.dialect)?);
             }
         }
-        InfoType::Quota => return Err(Status::NOT_SUPPORTED.into()),
+        InfoType::Quota => {
+            let input = field(request.message, query.input_offset, query.input_length)?;
+            let wanted = fscc::quota::Query::parse(input)?;
+            boxed(|| quota::query(&open, wanted, limit, reply))?.await?;
+        }
     }
     finish(response, reply, limit)
 }

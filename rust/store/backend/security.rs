@@ -12,7 +12,7 @@ pub(crate) mod snapshot;
 pub(crate) mod token;
 pub(crate) mod unix;
 
-pub(crate) use inherit::{prepare, Creation, Inheritance};
+pub(crate) use inherit::{default_ids, prepare, Creation, Inheritance};
 pub(crate) use permit::acting;
 pub(crate) use record::can_store;
 

@@ -4,7 +4,10 @@
 
 mod admit;
 mod check;
+mod quota_index;
 mod resume;
+
+pub use quota_index::open_quota_index;
 
 use super::{attributes, caller::Caller, ea, size};
 use crate::{

@@ -108,6 +108,13 @@ pub(crate) fn query_file(open: &Open) -> Result<Metadata> {
 
 /// Describes what `open` refers to. A named stream has its own sizes, and the rest of its file's.
 pub fn query(open: &Open) -> Result<Metadata> {
+    if open.tree.is_quota_index {
+        return Ok(Metadata {
+            attributes: Attributes::HIDDEN | Attributes::SYSTEM | Attributes::DIRECTORY | Attributes::ARCHIVE,
+            links: 1,
+            ..Metadata::default()
+        });
+    }
     let mut metadata = query_file(open)?;
     if let Some(name) = open.stream() {
         metadata.size = open.host().size(&name)?;

@@ -2,7 +2,7 @@
 
 //! A share as a Windows volume.
 
-use super::attributes;
+use super::{attributes, quota};
 use crate::{
     backend::{
         security, stream, time_machine,
@@ -11,7 +11,10 @@ use crate::{
     error::Result,
     state::open::Open,
 };
-use proto::fscc::volume::{Capabilities, Class, Volume};
+use proto::fscc::{
+    quota::{Control, Mode},
+    volume::{Capabilities, Class, Volume},
+};
 
 /// The volume's serial number, which is that of the file system that holds the share's root, since
 /// file ids are relative to it.
@@ -20,7 +23,7 @@ pub fn serial(open: &Open) -> Result<u64> {
     Ok(volume_digest(root, &root.stat()?))
 }
 
-/// What works on the file system that holds `open`, ACLs aside, and what the administrator has
+/// What works on the file system that holds `open`, ACLs and quotas aside, and what the administrator has
 /// `added`.
 pub fn capabilities(open: &Open, added: Capabilities) -> Capabilities {
     let (tree, path) = (&open.tree, &open.path);
@@ -47,12 +50,17 @@ pub fn describe(open: &Open, class: Class, added: Capabilities) -> Result<Volume
         open.tree.cred.apply(|| open.path.stat_fs())?,
     );
     let has_acls = security::can_store(&open.tree, &open.path)?;
+    let quotas = match class {
+        Class::Attribute | Class::Control => quota::control(open)?,
+        _ => Control::default(),
+    };
     let mut volume = Volume {
         label: core::str::from_utf8(&share.name).unwrap_or_default(),
         serial: volume_digest(&share.root, &root),
         created: root.born.map(file_time).unwrap_or_default(),
         capabilities: capabilities(open, added)
             | Capabilities::PERSISTENT_ACLS.when(has_acls)
+            | Capabilities::VOLUME_QUOTAS.when(quotas.mode != Mode::Off)
             | Capabilities::READ_ONLY_VOLUME.when(space.read_only),
         max_name_length: space.name_max.min(255),
         cluster_size: u32::try_from(space.block_size).unwrap_or(u32::MAX),
@@ -61,7 +69,15 @@ pub fn describe(open: &Open, class: Class, added: Capabilities) -> Result<Volume
         available: space.available_blocks,
         files: space.files,
         free_files: space.free_files,
+        quotas,
     };
+    if matches!(class, Class::Size | Class::FullSize | Class::Posix) {
+        quota::limit(open, &mut volume)?;
+    }
+    if class == Class::Posix && volume.total < space.blocks {
+        // `df` takes what is not free for used.
+        volume.free = volume.available;
+    }
     let max_size = share.fruit.as_ref().and_then(|fruit| fruit.max_size);
     if let Some(max_size) = max_size.filter(|_| matches!(class, Class::Size | Class::FullSize)) {
         time_machine::limit(&open.tree, &mut volume, max_size)?;

@@ -29,6 +29,8 @@ pub struct OpenState {
     position: Atomic<u64>,
     /// How many extended attributes were returned so far.
     pub(crate) next_ea: Atomic<usize>,
+    /// Where the next query of all quotas goes on.
+    pub(crate) next_quota: Atomic<u32>,
     /// The status of the latest listing request.
     pub(crate) listing_status: Atomic<u32>,
     #[pin]
@@ -43,6 +45,7 @@ impl OpenState {
             mode: Atomic::new(Mode::from_create_options(create_options).0),
             position: Atomic::new(0),
             next_ea: Atomic::new(0),
+            next_quota: Atomic::new(0),
             listing_status: Atomic::new(Status::SUCCESS.0),
             cursor <- new_mutex!(None),
         })

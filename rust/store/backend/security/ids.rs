@@ -45,6 +45,14 @@ impl<'a> Mapper<'a> {
         })
     }
 
+    /// The uid of the files that `sid` owns.
+    pub(crate) async fn owner_uid(self, sid: &Sid) -> Result<Option<u32>> {
+        Ok(match self.mapping(sid).await? {
+            Mapping::Id(Id::User(uid)) | Mapping::OwningGroup(uid) => Some(uid),
+            _ => None,
+        })
+    }
+
     async fn mapping(self, sid: &Sid) -> Result<Mapping> {
         let own = || self.own().find(|own| own.1 == sid).map(|own| own.0);
         if let Some(id) = Id::from_sid(sid).or_else(own) {
@@ -59,7 +67,7 @@ impl<'a> Mapper<'a> {
     }
 
     /// The SID of `id`. Without the helper, it is the one that is made of the id's number.
-    pub(super) async fn sid(self, id: Id) -> Sid {
+    pub(crate) async fn sid(self, id: Id) -> Sid {
         let own = self.own().find(|own| own.0 == id).map(|own| *own.1);
         let cached = || self.cache().with(|answers| answers.sids.get(&id).copied());
         if let Some(sid) = own.or_else(cached) {

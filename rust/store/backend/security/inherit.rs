@@ -75,7 +75,7 @@ pub(crate) async fn prepare(
 }
 
 /// The owner and group that the kernel gives a new entry of this directory.
-fn default_ids(tree: &Tree, parent: &Stat) -> (u32, u32) {
+pub(crate) fn default_ids(tree: &Tree, parent: &Stat) -> (u32, u32) {
     let inherits_owner = tree.share.options.contains(ShareOptions::INHERIT_OWNER);
     (
         if inherits_owner {

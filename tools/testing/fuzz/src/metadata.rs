@@ -7,7 +7,7 @@ use proto::{
     apple::{self, double, finder::FinderInfo, netatalk},
     fscc::{
         change::Change,
-        control, ea,
+        control, ea, quota,
         reparse::{self, ReparsePoint},
         short_name::ShortName,
     },
@@ -156,6 +156,9 @@ fn from_client(input: &[u8]) {
         control::parse_zero_data(input),
         control::set_compression(input),
     ));
+    if let Ok(quota::Selection::Listed(list)) = quota::Query::parse(input).map(|it| it.selection) {
+        assert!((1..=input.len() / 16).contains(&list.sids().count()));
+    }
     for extent in control::parse_trim(input).unwrap_or_default() {
         let _ = black_box(extent.range());
     }
