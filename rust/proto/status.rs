@@ -19,6 +19,15 @@ macro_rules! statuses {
     ($($name:ident = $value:literal,)*) => {
         impl Status {
             $(pub const $name: Self = Self($value);)*
+
+            /// Its name without `STATUS_`, if it is one of these.
+            #[cfg(feature = "text")]
+            pub fn name(self) -> Option<&'static str> {
+                match self {
+                    $(Self::$name => Some(stringify!($name)),)*
+                    _ => None,
+                }
+            }
         }
     };
 }

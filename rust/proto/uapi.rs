@@ -29,6 +29,8 @@ pub mod command {
     pub const TREE_SET: u8 = 20;
     pub const RECALL: u8 = 21;
     pub const FAILURE_GET: u8 = 22;
+    pub const AUDIT_GET: u8 = 23;
+    pub const AUDIT_READY: u8 = 24;
 }
 
 pub mod transport_value {
@@ -169,6 +171,28 @@ pub mod fruit_option_value {
     pub const DELETE_EMPTY_FORKS: u32 = 4096;
 }
 
+pub mod audit_operation_value {
+    pub const LOGON: u32 = 1;
+    pub const CONNECT: u32 = 2;
+    pub const DISCONNECT: u32 = 4;
+    pub const OPEN: u32 = 8;
+    pub const CLOSE: u32 = 16;
+    pub const MAKE_DIRECTORY: u32 = 32;
+    pub const LIST: u32 = 64;
+    pub const READ: u32 = 128;
+    pub const WRITE: u32 = 256;
+    pub const COPY: u32 = 512;
+    pub const TRUNCATE: u32 = 1024;
+    pub const RENAME: u32 = 2048;
+    pub const LINK: u32 = 4096;
+    pub const DELETE: u32 = 8192;
+    pub const SET_ACL: u32 = 16384;
+    pub const SET_TIMES: u32 = 32768;
+    pub const SET_ATTRIBUTES: u32 = 65536;
+    pub const SET_EA: u32 = 131072;
+    pub const SET_REPARSE_POINT: u32 = 262144;
+}
+
 pub mod config {
     pub const SERVER_GUID: u16 = 1;
     pub const NEGOTIATE_TOKEN: u16 = 2;
@@ -200,6 +224,7 @@ pub mod config {
     pub const COMPRESSION: u16 = 28;
     pub const DFS: u16 = 29;
     pub const OPTIONAL_SIGNING: u16 = 30;
+    pub const AUDIT: u16 = 31;
 }
 
 pub mod interface {
@@ -242,6 +267,7 @@ pub mod share {
     pub const HIDE: u16 = 15;
     pub const VETO_OPLOCK: u16 = 16;
     pub const OFFLINE_FILES: u16 = 17;
+    pub const AUDIT: u16 = 18;
 }
 
 pub mod recycle {
@@ -282,6 +308,8 @@ pub mod upcall {
     pub const TIME: u16 = 17;
     pub const PATH: u16 = 18;
     pub const SUBPATH: u16 = 19;
+    pub const CLAIMED_NAME: u16 = 20;
+    pub const AUDIT: u16 = 21;
 }
 
 pub mod counter {
@@ -404,4 +432,35 @@ pub mod failure {
     pub const ERRNO: u16 = 10;
     pub const REJECT_REASON: u16 = 11;
     pub const VENDOR_CODE: u16 = 12;
+}
+
+pub mod audit {
+    pub const SUCCESS: u16 = 1;
+    pub const FAILURE: u16 = 2;
+    pub const LABEL: u16 = 3;
+}
+
+pub mod audit_record {
+    pub const NUMBER: u16 = 1;
+    pub const TIME: u16 = 2;
+    pub const LABEL: u16 = 3;
+    pub const DROPPED: u16 = 4;
+    pub const OPERATION: u16 = 5;
+    pub const STATUS: u16 = 6;
+    pub const SESSION: u16 = 7;
+    pub const PEER: u16 = 8;
+    pub const IDENTITY: u16 = 9;
+    pub const CLAIMED_NAME: u16 = 10;
+    pub const OPEN: u16 = 11;
+    pub const PATH: u16 = 12;
+    pub const OTHER_PATH: u16 = 13;
+    pub const ACCESS: u16 = 14;
+    pub const DIRECTORY: u16 = 15;
+    pub const DISPOSITION: u16 = 16;
+    pub const ACTION: u16 = 17;
+}
+
+pub mod audit_batch {
+    pub const DELIVERED: u16 = 1;
+    pub const RECORD: u16 = 2;
 }

@@ -2,6 +2,7 @@
 
 //! The commands. Each decodes its request, calls the layer that does the work, and encodes.
 
+mod audit;
 mod change_notify;
 mod close;
 mod create;

@@ -11,10 +11,11 @@ use kernel::{prelude::*, sync::Arc, time::Delta};
 use proto::{
     netlink::Attributes,
     smb2::{credits::MAX_CREDITS, negotiate::Allowed, Dialect, Guid},
-    uapi::{config, encryption_value, interface, override_value},
+    uapi::{audit, config, encryption_value, interface, override_value},
     wire::to_usize,
     Status,
 };
+use store::audit::{Operations, Selection};
 use transport::{InterfaceSettings, Settings};
 
 /// Windows gives up on less, and TCP's framing ends short of 16 MiB.
@@ -89,6 +90,30 @@ impl Signing {
     }
 }
 
+/// What the audit log records of a share, or of logons.
+pub(crate) struct AuditSettings {
+    pub(crate) selection: Selection,
+    /// It tells the helper how to write a record.
+    pub(crate) label: KVec<u8>,
+}
+
+impl AuditSettings {
+    /// Decodes the nest `kind`, if there is one.
+    pub(crate) fn parse(outer: Attributes<'_>, kind: u16) -> Result<Option<Arc<Self>>> {
+        let Some(attributes) = outer.optional(kind, Attributes::nested)? else {
+            return Ok(None);
+        };
+        let this = Self {
+            selection: Selection {
+                success: Operations(attributes.u32(audit::SUCCESS)?),
+                failure: Operations(attributes.u32(audit::FAILURE)?),
+            },
+            label: to_vec(attributes.bytes(audit::LABEL)?)?,
+        };
+        Ok(Some(Arc::new(this, GFP_KERNEL)?))
+    }
+}
+
 fn parse_interface(bytes: &[u8]) -> Result<InterfaceSettings> {
     let attributes = Attributes::parse(bytes)?;
     let choice = |kind| match attributes.optional(kind, Attributes::u32)? {
@@ -134,6 +159,8 @@ pub(crate) struct Config {
     pub(crate) dead_time: Option<Delta>,
     pub(crate) upcall_timeout: Delta,
     pub(crate) fs_capabilities: u32,
+    /// For logons.
+    pub(crate) audit: Option<Arc<AuditSettings>>,
 }
 
 /// One for each `bytes` of the machine's memory, up to `most`.
@@ -219,6 +246,7 @@ impl Config {
             dead_time: Some(seconds(config::DEAD_TIME, 0)?).filter(|time| !time.is_zero()),
             upcall_timeout: seconds(config::UPCALL_TIMEOUT, 30)?,
             fs_capabilities: number(config::FS_CAPABILITIES, 0)?,
+            audit: AuditSettings::parse(attributes, config::AUDIT)?,
         };
         let valid = this.network.tcp_port != 0
             && this.min_dialect.is_known()

@@ -7,6 +7,7 @@ mod revoke;
 mod status;
 
 use crate::{
+    audit::Queue,
     bytes::Bytes,
     command::Services,
     config::Config,
@@ -16,7 +17,11 @@ use kapi::{
     errno::EOPNOTSUPP,
     netlink::{Dump, Handler, Operation, Registration, Request},
 };
-use kernel::{new_mutex, prelude::*, sync::Mutex};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
 use proto::{
     netlink::Attributes,
     uapi::{self, command},
@@ -34,7 +39,9 @@ pub struct Control {
 impl Control {
     /// Registers the family. The server starts when the helper configures it.
     pub fn register(module: &'static ThisModule) -> Result<Self> {
+        let audit = Arc::pin_init(Queue::new(), GFP_KERNEL)?;
         let state = pin_init!(State {
+            audit,
             server <- new_mutex!(None),
             instance <- new_mutex!(None),
         });
@@ -50,6 +57,7 @@ struct State {
     server: Mutex<Option<Server>>,
     #[pin]
     instance: Mutex<Option<Instance>>,
+    audit: Arc<Queue>,
 }
 
 struct Family(Pin<KBox<State>>);
@@ -99,7 +107,11 @@ impl Family {
                 instance.reconfigure(config)?;
                 instance
             }
-            stopped => stopped.insert(Instance::start(helper.namespace().clone(), config)?),
+            stopped => stopped.insert(Instance::start(
+                helper.namespace().clone(),
+                config,
+                self.0.audit.clone(),
+            )?),
         };
         *self.0.server.lock() = Some(instance.server.clone());
         let pid = current!().group_leader().pid().unsigned_abs();
@@ -115,6 +127,16 @@ impl Family {
         let mut instance = self.0.instance.lock();
         *instance = None;
         let _last_reference = self.0.server.lock().take();
+    }
+
+    fn audit_records(&self, request: &Request<'_>) -> Result {
+        let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
+        let delivered = attributes.optional(uapi::audit_batch::DELIVERED, Attributes::uint);
+        let batch = self
+            .0
+            .audit
+            .next_batch(delivered.map_err(to_errno)?.unwrap_or(0));
+        request.reply(&batch.map_err(to_errno)?)
     }
 
     fn answer(&self, request: &Request<'_>) -> Result {
@@ -151,6 +173,7 @@ impl Handler for Family {
             command::RECALL => revoke::recall(&self.running(request)?.services, request),
             command::TREE_SET => revoke::set_tree(&self.running(request)?.services, request),
             command::ANSWER => self.answer(request),
+            command::AUDIT_GET => self.audit_records(request),
             _ => Err(EOPNOTSUPP),
         }
     }

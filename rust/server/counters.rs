@@ -49,6 +49,8 @@ counters! {
     BreakTimeouts = "break_timeouts",
     DirectoryScans = "directory_scans",
     RdmaFailures = "rdma_failures",
+    AuditRecords = "audit_records",
+    AuditDrops = "audit_drops",
 }
 
 pub(crate) struct Counters([Atomic<u64>; NAMES.len()]);

@@ -3,6 +3,7 @@
 //! The server from one start to its stop: it makes the parts, connects them, and ends them.
 
 use crate::{
+    audit::{AuditLog, Queue},
     bytes::Bytes,
     clients::Clients,
     command::Services,
@@ -49,7 +50,12 @@ pub(crate) struct Instance {
 }
 
 impl Server {
-    fn new(config: Config, spawners: &Spawners, stopping: &Arc<Latch>) -> Result<Self> {
+    fn new(
+        config: Config,
+        queue: Arc<Queue>,
+        spawners: &Spawners,
+        stopping: &Arc<Latch>,
+    ) -> Result<Self> {
         let first_config = Arc::new(config, GFP_KERNEL)?;
         let upcalls = Arc::pin_init(Upcalls::new(), GFP_KERNEL)?;
         let sessions = Arc::pin_init(Sessions::new(stopping.clone()), GFP_KERNEL)?;
@@ -67,6 +73,11 @@ impl Server {
             spawner: spawners.requests.clone(),
             stopping: stopping.clone(),
         })?;
+        let audit = AuditLog {
+            queue,
+            upcalls: upcalls.clone(),
+            counters: connections.counters.clone(),
+        };
         let for_commands = connections.clone();
         let services = try_pin_init!(Services {
             config <- new_mutex!(first_config),
@@ -74,6 +85,7 @@ impl Server {
             connections: for_commands,
             sessions,
             upcalls,
+            audit,
             addresses: Addresses::new()?,
             pipe_budget: Arc::pin_init(Semaphore::new(total_memory() / 1024), GFP_KERNEL)?,
         });
@@ -85,7 +97,7 @@ impl Server {
 }
 
 impl Instance {
-    pub(crate) fn start(namespace: Namespace, config: Config) -> Result<Self> {
+    pub(crate) fn start(namespace: Namespace, config: Config, audit: Arc<Queue>) -> Result<Self> {
         let transports = Executor::new(c"rsmbd-net", Affinity::Waker, MAX_TRANSPORT_WORKERS)?;
         let bulk = Executor::new(c"rsmbd-bulk", Affinity::Any, MAX_REQUEST_WORKERS)?;
         let requests = Executor::new(c"rsmbd", Affinity::Waker, MAX_REQUEST_WORKERS)?;
@@ -96,7 +108,7 @@ impl Instance {
         };
         let stopping = Arc::pin_init(Latch::new(), GFP_KERNEL)?;
         let mut this = Self {
-            server: Server::new(config, &spawners, &stopping)?,
+            server: Server::new(config, audit, &spawners, &stopping)?,
             network: None,
             stopping,
             executors: Some([transports, bulk, requests]),

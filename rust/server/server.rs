@@ -22,7 +22,8 @@
 //! 5. A connection's session table.
 //! 6. Any other lock of this crate. None is held with another.
 //!
-//! The store may hold its own locks when it calls `clients`, which takes the lock 2.
+//! The store may hold its own locks when it calls `clients`, which takes the lock 2, and `audit`,
+//! which takes only locks of the last kind.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -35,6 +36,7 @@
     clippy::unwrap_used
 )]
 
+mod audit;
 mod clients;
 mod command;
 mod config;

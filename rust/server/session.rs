@@ -43,7 +43,10 @@ use proto::{
     },
     Status,
 };
-use store::{Closing, OpenTable};
+use store::{
+    audit::{Event, Operations},
+    Closing, OpenTable,
+};
 
 /// As many as Windows allows.
 const MAX_CHANNELS_PER_SESSION: usize = 32;
@@ -300,6 +303,8 @@ impl Session {
 
 fn release_tree(sessions: &Sessions, connect: &TreeConnect, target: &Target) {
     connect.ended.set();
+    let event = Event::new(Operations::DISCONNECT, Status::SUCCESS);
+    connect.audit.auditor.record(event);
     sessions.shares.leave(&connect.usage);
     if let Target::Pipes(pipes) = target {
         pipes.close_all();

@@ -4,7 +4,12 @@
 
 mod settings;
 
-use crate::{bytes::to_vec, config::Encryption, counters::Counters, error::Result};
+use crate::{
+    bytes::to_vec,
+    config::{AuditSettings, Encryption},
+    counters::Counters,
+    error::Result,
+};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -22,6 +27,7 @@ pub(crate) struct ShareGrant {
     pub(crate) encryption: Encryption,
     pub(crate) max_connections: usize,
     pub(crate) fingerprint: u64,
+    pub(crate) audit: Option<Arc<AuditSettings>>,
 }
 
 impl ShareGrant {
@@ -41,6 +47,7 @@ impl ShareGrant {
             fingerprint: attributes
                 .optional(share::FINGERPRINT, Attributes::uint)?
                 .unwrap_or(0),
+            audit: AuditSettings::parse(attributes, share::AUDIT)?,
         })
     }
 }

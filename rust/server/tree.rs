@@ -2,7 +2,7 @@
 
 //! Tree connects (MS-SMB2 3.3.1.9).
 
-use crate::{error::Result, pipe::Pipes, share::Usage};
+use crate::{audit::TreeAudit, error::Result, pipe::Pipes, share::Usage};
 use kapi::task::Latch;
 use kernel::{
     sync::{atomic::Atomic, Arc, SetOnce},
@@ -20,6 +20,7 @@ pub(crate) struct TreeConnect {
     pub(crate) withdrawn: SetOnce<Instant<Monotonic>>,
     pub(crate) encrypted: bool,
     pub(crate) ended: Arc<Latch>,
+    pub(crate) audit: TreeAudit,
 }
 
 impl TreeConnect {
@@ -37,6 +38,7 @@ impl TreeConnect {
             encrypted: self.encrypted,
             ended: self.ended.clone(),
             apple: apple.clone(),
+            auditor: self.audit.auditor.clone(),
         };
         let allowance = store.allowance_of(&share.root)?;
         Tree::new(connect, allowance, share, maximal_access, user)

@@ -183,7 +183,7 @@ impl Upcalls {
         share: &[u8],
     ) -> Result<KBox<Answer>> {
         let question = Self::about(user, peer, share)?;
-        self.ask(command::TREE_CONNECT, question).await?.success()
+        self.ask(command::TREE_CONNECT, question).await
     }
 
     /// The snapshot of `share` at `seconds` since 1970, or without them the list of all.

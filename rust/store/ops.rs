@@ -4,6 +4,7 @@
 
 pub mod acl;
 mod attributes;
+pub mod audit;
 mod breaks;
 pub mod caller;
 pub mod changes;

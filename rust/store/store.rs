@@ -9,7 +9,7 @@
 //! - `backend`: names, xattrs, streams, ACLs and the recycle bin, as they are on disk.
 //!
 //! It knows no request, connection or session. What it needs of them comes through [`Waiter`],
-//! [`Clients`], [`IdMap`] and [`Meter`].
+//! [`Clients`], [`IdMap`], [`Meter`] and [`audit::Recorder`].
 //!
 //! # Lock order
 //!
@@ -39,6 +39,7 @@
 )]
 
 mod allowance;
+pub mod audit;
 mod backend;
 pub mod bytes;
 pub mod error;

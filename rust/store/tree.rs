@@ -4,6 +4,7 @@
 
 use crate::{
     allowance::Allowance,
+    audit::Auditor,
     error::Result,
     identity::Identity,
     share::{Share, ShareOptions},
@@ -28,6 +29,8 @@ pub struct Connect {
     pub ended: Arc<Latch>,
     /// The capabilities of Apple's that the client has agreed on, for all of its trees.
     pub apple: Arc<Atomic<u64>>,
+    /// Its way to the audit log.
+    pub auditor: Arc<Auditor>,
 }
 
 /// One user's access to a disk share. An open has a view of it, which may be that of a POSIX client
@@ -50,6 +53,8 @@ pub struct Tree {
     pub(crate) encrypted: bool,
     /// Set before the opens are closed, so that a CREATE in flight can see that it lost.
     pub(crate) ended: Arc<Latch>,
+    /// That of its tree connect.
+    pub auditor: Arc<Auditor>,
     /// Whether the client has POSIX semantics.
     pub is_posix: bool,
     /// Whether the root is that of a snapshot.
@@ -80,6 +85,7 @@ impl Tree {
             identity,
             encrypted: connect.encrypted,
             ended: connect.ended,
+            auditor: connect.auditor,
             is_posix: false,
             is_snapshot: false,
             is_quota_index: false,
@@ -103,6 +109,7 @@ impl Tree {
             cred: self.cred.clone(),
             privileged: self.privileged.clone(),
             ended: self.ended.clone(),
+            auditor: self.auditor.clone(),
             apple: self.apple.clone(),
             posix: SetOnce::new(),
             ..*self

@@ -126,6 +126,28 @@ definitions:
       - convert
       - wipe-blank-forks
       - delete-empty-forks
+  - name: audit-operation
+    type: flags
+    entries:
+      - logon
+      - connect
+      - disconnect
+      - open
+      - close
+      - make-directory
+      - list
+      - read
+      - write
+      - copy
+      - truncate
+      - rename
+      - link
+      - delete
+      - set-acl
+      - set-times
+      - set-attributes
+      - set-ea
+      - set-reparse-point
 
 attribute-sets:
   - name: config
@@ -179,6 +201,7 @@ attribute-sets:
       - name: optional-signing
         type: flag
         doc: Do not demand signing on dialects below 3.1.1.
+      - {name: audit, type: nest, nested-attributes: audit, doc: For logons.}
   - name: interface
     attributes:
       - {name: name, type: string}
@@ -231,6 +254,7 @@ attribute-sets:
       - {name: hide, type: string, multi-attr: true}
       - {name: veto-oplock, type: string, multi-attr: true}
       - {name: offline-files, type: u32, enum: offline-files}
+      - {name: audit, type: nest, nested-attributes: audit}
   - name: recycle
     attributes:
       - {name: repository, type: string, doc: Relative to the share.}
@@ -278,6 +302,13 @@ attribute-sets:
       - name: subpath
         type: string
         doc: Leads on from path, through no symbolic link.
+      - name: claimed-name
+        type: binary
+        doc: The name under which a logon failed, for the audit log.
+      - name: audit
+        type: nest
+        nested-attributes: audit
+        doc: That of the share which refuses a tree connect.
   - name: counter
     attributes:
       - {name: name, type: string}
@@ -422,6 +453,53 @@ attribute-sets:
         type: u32
         doc: The code of an InfiniBand or RoCE peer's rejection.
       - {name: vendor-code, type: u32, doc: Of a completion.}
+  - name: audit
+    doc: Which operations are recorded.
+    attributes:
+      - {name: success, type: u32, enum: audit-operation}
+      - {name: failure, type: u32, enum: audit-operation}
+      - name: label
+        type: binary
+        doc: Chosen by the helper, and handed back in each record.
+  - name: audit-record
+    doc: |
+      A path leads from the root of the mount namespace, or begins with three
+      dots if only its last 4 KiB are given. A NUL and the name of a stream may
+      follow it. It need not be UTF-8.
+    attributes:
+      - name: number
+        type: uint
+        doc: It rises by one with each record, also with those that are dropped.
+      - {name: time, type: uint, doc: Nanoseconds since 1970.}
+      - {name: label, type: binary}
+      - name: dropped
+        type: uint
+        doc: So many records were lost. It has only number, time and label.
+      - {name: operation, type: u32, enum: audit-operation}
+      - {name: status, type: u32, doc: An NTSTATUS.}
+      - {name: session, type: uint}
+      - {name: peer, type: binary}
+      - name: identity
+        type: nest
+        nested-attributes: identity
+        doc: Who logged on, without the groups.
+      - {name: claimed-name, type: binary}
+      - {name: open, type: uint}
+      - {name: path, type: binary}
+      - name: other-path
+        type: binary
+        doc: The new name, the place in the recycle bin, or the source of a copy.
+      - {name: access, type: u32, doc: This and the rest are those of a CREATE.}
+      - {name: directory, type: flag}
+      - {name: disposition, type: u32}
+      - {name: action, type: u32}
+  - name: audit-batch
+    attributes:
+      - {name: delivered, type: uint, doc: The number of a record.}
+      - name: record
+        type: nest
+        nested-attributes: audit-record
+        multi-attr: true
 
 operations:
   list:
@@ -440,7 +518,8 @@ operations:
              smb-direct, max-rdma-io, max-connections, max-address-connections,
              max-sessions, max-open-files, dead-time, upcall-timeout,
              fs-capabilities, listed-interfaces-only, interface,
-             signing-algorithms, ciphers, compression, dfs, optional-signing]
+             signing-algorithms, ciphers, compression, dfs, optional-signing,
+             audit]
     - name: stop
       doc: |
         Wait for the writes that clients have cached, then stop listening, drop
@@ -516,7 +595,7 @@ operations:
         request:
           attributes:
             [id, status, data, session-key, lifetime, identity, share, sid,
-             id-kind, unix-id, delay, path, subpath]
+             id-kind, unix-id, delay, path, subpath, claimed-name, audit]
     - name: authenticate
       doc: |
         One step of a logon. The answer has a status and the next token in
@@ -611,3 +690,19 @@ operations:
           attributes:
             [number, time, device, device-port, peer, local, started, kind,
              cause, errno, reject-reason, vendor-code]
+    - name: audit-get
+      doc: |
+        Forget the audit records up to delivered, and get the oldest of the
+        others. They outlast the helper and a stop.
+      attribute-set: audit-batch
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [delivered]
+        reply:
+          attributes: [record]
+    - name: audit-ready
+      doc: There are audit records again, since audit-get last returned none.
+      attribute-set: upcall
+      event:
+        attributes: [id]

@@ -70,7 +70,9 @@ impl Path {
             return Ok(None);
         };
         // SAFETY: As above. It only reads flags, and is asked again under the lock.
-        if unsafe { !(*superblock).dq_op.is_null() && !bindings::sb_has_quota_active(superblock, kind) } {
+        if unsafe {
+            !(*superblock).dq_op.is_null() && !bindings::sb_has_quota_active(superblock, kind)
+        } {
             return Ok(None);
         }
         // SAFETY: The mount keeps the superblock active.
@@ -167,13 +169,16 @@ impl Quotas<'_> {
         self.check_readable()?;
         let (superblock, mut raw) = (self.superblock, bindings::qc_dqblk::default());
         // SAFETY: By the invariant, and both are valid for writes.
-        let found = unsafe { bindings::get_nextdqblk(superblock, self.kind, &mut position, &mut raw) };
+        let found =
+            unsafe { bindings::get_nextdqblk(superblock, self.kind, &mut position, &mut raw) };
         match to_result(found) {
             Err(ENOENT) => return Ok(None),
             result => result?,
         }
         // SAFETY: The path holds the mount and the superblock.
-        let id = unsafe { bindings::quota_id_on_mount(self.path.idmap(), superblock, self.kind, position) };
+        let id = unsafe {
+            bindings::quota_id_on_mount(self.path.idmap(), superblock, self.kind, position)
+        };
         let quota = self.in_force(position, Quota::new(&raw))?;
         Ok(Some((position, (id != u32::MAX).then_some(id), quota)))
     }

@@ -157,10 +157,18 @@ impl Output {
     }
 
     /// Appends an entry and returns true, if it fits. It fails if not even the first does.
-    pub fn push(&mut self, sink: &mut impl Sink, sid: &Sid, used: u64, limits: Limits) -> Result<bool> {
+    pub fn push(
+        &mut self,
+        sink: &mut impl Sink,
+        sid: &Sid,
+        used: u64,
+        limits: Limits,
+    ) -> Result<bool> {
         let len = sid.wire_len().saturating_add(size_of::<EntryHeader>());
         if !self.0.link(sink, len)? {
-            return (!self.is_empty()).then_some(false).ok_or(Status::BUFFER_TOO_SMALL);
+            return (!self.is_empty())
+                .then_some(false)
+                .ok_or(Status::BUFFER_TOO_SMALL);
         }
         let [threshold, limit] = limits.encode();
         sink.put_value(&EntryHeader {
@@ -221,9 +229,21 @@ mod tests {
             panic!("not a list");
         };
         assert_eq!(list.sids().collect::<Vec<_>>(), [Sid::new(5, 18); 2]);
-        for (step, length) in [(4, 12), (22, 12), (40, 12), (!3, 12), (20, 8), (20, 16), (20, !0)] {
+        for (step, length) in [
+            (4, 12),
+            (22, 12),
+            (40, 12),
+            (!3, 12),
+            (20, 8),
+            (20, 16),
+            (20, !0),
+        ] {
             let input = listing(step, length);
-            assert_eq!(Query::parse(&input), Err(Status::INVALID_PARAMETER), "{step} {length}");
+            assert_eq!(
+                Query::parse(&input),
+                Err(Status::INVALID_PARAMETER),
+                "{step} {length}"
+            );
         }
         assert!((0..input.len()).all(|len| Query::parse(&input[..len]).is_err()));
     }
@@ -250,7 +270,10 @@ mod tests {
         let mut output = Output::new(&mut sink, 108);
         let pushed = [(); 3].map(|()| output.push(&mut sink, &sid, 7, limits));
         assert_eq!(pushed, [Ok(true), Ok(true), Ok(false)]);
-        assert_eq!(sink[..40], words(&[56, 12, 0, 0, 7, 0, !0, !0, !0, !0 >> 1]));
+        assert_eq!(
+            sink[..40],
+            words(&[56, 12, 0, 0, 7, 0, !0, !0, !0, !0 >> 1])
+        );
         assert_eq!(sink.len(), 108);
         let too_small = Output::new(&mut sink, 51).push(&mut sink, &sid, 7, limits);
         assert_eq!(too_small, Err(Status::BUFFER_TOO_SMALL));

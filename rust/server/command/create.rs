@@ -2,7 +2,7 @@
 
 //! CREATE (MS-SMB2 3.3.5.9).
 
-use super::{services::Services, snapshot};
+use super::{audit, services::Services, snapshot};
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
@@ -99,23 +99,37 @@ async fn open(
         contexts,
         is_replay: request.header.is_replay(),
     };
-    if contexts.posix.is_none() && arguments.name.is_ok_and(is_quota_index) {
-        return boxed(|| create::open_quota_index(&caller, &arguments, request))?.await;
+    let outcome = open_as(&services.upcalls, request, &caller, &arguments).await;
+    if tree.auditor.selects(audit::OF_CREATE) {
+        audit::create(request, &arguments, &outcome);
     }
-    let new = match create::start(&caller, &arguments)? {
+    outcome
+}
+
+async fn open_as(
+    upcalls: &Upcalls,
+    request: &mut TreeRequest<'_>,
+    caller: &Caller<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome> {
+    let new = match create::start(caller, arguments)? {
         Start::Resumed(opened) => return Ok(Outcome::Opened(opened)),
         Start::New(new) => new,
     };
-    let view = view(&services.upcalls, request, contexts).await?;
-    new.open(&caller, &view, &arguments, request).await
+    let view = view(upcalls, request, arguments).await?;
+    new.open(caller, &view, arguments, request).await
 }
 
-/// The tree connect, or the POSIX or snapshot view of it that the request's contexts ask for.
+/// The tree connect, or the view of it that the request's contexts or its name ask for.
 async fn view(
     upcalls: &Upcalls,
     request: &TreeRequest<'_>,
-    contexts: &Contexts<'_>,
+    arguments: &Arguments<'_>,
 ) -> Result<Arc<Tree>> {
+    let contexts = arguments.contexts;
+    if contexts.posix.is_none() && arguments.name.is_ok_and(is_quota_index) {
+        return request.tree.quota_index_view();
+    }
     let mut tree = request.tree.clone();
     if contexts.posix.is_some() && request.connection.negotiated()?.posix {
         if !tree.share.options.contains(ShareOptions::POSIX_EXTENSIONS) {

@@ -22,7 +22,8 @@ use proto::{
     Status,
 };
 use store::{
-    ops::{copy, durable, metadata, reparse, sparse, volume},
+    audit::Operations,
+    ops::{audit::status_of, copy, durable, metadata, reparse, sparse, volume},
     Open,
 };
 use zerocopy::{Immutable, IntoBytes};
@@ -168,6 +169,8 @@ async fn trim(open: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
         .try_for_each(|extent| extent.range().map(drop))?;
     for extent in extents {
         sparse::trim(open, extent.range()?).await?;
+        // A later range may fail.
+        open.audit_once(Operations::WRITE, Status::SUCCESS);
     }
     Ok(())
 }
@@ -200,19 +203,22 @@ async fn copy_chunks(
     target.require(Access::READ_DATA.when(code == control::SRV_COPYCHUNK))?;
 
     if chunks.is_empty() && target.tree.apple().contains(apple::Capabilities::COPYFILE) {
-        let size = boxed(|| copy::whole(&source, target))?.await?;
-        return output.put(&CopyResponse::whole(size));
+        let size = boxed(|| copy::whole(&source, target))?.await;
+        target.audit_copy(&source, status_of(&size));
+        return output.put(&CopyResponse::whole(size?));
     }
     let mut response = CopyResponse::default();
     let copy_all = async {
         for chunk in chunks {
             let range = chunk.copy_range(target.size()?)?;
             copy::chunk(request.connection.link.pool(), &source, target, &range).await?;
+            target.audit_copy(&source, Status::SUCCESS);
             response.count(chunk);
         }
         Result::Ok(())
     };
     if let Err(error) = copy_all.await {
+        target.audit_copy(&source, error.status());
         output.reply.set_status(error.status());
     }
     output.put(&response)
@@ -235,5 +241,7 @@ async fn duplicate_extents(
     if !volume::capabilities(target, added).contains(Capabilities::BLOCK_REFCOUNTING) {
         return Err(Status::INVALID_DEVICE_REQUEST.into());
     }
-    copy::duplicate(&source, target, range).await
+    let outcome = copy::duplicate(&source, target, range).await;
+    target.audit_copy(&source, status_of(&outcome));
+    outcome
 }

@@ -2,7 +2,7 @@
 
 //! IOCTL, and the control codes that concern no file (MS-SMB2 3.3.5.15).
 
-use super::{fsctl, services::Services};
+use super::{audit, fsctl, services::Services};
 use crate::{
     error::Result,
     exchange::{Reply, Request, TreeRequest},
@@ -35,7 +35,7 @@ pub(super) async fn on_disk(
         request.open(ioctl.file_id)?,
         request.file_id(ioctl.file_id)?,
     );
-    boxed(|| {
+    let outcome = boxed(|| {
         fsctl::handle(
             services,
             request,
@@ -46,7 +46,9 @@ pub(super) async fn on_disk(
             reply,
         )
     })?
-    .await?;
+    .await;
+    audit::control(&open, ioctl.code, outcome);
+    outcome?;
     finish(&Ioctl { file_id, ..ioctl }, reply)
 }
 

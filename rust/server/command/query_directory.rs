@@ -16,7 +16,13 @@ use proto::{
     wire::{field, to_usize, Utf16},
     Status,
 };
-use store::ops::listing::{self, Search};
+use store::{
+    audit::Operations,
+    ops::{
+        audit::status_of,
+        listing::{self, Search},
+    },
+};
 
 pub(super) fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let query = request.body::<QueryDirectory>(QueryDirectory::STRUCTURE_SIZE)?;
@@ -26,7 +32,8 @@ pub(super) fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result
     }
     request.check_payload(to_usize(query.output_length))?;
     let limit = to_usize(query.output_length).min(request.max_output());
-    open.require(Access::LIST_DIRECTORY)?;
+    open.require(Access::LIST_DIRECTORY)
+        .map_err(|error| open.audit_failure(Operations::LIST, error))?;
     let class = Class::parse(query.class)?;
     if class.is_posix() && !open.tree.is_posix {
         return Err(Status::INVALID_INFO_CLASS.into());
@@ -44,6 +51,14 @@ pub(super) fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result
 
     let response = Response::begin(reply)?;
     let mut output = Listing::new(reply, class, limit)?;
-    listing::list(&open, &search, &mut output, reply)?;
+    let listed = listing::list(&open, &search, &mut output, reply);
+    if request.tree.auditor.selects(Operations::LIST) {
+        let status = match status_of(&listed) {
+            Status::NO_MORE_FILES | Status::NO_SUCH_FILE => Status::SUCCESS,
+            status => status,
+        };
+        open.audit_once(Operations::LIST, status);
+    }
+    listed?;
     super::query_info::finish(response, reply, limit)
 }

@@ -7,7 +7,7 @@ use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
 };
-use kapi::task::boxed;
+use kapi::task::{boxed, boxed_dyn};
 use proto::{
     fscc::{
         self,
@@ -60,7 +60,8 @@ pub(super) async fn handle(
         InfoType::Quota => {
             let input = field(request.message, query.input_offset, query.input_length)?;
             let wanted = fscc::quota::Query::parse(input)?;
-            boxed(|| quota::query(&open, wanted, limit, reply))?.await?;
+            // Its type is erased so that it is not inlined, and takes no other request's stack.
+            boxed_dyn(|| quota::query(&open, wanted, limit, reply))?.await?;
         }
     }
     finish(response, reply, limit)

@@ -23,7 +23,7 @@ use proto::{
     wire::{to_u64, to_usize, Sink},
     Status,
 };
-use store::{Open, Transfer};
+use store::{audit::Operations, Open, Transfer};
 
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<ReadRequest>(ReadRequest::SIZE)?;
@@ -52,7 +52,9 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     reply.put_value(&ReadResponse::default())?;
     let (offset, pool) = (body.offset.get(), request.connection.link.pool());
     let fetched = if open.reads_directly(offset, wanted, body.is_unbuffered(negotiated.dialect)) {
-        boxed(|| open.read_directly(pool, offset, wanted))?.await?
+        boxed(|| open.read_directly(pool, offset, wanted))?
+            .await
+            .map_err(|error| open.audit_failure(Operations::READ, error))?
     } else {
         None
     };
@@ -72,9 +74,13 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     };
     let mut placed = None;
     let (count, mut counter, response) = match region {
-        Some(_) => prepare_placement(request, source, &mut placed, reply)?,
-        None => inline(request, source, reply)?,
-    };
+        Some(_) => prepare_placement(request, source, &mut placed, reply),
+        None => inline(request, source, reply),
+    }
+    .map_err(|error| open.audit_failure(Operations::READ, error))?;
+    if request.tree.auditor.selects(Operations::READ) {
+        open.audit_once(Operations::READ, Status::SUCCESS);
+    }
     let is_too_few = count < to_usize(body.minimum_count);
     if count == wanted && wanted < len {
         request.session.allow_short_read(request.connection)?;

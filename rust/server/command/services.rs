@@ -2,7 +2,9 @@
 
 //! The parts of the server that commands use.
 
-use crate::{config::Config, connections::Connections, session::Sessions, upcall::Upcalls};
+use crate::{
+    audit::AuditLog, config::Config, connections::Connections, session::Sessions, upcall::Upcalls,
+};
 use kapi::task::Semaphore;
 use kernel::{
     prelude::*,
@@ -21,6 +23,7 @@ pub(crate) struct Services {
     pub(crate) connections: Arc<Connections>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) upcalls: Arc<Upcalls>,
+    pub(crate) audit: AuditLog,
     pub(crate) addresses: Arc<Addresses>,
     /// The memory for named pipes, beyond the few that each tree connect has for itself.
     pub(crate) pipe_budget: Arc<Semaphore>,

@@ -4,6 +4,7 @@
 
 use super::services::Services;
 use crate::{
+    audit::Actor,
     counters::Counter,
     error::Result,
     exchange::{Preauth, Reply, Request},
@@ -22,7 +23,11 @@ use proto::{
     wire::Sink,
     Status,
 };
-use store::Closing;
+use store::{
+    audit::{Event, Operations},
+    ops::audit::status_of,
+    Closing,
+};
 
 /// What a SESSION_SETUP is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,18 +60,26 @@ pub(super) async fn handle(
             reply.preauth = Some(Preauth::Logon(channel));
             return encode(SessionFlags::NONE, &answer.data, reply);
         }
-        Either::First(answer) => answer.and_then(Answer::success),
+        Either::First(answer) => answer,
         Either::Second(()) => Err(NO_HELPER.into()),
     };
-    let finished = outcome.and_then(|answer| {
-        Ok((
-            finish(sessions, table, body, &channel, kind, &logon, &answer)?,
-            answer,
-        ))
-    });
+    let finished = match &outcome {
+        Ok(answer) if answer.status == Status::SUCCESS => {
+            finish(sessions, table, body, &channel, kind, &logon, answer)
+        }
+        Ok(answer) => Err(answer.status.into()),
+        Err(error) => Err(*error),
+    };
+    audit(
+        services,
+        request,
+        &channel.session,
+        outcome.as_deref().ok(),
+        status_of(&finished),
+    );
     let mut closing = Closing::default();
     match &finished {
-        Ok((user, _)) if kind == Kind::Logon => {
+        Ok(user) if kind == Kind::Logon => {
             let previous = body.previous_session_id.get();
             end_previous(sessions, &channel.session, user, previous, &mut closing);
         }
@@ -82,7 +95,7 @@ pub(super) async fn handle(
     }
     closing.wait().await;
 
-    let ((user, answer), session) = (finished?, &channel.session);
+    let (user, answer, session) = (finished?, outcome?, &channel.session);
     if session.is_authenticated() {
         request.sign_reply(&channel);
     }
@@ -90,6 +103,33 @@ pub(super) async fn handle(
         | SessionFlags::IS_NULL.when(user.anonymous)
         | SessionFlags::ENCRYPT_DATA.when(session.is_encrypted());
     encode(flags, &answer.data, reply)
+}
+
+/// Records the end of a logon, a reauthentication or a binding.
+fn audit(
+    services: &Services,
+    request: &Request<'_>,
+    session: &Session,
+    answer: Option<&Answer>,
+    status: Status,
+) {
+    if let Some(settings) = &services.config().audit {
+        let has_left = answer.is_none() && request.connection.closed.is_set();
+        let status = if has_left {
+            Status::CONNECTION_DISCONNECTED
+        } else {
+            status
+        };
+        let actor = Actor {
+            session: session.id,
+            peer: request.connection.peer.ip(),
+            user: answer.and_then(|it| it.identity.as_deref()),
+            claimed_name: answer.map_or(&[], |it| &it.claimed_name),
+        };
+        services
+            .audit
+            .record(settings, actor, Event::new(Operations::LOGON, status));
+    }
 }
 
 fn encode(flags: SessionFlags, token: &[u8], reply: &mut Reply) -> Result {

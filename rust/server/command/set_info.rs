@@ -2,6 +2,7 @@
 
 //! SET_INFO (MS-SMB2 3.3.5.21).
 
+use super::audit;
 use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
@@ -18,7 +19,8 @@ use proto::{
     Status,
 };
 use store::{
-    ops::{acl, delete, ea, rename, size, times},
+    audit::Operations,
+    ops::{acl, audit::status_of, delete, ea, rename, size, times},
     Open,
 };
 
@@ -31,11 +33,21 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         return Err(Status::INVALID_PARAMETER.into());
     }
     match InfoType::parse(set.info_type)? {
-        InfoType::File => set_file(request, &open, Change::parse(set.class, input)?).await?,
+        InfoType::File => {
+            let change = Change::parse(set.class, input)?;
+            let pending = audit::begin_change(&open, &change);
+            let outcome = set_file(request, &open, change).await;
+            if let Some(pending) = pending {
+                audit::finish_change(pending, &open, &change, outcome);
+            }
+            outcome?;
+        }
         InfoType::FileSystem => return Err(volume::Class::refuse_change(set.class).into()),
         InfoType::Security => {
             let information = set.additional_information.get();
-            boxed(|| acl::set(request, &open, information, input))?.await?;
+            let outcome = boxed(|| acl::set(request, &open, information, input))?.await;
+            open.audit(Operations::SET_ACL, status_of(&outcome));
+            outcome?;
         }
         InfoType::Quota => return Err(Status::NOT_SUPPORTED.into()),
     }

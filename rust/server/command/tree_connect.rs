@@ -4,11 +4,14 @@
 
 use super::services::Services;
 use crate::{
+    audit::{Actor, TreeAudit},
     bytes::Bytes,
     error::Result,
     exchange::{Reply, SessionRequest},
+    identity::Identity,
     pipe::Pipes,
     tree::{Target, TreeConnect},
+    upcall::Answer,
 };
 use kapi::task::Latch;
 use kernel::{
@@ -24,7 +27,10 @@ use proto::{
     wire::Sink,
     Status,
 };
-use store::share::ShareOptions;
+use store::{
+    audit::{Event, Operations},
+    share::ShareOptions,
+};
 
 pub(super) async fn handle(
     services: &Services,
@@ -36,16 +42,45 @@ pub(super) async fn handle(
     body.share_name(request.message)?
         .put_utf8(&mut name)
         .map_err(|_| Status::BAD_NETWORK_NAME)?;
+    let (user, peer) = (request.session.identity()?, request.connection.peer.ip());
+    let answer = services.upcalls.tree_connect(&user, peer, &name).await?;
+    let of_grant = answer.grant.as_ref().and_then(|it| it.audit.as_ref());
+    let audit = of_grant.or(answer.audit.as_ref()).cloned();
+    let outcome = answer
+        .success()
+        .and_then(|answer| connect(services, request, &user, answer, reply));
+    if let (Err(error), Some(settings)) = (outcome, audit) {
+        let actor = Actor {
+            session: request.session.id,
+            peer,
+            user: Some(&user),
+            claimed_name: &[],
+        };
+        let event = Event::new(Operations::CONNECT, error.status());
+        services.audit.record(&settings, actor, event);
+    }
+    outcome
+}
+
+/// Makes the tree connect that the helper has allowed `user`.
+fn connect(
+    services: &Services,
+    request: &mut SessionRequest<'_>,
+    user: &Arc<Identity>,
+    mut answer: KBox<Answer>,
+    reply: &mut Reply,
+) -> Result {
     let (shares, session) = (&services.sessions.shares, request.session);
-    let (user, peer) = (session.identity()?, request.connection.peer.ip());
-    let mut answer = services.upcalls.tree_connect(&user, peer, &name).await?;
     let grant = answer.grant.take().ok_or(Status::BAD_NETWORK_NAME)?;
-    let user = answer.identity.take().unwrap_or(user);
+    let acting = answer.identity.take().unwrap_or_else(|| user.clone());
 
     let can_encrypt = session.is_authenticated() && session.ciphers().is_some();
     let encrypted = grant.encryption.decide(can_encrypt)?;
     let usage = shares.enter(&request.connection.counters, &grant)?;
     let leave = ScopeGuard::new(|| shares.leave(&usage));
+    let origin = (session.id, request.connection.peer.ip());
+    let audit = TreeAudit::new(&services.audit, origin, user.clone(), usage.clone())?;
+    audit.configure(grant.audit.clone());
     let connect = TreeConnect {
         id: session
             .new_tree_id()
@@ -55,6 +90,7 @@ pub(super) async fn handle(
         withdrawn: SetOnce::new(),
         encrypted,
         ended: Arc::pin_init(Latch::new(), GFP_KERNEL)?,
+        audit,
     };
     let (share_type, flags) = match &grant.disk {
         Some(share) => {
@@ -91,7 +127,7 @@ pub(super) async fn handle(
             &session.apple,
             share,
             grant.maximal_access,
-            user,
+            acting,
         )?),
         None => Target::Pipes(Pipes::new(
             connect.ended.clone(),
@@ -102,9 +138,10 @@ pub(super) async fn handle(
     if matches!(target, Target::Disk(_)) {
         request.connection.set_authenticated();
     }
-    let id = connect.id;
+    let (id, auditor) = (connect.id, connect.audit.auditor.clone());
     session.add_tree(request.connection, Arc::new(connect, GFP_KERNEL)?, target)?;
     leave.dismiss();
+    auditor.record(Event::new(Operations::CONNECT, Status::SUCCESS));
     request.set_tree(id);
     Ok(())
 }

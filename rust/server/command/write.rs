@@ -19,7 +19,7 @@ use proto::{
     wire::{to_u64, Sink},
     Status,
 };
-use store::{Open, Transfer};
+use store::{audit::Operations, Open, Transfer};
 
 /// It takes its place in the file system itself, and only once it has its data.
 pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
@@ -55,7 +55,8 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         Source::Remote {
             region, transform, ..
         } => {
-            open.require_any(Access::WRITE_DATA | Access::APPEND_DATA)?;
+            open.require_any(Access::WRITE_DATA | Access::APPEND_DATA)
+                .map_err(|error| open.audit_failure(Operations::WRITE, error))?;
             let pulled = pull(request, region, len, transform).await?;
             (Data::Pulled(pulled), Counter::WriteRdmaPlaced)
         }
@@ -67,10 +68,17 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
             Data::Pulled(data) if Open::is_aligned_for_writing(offset, &data) => data,
             data => Open::align_for_writing(request.connection.link.pool(), offset, data.bytes())?,
         };
-        let count = boxed(|| open.write_directly(offset, aligned, through))?.await?;
+        let count = boxed(|| open.write_directly(offset, aligned, through))?
+            .await
+            .map_err(|error| open.audit_failure(Operations::WRITE, error))?;
         request.count(Counter::WriteDirect, to_u64(count));
     } else {
-        open.write(offset, data.bytes(), through).await?;
+        open.write(offset, data.bytes(), through)
+            .await
+            .map_err(|error| open.audit_failure(Operations::WRITE, error))?;
+    }
+    if request.tree.auditor.selects(Operations::WRITE) {
+        open.audit_once(Operations::WRITE, Status::SUCCESS);
     }
     request.count(counter, to_u64(len));
     Ok(reply.put_value(&WriteResponse::new(len)?)?)

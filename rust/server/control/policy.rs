@@ -22,6 +22,7 @@ pub(super) const OPERATIONS: &[Operation] = &[
     Operation::Request(command::TREE_SET, TREE_SET),
     Operation::Request(command::RECALL, RECALL),
     Operation::Dump(command::FAILURE_GET),
+    Operation::Request(command::AUDIT_GET, AUDIT_GET),
 ];
 
 #[rustfmt::skip]
@@ -32,6 +33,14 @@ const INTERFACE: Policy = &[
     Rule::enumeration(2),        // rdma
     Rule::enumeration(2),        // rss
     Rule::UINT,                  // speed
+];
+
+#[rustfmt::skip]
+const AUDIT: Policy = &[
+    Rule::REJECT,
+    Rule::flags(0x7ffff),        // success
+    Rule::flags(0x7ffff),        // failure
+    Rule::BINARY,                // label
 ];
 
 #[rustfmt::skip]
@@ -67,6 +76,7 @@ const CONFIGURE: Policy = &[
     Rule::FLAG,                  // compression
     Rule::FLAG,                  // dfs
     Rule::FLAG,                  // optional-signing
+    Rule::nest(AUDIT),           // audit
 ];
 
 #[rustfmt::skip]
@@ -135,6 +145,7 @@ const SHARE: Policy = &[
     Rule::STRING,                // hide
     Rule::STRING,                // veto-oplock
     Rule::enumeration(3),        // offline-files
+    Rule::nest(AUDIT),           // audit
 ];
 
 #[rustfmt::skip]
@@ -159,6 +170,8 @@ const ANSWER: Policy = &[
     Rule::REJECT,                // time
     Rule::STRING,                // path
     Rule::STRING,                // subpath
+    Rule::BINARY,                // claimed-name
+    Rule::nest(AUDIT),           // audit
 ];
 
 #[rustfmt::skip]
@@ -176,4 +189,11 @@ const RECALL: Policy = &[
     Rule::UINT,                  // session
     Rule::U32,                   // tree
     Rule::UINT,                  // open
+];
+
+#[rustfmt::skip]
+const AUDIT_GET: Policy = &[
+    Rule::REJECT,
+    Rule::UINT,                  // delivered
+    Rule::REJECT,                // record
 ];

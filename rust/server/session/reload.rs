@@ -44,6 +44,7 @@ impl Session {
             _ => return Err(Status::ACCESS_DENIED.into()),
         };
         connect.fingerprint.store(grant.fingerprint, Relaxed);
+        connect.audit.configure(grant.audit);
         drop(state);
         if replaced.is_some_and(|(_, keeps_caching)| !keeps_caching) {
             Recall::Table(&self.opens, Some(id)).start();

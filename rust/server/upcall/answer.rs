@@ -4,6 +4,7 @@
 
 use crate::{
     bytes::to_vec,
+    config::AuditSettings,
     error::Result,
     identity::{self, Identity},
     share::ShareGrant,
@@ -34,7 +35,11 @@ pub(crate) struct Answer {
     /// How long to keep the answer from the client, to slow down guessing.
     pub(super) delay: Delta,
     pub(crate) identity: Option<Arc<Identity>>,
+    /// The name under which a logon has failed.
+    pub(crate) claimed_name: KVec<u8>,
     pub(crate) grant: Option<ShareGrant>,
+    /// Those of the share that refuses a tree connect.
+    pub(crate) audit: Option<Arc<AuditSettings>>,
     /// The root of a share in a snapshot, or why it cannot be reached.
     pub(crate) root: Option<Result<Path>>,
     pub(super) sid: Option<Sid>,
@@ -75,6 +80,8 @@ impl Answer {
             delay: Delta::from_millis(number(upcall::DELAY)?.unwrap_or(0).into()),
             identity: nested(upcall::IDENTITY)?.map(identity::parse).transpose()?,
             grant: nested(upcall::SHARE)?.map(ShareGrant::parse).transpose()?,
+            claimed_name: to_vec(attributes.bytes(upcall::CLAIMED_NAME).unwrap_or(&[]))?,
+            audit: AuditSettings::parse(attributes, upcall::AUDIT)?,
             root: attributes.has(upcall::PATH).then(|| walk(attributes)),
             sid: attributes
                 .bytes(upcall::SID)

@@ -7,7 +7,7 @@
 use super::{
     context::Backend,
     index::exact_child,
-    place, security,
+    security,
     symlink::{follow_last, is_dangling, leads_nowhere},
 };
 use crate::{
@@ -110,8 +110,12 @@ pub(crate) fn can_remove_all(backend: &Backend, tree: &Tree, directory: &Path) -
     visit_all(backend, tree, directory, |_| Ok(()))
 }
 
-/// Empties `directory` if it holds nothing else, and returns whether it did.
-pub(crate) fn remove_all(backend: &Backend, tree: &Tree, directory: &Path) -> Result<bool> {
-    let unlink = |entry: &Path| Ok(place::unlink(backend, tree, entry).map(drop)?);
-    Ok(can_remove_all(backend, tree, directory)? && visit_all(backend, tree, directory, unlink)?)
+/// Empties `directory` with `remove` if it holds nothing else, and returns whether it did.
+pub(crate) fn remove_all(
+    backend: &Backend,
+    tree: &Tree,
+    directory: &Path,
+    remove: impl FnMut(&Path) -> Result,
+) -> Result<bool> {
+    Ok(can_remove_all(backend, tree, directory)? && visit_all(backend, tree, directory, remove)?)
 }

@@ -4,8 +4,9 @@
 //!
 //! Requests in flight keep their reference, and the file stays open until the last is done.
 
-use super::delete::Removed;
+use super::{audit::status_of, delete::Removed};
 use crate::{
+    audit::Operations,
     error::Result,
     retry::with_retries,
     services::Waiter,
@@ -82,7 +83,13 @@ fn flush_and_finish(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Cl
     }
     let flushed = open.flush_for_close();
     let deletes = open.options.contains(CreateOptions::DELETE_ON_CLOSE);
-    finish(open, deletes, condition).and_then(|removal| flushed.map(|()| removal))
+    let audit = open.begin_audit(Operations::CLOSE);
+    let closed = finish(open, deletes, condition).and_then(|removal| flushed.map(|()| removal));
+    let status = status_of(&closed);
+    if let Some(audit) = audit.filter(|_| status != Status::FILE_CLOSED) {
+        audit.finish(status);
+    }
+    closed
 }
 
 /// Closes an open whose CREATE fails after all, and so deletes nothing for it.
@@ -96,7 +103,11 @@ fn finish(open: &Arc<Open>, deletes: bool, condition: impl FnOnce(&Handle) -> bo
     if !condition(node.handle(open)?) {
         return Err(Status::FILE_CLOSED.into());
     }
-    let marked = match deletes.then(|| node.set_delete_pending(open)) {
+    let marked = deletes.then(|| node.set_delete_pending(open));
+    if let Some(Err(error)) = marked {
+        open.audit(Operations::DELETE, error.status());
+    }
+    let marked = match marked {
         Some(Err(error)) if error.status() != Status::DIRECTORY_NOT_EMPTY => Err(error),
         _ => Ok(()),
     };

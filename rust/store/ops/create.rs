@@ -7,8 +7,6 @@ mod check;
 mod quota_index;
 mod resume;
 
-pub use quota_index::open_quota_index;
-
 use super::{attributes, caller::Caller, ea, size};
 use crate::{
     backend::{
@@ -349,7 +347,11 @@ impl NewOpen<'_> {
         arguments: &Arguments<'_>,
         waiter: &mut dyn Waiter,
     ) -> Result<Outcome> {
-        let intent = Intent::new(caller, view, arguments)?;
+        let intent = if view.is_quota_index {
+            Intent::new(caller, view, &quota_index::stand_in(arguments)?)?
+        } else {
+            Intent::new(caller, view, arguments)?
+        };
         intent.check_syntax()?;
         let (mut reservation, mut backoff) = (reserve(caller)?, Backoff::default());
         let outcome = loop {
@@ -360,7 +362,9 @@ impl NewOpen<'_> {
             };
             boxed(|| backoff.wait(retry, waiter, Wait::Replayable))?.await?;
         };
-        if let (Some(claim), Outcome::Opened(opened)) = (self.0, &outcome) {
+        // The index of quotas is opened without its create GUID, and so cannot be replayed.
+        let claim = self.0.filter(|_| !view.is_quota_index);
+        if let (Some(claim), Outcome::Opened(opened)) = (claim, &outcome) {
             claim.fulfil(&opened.open);
         }
         Ok(outcome)

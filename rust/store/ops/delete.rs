@@ -2,10 +2,14 @@
 
 //! Delete-pending links and streams, which go with their last open (MS-FSA 2.1.5.5, 2.1.5.15.3).
 
-use super::streams;
+use super::{
+    audit::{status_of, Location},
+    streams,
+};
 use crate::{
+    audit::Operations,
     backend::{dos, place::unlink, recycle, stream, unlisted},
-    error::Result,
+    error::{Error, Result},
     retry::{with_retries, Attempt, Backoff, Retry},
     services::Waiter,
     state::{
@@ -76,6 +80,18 @@ pub(crate) fn require_empty(open: &Open) -> Result {
     Err(Status::DIRECTORY_NOT_EMPTY.into())
 }
 
+/// Removes an unlisted entry of the directory that `deleter` deletes.
+fn take_along(deleter: &Open, entry: &Path) -> Result {
+    let audit = deleter.begin_audit_of_removal(entry);
+    let removed = unlink(&deleter.store.backend, &deleter.tree, entry)
+        .map(drop)
+        .map_err(Into::into);
+    if let Some(audit) = audit {
+        audit.finish(status_of(&removed));
+    }
+    removed
+}
+
 /// Removes the entry of `deleter`, with the streams and resource forks that go with it.
 fn remove_entry(deleter: &Open) -> Attempt {
     let (store, tree, entry) = (&deleter.store, &deleter.tree, deleter.entry());
@@ -88,7 +104,7 @@ fn remove_entry(deleter: &Open) -> Attempt {
         Err(ENOTEMPTY) => {
             require_empty(deleter)?;
             host.remove_hidden_entries()?;
-            unlisted::remove_all(&store.backend, tree, entry)?;
+            unlisted::remove_all(&store.backend, tree, entry, |it| take_along(deleter, it))?;
             unlink(&store.backend, tree, entry)?;
         }
         Ok(_) | Err(ENOENT) => {}
@@ -120,14 +136,29 @@ fn dispose(deleter: &Open) -> Attempt<Option<Path>> {
         return Ok(None);
     }
     let directory = entry.parent()?;
-    tree.cred.apply(|| {
-        if !recycle::keep(&deleter.store.backend, tree, entry, &|it| {
-            bin_changed(&deleter.store, it)
-        })? {
-            remove_entry(deleter)?;
-        }
-        Ok(Some(directory))
-    })
+    let audit = deleter.begin_audit(Operations::DELETE);
+    let changed = |directory: &Path| bin_changed(&deleter.store, directory);
+    let kept = tree
+        .cred
+        .apply(|| recycle::keep(&deleter.store.backend, tree, entry, &changed))?;
+    let outcome = if kept {
+        Ok(())
+    } else {
+        tree.cred.apply(|| remove_entry(deleter))
+    };
+    // The file may be gone although its resource fork is not.
+    if let Some(audit) = audit.filter(|_| outcome.is_ok() || entry.is_unlinked()) {
+        let in_bin = || kept.then(|| Location::of(entry)).unwrap_or_default();
+        audit.finish_with(Status::SUCCESS, in_bin);
+    }
+    outcome.map(|()| Some(directory))
+}
+
+/// The error of a deletion that is given up, which is recorded.
+fn give_up(deleter: &Open, retry: Retry) -> Error {
+    let error = retry.into_error();
+    deleter.audit(Operations::DELETE, error.status());
+    error
 }
 
 /// Finishes a deletion that has to wait for an NFS client or a local lease. The link stays
@@ -142,7 +173,7 @@ async fn remove_later(deleter: Arc<Open>, closer: u64) {
             Err(Retry::Recall) if !backoff.is_exhausted() && !store.backend.stopping.is_set() => {
                 continue
             }
-            outcome => outcome.map_err(Retry::into_error),
+            outcome => outcome.map_err(|retry| give_up(&deleter, retry)),
         };
         node.deleters.retain(|other| other.id != deleter.id);
         node.failed_removal = outcome.as_ref().err().map(|&error| (closer, error));
@@ -251,6 +282,7 @@ impl Locked<'_> {
                 .filter(|_| closed.parent_key == deleter.parent_key);
             if let Some(name) = deleter.stream() {
                 let removed = streams::remove(&deleter, &name);
+                deleter.audit(Operations::DELETE, status_of(&removed));
                 removed
                     .iter()
                     .for_each(|()| notify::stream_removed(self.store, &deleter));
@@ -261,7 +293,7 @@ impl Locked<'_> {
                 Ok(Some(directory)) => outcome = Ok(Some(Removed { directory, exempt })),
                 Ok(None) => {}
                 Err(Retry::Recall) => postponed = Some(deleter),
-                Err(retry) => outcome = Err(retry.into_error()),
+                Err(retry) => outcome = Err(give_up(&deleter, retry)),
             }
         }
         if let Some(deleter) = postponed {

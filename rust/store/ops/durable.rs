@@ -50,6 +50,7 @@ impl Locked<'_> {
         self.opens
             .attach(open.key(), Attachment { table, file_id })?;
         *open.channel_sequence.lock() = ChannelSequence::new(caller.channel_sequence);
+        open.audit.reconnect(&new.auditor);
         open.reconnected.wake_all();
         self.announce_lease_progress(open);
         Ok(file_id)

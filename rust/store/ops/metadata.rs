@@ -110,7 +110,10 @@ pub(crate) fn query_file(open: &Open) -> Result<Metadata> {
 pub fn query(open: &Open) -> Result<Metadata> {
     if open.tree.is_quota_index {
         return Ok(Metadata {
-            attributes: Attributes::HIDDEN | Attributes::SYSTEM | Attributes::DIRECTORY | Attributes::ARCHIVE,
+            attributes: Attributes::HIDDEN
+                | Attributes::SYSTEM
+                | Attributes::DIRECTORY
+                | Attributes::ARCHIVE,
             links: 1,
             ..Metadata::default()
         });

@@ -88,7 +88,10 @@ pub(super) fn limit(open: &Open, volume: &mut Volume<'_>) -> Result {
 }
 
 /// Calls `read` with the users' quotas.
-fn with_quotas<T>(open: &Open, read: impl FnOnce(&Quotas<'_>) -> kernel::error::Result<T>) -> Result<T> {
+fn with_quotas<T>(
+    open: &Open,
+    read: impl FnOnce(&Quotas<'_>) -> kernel::error::Result<T>,
+) -> Result<T> {
     let quotas = open.path.quotas(Owners::Users)?;
     read(&quotas.ok_or(Status::NOT_SUPPORTED)?).map_err(|error| match error {
         EBUSY => Status::RETRY.into(),
@@ -99,7 +102,11 @@ fn with_quotas<T>(open: &Open, read: impl FnOnce(&Quotas<'_>) -> kernel::error::
 fn sees_all(user: &Identity) -> bool {
     const BUILTIN: Sid = Sid::new(5, 32);
     const ADMINISTRATORS: u32 = 544;
-    user.uid == 0 || user.sids.iter().any(|sid| sid.rid_in(&BUILTIN) == Some(ADMINISTRATORS))
+    user.uid == 0
+        || user
+            .sids
+            .iter()
+            .any(|sid| sid.rid_in(&BUILTIN) == Some(ADMINISTRATORS))
 }
 
 /// One query, and the entries that it has appended.
@@ -123,7 +130,8 @@ impl<'a, S: Sink> Lister<'a, S> {
     /// The uid of `sid` if it is that of whoever logged on, or of whom the share acts as.
     fn own_uid(&self, sid: &Sid) -> Option<u32> {
         let mut users = [&self.open.origin.user, &self.open.tree.identity].into_iter();
-        let own = users.find(|it| it.sids.first() == Some(sid) || Id::User(it.uid).to_sid() == *sid);
+        let own =
+            users.find(|it| it.sids.first() == Some(sid) || Id::User(it.uid).to_sid() == *sid);
         own.map(|user| user.uid)
     }
 
@@ -137,11 +145,17 @@ impl<'a, S: Sink> Lister<'a, S> {
 
     async fn put_listed(&mut self, list: SidList<'_>) -> Result {
         if list.sids().count() > MAX_ENTRIES {
-            return Err(self.open.store.backend.over_limit(Status::INSUFFICIENT_RESOURCES));
+            return Err(self
+                .open
+                .store
+                .backend
+                .over_limit(Status::INSUFFICIENT_RESOURCES));
         }
         for sid in list.sids().take(self.most) {
             let (used, limits) = match self.uid(&sid).await? {
-                Some(uid) => with_quotas(self.open, |it| it.get(uid)).map(|it| (it.used, limits(it)))?,
+                Some(uid) => {
+                    with_quotas(self.open, |it| it.get(uid)).map(|it| (it.used, limits(it)))?
+                }
                 None => (0, Limits::UNKNOWN),
             };
             if !self.output.push(self.sink, &sid, used, limits)? {
@@ -156,7 +170,8 @@ impl<'a, S: Sink> Lister<'a, S> {
         with_quotas(self.open, |quotas| {
             if !self.is_administrator {
                 let uid = self.open.tree.identity.uid;
-                let own = Some(quotas.position(uid)).filter(|own| (position..u32::MAX).contains(own));
+                let own =
+                    Some(quotas.position(uid)).filter(|own| (position..u32::MAX).contains(own));
                 return own.map(|own| Ok((own, uid, quotas.get(uid)?))).transpose();
             }
             loop {
@@ -175,7 +190,10 @@ impl<'a, S: Sink> Lister<'a, S> {
                 break;
             };
             let sid = self.mapper().sid(Id::User(uid)).await;
-            if !self.output.push(self.sink, &sid, quota.used, limits(quota))? {
+            if !self
+                .output
+                .push(self.sink, &sid, quota.used, limits(quota))?
+            {
                 break;
             }
             position = found.saturating_add(1);

@@ -280,6 +280,7 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
         destination.name = long;
     }
     let keys = occupant.map(|it| host(it).keys_of_last_link());
+    let replaced = occupant.and_then(|it| open.begin_audit_of_removal(it));
     let (source, mut moves) = (entry.parent()?, Moves::new(&open.store.backend, &open.tree));
     host(entry).carry_large_streams(&destination.directory)?;
     host(entry).send_sidecar(&mut moves, destination.place(), occupant)?;
@@ -293,6 +294,9 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
         _ => destination.receive(open)?,
     }
     moves.finish();
+    if let Some(replaced) = replaced {
+        replaced.finish(Status::SUCCESS);
+    }
     if let Some((occupant, keys)) = occupant.zip(keys) {
         host(occupant).release(&keys);
     }
@@ -380,6 +384,9 @@ fn link_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
         ..open.host()
     };
     let keys = occupant.as_ref().map(|it| host(it).keys_of_last_link());
+    let replaced = occupant
+        .as_ref()
+        .and_then(|it| open.begin_audit_of_removal(it));
     let (store, tree) = (&open.store, &open.tree);
     let mut moves = Moves::new(&store.backend, tree);
     host(&open.path).carry_large_streams(&destination.directory)?;
@@ -407,6 +414,9 @@ fn link_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
         host(occupant).release(&keys);
     }
     moves.finish();
+    if let Some(replaced) = replaced {
+        replaced.finish(Status::SUCCESS);
+    }
     open.store
         .directory_changed(&destination.directory, open.parent_key);
     Ok(())

@@ -2,8 +2,9 @@
 
 //! Setting the size and the allocation of a stream (MS-FSA 2.1.5.15.1 and 2.1.5.15.5).
 
-use super::{data_change::DataChange, streams, times::Modification};
+use super::{audit::status_of, data_change::DataChange, streams, times::Modification};
 use crate::{
+    audit::Operations,
     backend::units::round_to_clusters,
     error::Result,
     state::{gate::Route, open::Open},
@@ -65,7 +66,9 @@ pub async fn set_allocation(open: &Open, allocation: u64) -> Result {
     require_data_stream(open)?;
     let allocation = round_to_clusters(allocation);
     if allocation < open.size()? {
-        return set_end_of_file(open, allocation).await;
+        let truncated = set_end_of_file(open, allocation).await;
+        open.audit(Operations::TRUNCATE, status_of(&truncated));
+        return truncated;
     }
     let _writing = DataChange::begin(open, None, Route::Cached).await?;
     reserve(open, allocation)

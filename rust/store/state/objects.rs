@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     allowance::Allowances,
+    audit::OpenAudit,
     backend::{context::Backend, stream},
     error::Result,
     identity::Identity,
@@ -240,6 +241,8 @@ pub struct Open {
     pub(crate) notify: watch::WatchSlot,
     #[pin]
     pub(crate) io: IoState,
+    #[pin]
+    pub(crate) audit: OpenAudit,
 }
 
 /// The opens that one logon of a client can use.

@@ -3,6 +3,7 @@
 //! The configuration file, in the syntax of smb.conf.
 
 pub mod algorithms;
+pub mod audit;
 pub mod convert;
 mod dialect;
 mod differences;
@@ -29,10 +30,9 @@ pub use interfaces::Interface;
 pub use options::{Global, Share};
 pub use problem::Problems;
 pub use syntax::{fold_key, Dialect};
-use value::Value;
 pub use value::{
     Case, Encoding, Encryption, FinderStore, ForkStore, IoMode, MapToGuest, Names, Ntlm, Signing,
-    StreamsFormat,
+    StreamsFormat, Value,
 };
 
 use crate::text::{self, Escaped};

@@ -72,6 +72,7 @@ impl Helper {
         });
         // Threads inherit this, which leaves the signals to `run`.
         signals().thread_block()?;
+        crate::log::start_writer();
         let helper = Arc::new(Self {
             link: Link::start(kernel.0, policy.clone())?,
             config_path: path::absolute(config_path)?,
@@ -79,6 +80,7 @@ impl Helper {
             reloading: Mutex::default(),
         });
         helper.configure(&policy)?;
+        helper.link.audit.start();
         helper.take_requests().inspect_err(|_| {
             if !before.running {
                 let _ = stop();
@@ -106,7 +108,7 @@ impl Helper {
             // It has logged its outcome.
             let _ = self.reload(Request::Reload);
         }
-        stop()
+        stop().inspect(|()| self.link.audit.finish())
     }
 
     fn configure(&self, policy: &Policy) -> Result<()> {

@@ -8,6 +8,7 @@
 mod log;
 
 mod accounts;
+mod audit;
 mod auth;
 mod availability;
 mod client;

@@ -475,7 +475,7 @@ def test_the_configuration_of_a_member_is_imported_and_served(member):
     """)
     restore = "rsmbctl stop; cp /tmp/smb.conf /etc/samba; cp /tmp/accounts.json /etc/rsmbd"
     with afterwards(guest, restore + RESTART_WINBIND):
-        differences = ["ignore system acls", "full_audit", "strict allocate", "level2 oplocks"]
+        differences = ["ignore system acls", "strict allocate", "level2 oplocks"]
         edit = "s/FIRM.TEST/FIRM.EXAMPLE/; s/100000-999999/2000000-999999999/"
         import_samba(guest, "member", [*differences, "admin users"], RESTART_WINBIND, edit)
         assert guest.run("rsmbctl serve --detach") == ""

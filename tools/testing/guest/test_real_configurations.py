@@ -64,7 +64,7 @@ def test_debian(server, take_over, put):
 
 def test_openmediavault(server, guest, take_over, put):
     snapshot = "/srv/s/.snapshots/media@daily_20260131T120000"
-    take_over("omv", ["full_audit"], f"mkdir -p {snapshot}; echo old >{snapshot}/file")
+    take_over("omv", [], f"mkdir -p {snapshot}; echo old >{snapshot}/file")
     assert put("media").returncode == 0
     assert guest.run("stat -c %a /srv/s/media/file") == "664\n"
     assert "@GMT-2026.01.31-12.00.00" in server.smbclient("allinfo file", share="media").stdout

@@ -20,6 +20,7 @@ class InfoType(IntEnum):
     FILE = 1
     FILESYSTEM = 2
     SECURITY = 3
+    QUOTA = 4
 
 
 class RdmaChannel(IntEnum):
@@ -140,6 +141,13 @@ def query_info(
 ) -> Request:
     body = struct.pack("<HBBI8xI4x16sx", 41, info_type, info_class, limit, additional, file)
     return Request(Command.QUERY_INFO, body, limit)
+
+
+def query_quota(file: bytes, data: bytes, limit: int = 65536) -> Request:
+    """`data` is an SMB2_QUERY_QUOTA_INFO."""
+    fields = (41, InfoType.QUOTA, limit, HEADER.size + 40, len(data), file)
+    body = struct.pack("<HBxIH2xI8x16s", *fields) + data
+    return Request(Command.QUERY_INFO, body, max(len(data), limit))
 
 
 def set_info(

@@ -6,6 +6,7 @@ mod overwrite;
 
 use super::{create_guid, Intent, Opened};
 use crate::{
+    audit::OpenAudit,
     backend::{
         place::{self, Found},
         security, stream,
@@ -324,6 +325,7 @@ impl Intent<'_> {
             meta <- OpenState::new(self.parameters.options.0),
             notify: Default::default(),
             io <- IoState::new(&plan.found.path, plan.is_new_file),
+            audit <- OpenAudit::new(),
         });
         Ok(Arc::pin_init(open, GFP_KERNEL)?)
     }

@@ -2,9 +2,8 @@
 
 //! The index of quotas, which NTFS has as a file and Windows opens before it asks for them.
 
-use super::{Arguments, NewOpen, Outcome};
-use crate::{error::Result, ops::caller::Caller, services::Waiter};
-use kapi::task::boxed;
+use super::Arguments;
+use crate::error::Result;
 use proto::{
     access::Access,
     file::{
@@ -17,20 +16,30 @@ use proto::{
     Status,
 };
 
-/// Opens the share's root in its place, with no right to list or change that. Clients ask for the
-/// right to write even if they only query, so they are not refused for it.
-pub async fn open_quota_index(
-    caller: &Caller<'_>,
-    asked: &Arguments<'_>,
-    waiter: &mut dyn Waiter,
-) -> Result<Outcome> {
+static NO_CONTEXTS: Contexts<'static> = Contexts {
+    extended_attributes: None,
+    descriptor: None,
+    allocation: 0,
+    maximal_access: None,
+    timewarp: None,
+    posix: None,
+    apple: None,
+    disk_id: false,
+    lease: None,
+    durability: None,
+    app_instance: None,
+};
+
+/// What is opened in its place: the share's root, with no right to list or change that. Clients
+/// ask for the right to write even if they only query, so they are not refused for it.
+pub(super) fn stand_in(asked: &Arguments<'_>) -> Result<Arguments<'static>> {
     let parameters = asked.parameters?;
     if parameters.disposition.action(true)? != Action::Opened
         || parameters.options.contains(CreateOptions::DELETE_ON_CLOSE)
     {
         return Err(Status::ACCESS_DENIED.into());
     }
-    let arguments = Arguments {
+    Ok(Arguments {
         name: Ok(Utf16(&[])),
         parameters: Ok(Parameters {
             desired: Access::READ_ATTRIBUTES,
@@ -39,9 +48,7 @@ pub async fn open_quota_index(
             ..parameters
         }),
         oplock: OplockLevel::NONE,
-        contexts: &Contexts::default(),
+        contexts: &NO_CONTEXTS,
         is_replay: false,
-    };
-    let view = caller.tree.quota_index_view()?;
-    boxed(|| NewOpen(None).open(caller, &view, &arguments, waiter))?.await
+    })
 }

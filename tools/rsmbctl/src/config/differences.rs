@@ -28,6 +28,11 @@ const OPTIONS: &[(&str, &[&str], &str)] = &[
         "Netatalk's locks are not looked at",
     ),
     (
+        "full_audit:log_secdesc",
+        &["no"],
+        "the record of a change to an ACL does not hold the ACL",
+    ),
+    (
         "kernel share modes",
         &["no"],
         "share modes bind SMB clients only",
@@ -91,7 +96,7 @@ const OPTIONS: &[(&str, &[&str], &str)] = &[
 /// is reported where it is turned on.
 const WITHOUT_EFFECT: &str = "aio, allocation roundup size, cache directory, client, cups, debug, \
     disable netbios, disable spoolss, dns proxy, domain master, dos charset, encrypt passwords, \
-    full_audit:, getwd cache, kernel oplocks, lanman auth, lm, load printers, local master, \
+    getwd cache, kernel oplocks, lanman auth, lm, load printers, local master, \
     lock dir, log file, log level, logging, lp, map acl inherit, max log size, max mux, \
     max print jobs, max xmit, mdns, min receivefile size, multicast dns register, \
     name resolve order, ncalrpc dir, nfs4:, os level, pam password change, panic action, \
@@ -112,8 +117,8 @@ const MODULES: &[(&str, &str)] = &[
         "",
     ),
     (
-        "audit extd_audit full_audit time_audit",
-        "no audit log is kept",
+        "audit extd_audit time_audit",
+        "it writes no records; full_audit does",
     ),
     (
         "commit syncops",

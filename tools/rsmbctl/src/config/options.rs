@@ -4,6 +4,7 @@
 
 use super::{
     algorithms::{Ciphers, SigningAlgorithms},
+    audit::{Facility, Operations, Priority},
     hosts::Hosts,
     interfaces::Interfaces,
     share_acl::ShareAcl,
@@ -192,6 +193,12 @@ options!(Share {
     fruit_veto: bool = "yes", Plain, "fruit:veto_appledouble";
     fruit_wipe_blank: bool = "no", Plain, "fruit:wipe_intentionally_left_blank_rfork";
     fruit_zero_file_id: bool = "yes", Plain, "fruit:zero_file_id";
+    audit_facility: Facility = "user", Plain, "full_audit:facility";
+    audit_failure: Operations = "none", Plain, "full_audit:failure";
+    audit_prefix: String = "%u|%I", Text, "full_audit:prefix";
+    audit_priority: Priority = "notice", Plain, "full_audit:priority";
+    audit_success: Operations = "none", Plain, "full_audit:success";
+    audit_syslog: bool = "yes", Plain, "full_audit:syslog";
     guest_account: String = "", Guard, "guest account";
     guest_ok: bool = "no", Guard, "guest ok" | "public";
     guest_only: bool = "no", Guard, "guest only" | "only guest";

@@ -40,6 +40,11 @@ pub fn unsupported(text: &str) -> Option<char> {
     first_of(UNSUPPORTED, text)
 }
 
+/// The first of Samba's variables that the prefix of an audit record lacks.
+pub fn unknown_to_audit(text: &str) -> Option<char> {
+    first_of("$GHJNPRVadgijptw", text)
+}
+
 /// The text, unless it depends on who connects.
 pub fn constant(text: &str) -> Option<String> {
     first_of(SUPPORTED, text)

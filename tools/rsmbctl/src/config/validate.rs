@@ -18,9 +18,10 @@ use crate::{availability::Needs, gssapi, pam, text, unix};
 use std::path::Path;
 
 const MAX_SHARE_NAME: usize = 80;
-const MODULES: [&str; 6] = [
+const MODULES: [&str; 7] = [
     "acl_xattr",
     "fruit",
+    "full_audit",
     "recycle",
     "shadow_copy2",
     "snapper",
@@ -193,7 +194,25 @@ impl Validator<'_> {
         self.lists(share, config);
         self.modules(&share.vfs_objects.0);
         self.module_options(share);
+        self.audit(share);
         self.time_machine(name, share, global);
+    }
+
+    fn audit(&mut self, share: &Share) {
+        if !share.vfs_objects.has("full_audit") {
+            return;
+        }
+        for (option, list) in [
+            ("full_audit:success", &share.audit_success),
+            ("full_audit:failure", &share.audit_failure),
+        ] {
+            list.differences().for_each(|it| self.warning(option, it));
+        }
+        if let Some(name) = substitute::unknown_to_audit(&share.audit_prefix) {
+            let message =
+                format!("\"full_audit:prefix\" has no variable %{name}, which stays as it is");
+            self.warning("full_audit:prefix", message);
+        }
     }
 
     fn time_machine(&mut self, name: &str, share: &Share, global: &Global) {

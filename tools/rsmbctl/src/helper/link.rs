@@ -4,6 +4,7 @@
 
 use super::upcall::{Answer, Upcalls};
 use crate::{
+    audit,
     expiring::lock,
     netlink::{self, Attributes, Builder, Message, Socket},
     policy::Policy,
@@ -33,6 +34,7 @@ pub struct Link {
     socket: Socket,
     policy: Mutex<Arc<Policy>>,
     upcalls: Upcalls,
+    pub audit: Arc<audit::Reader>,
     /// The request that waits for its acknowledgement.
     awaited: Mutex<Option<(u32, Sender<netlink::Result<()>>)>>,
 }
@@ -46,6 +48,7 @@ impl Link {
             socket,
             policy,
             upcalls,
+            audit: Arc::default(),
             awaited,
         });
         let queue = Arc::new(Mutex::new(queue));
@@ -67,6 +70,7 @@ impl Link {
     }
 
     pub fn set_policy(&self, policy: Arc<Policy>) {
+        self.audit.follow(&policy.config);
         *lock(&self.policy) = policy;
     }
 
@@ -103,9 +107,14 @@ impl Link {
                 command: command::STOPPED,
                 ..
             } => {
+                self.audit.finish();
                 log!("the server has stopped");
                 process::exit(0);
             }
+            Message::Data {
+                command: command::AUDIT_READY,
+                ..
+            } => self.audit.wake(),
             Message::Data {
                 command,
                 attributes,

@@ -7,6 +7,7 @@ use super::{
     preexec::{self, Failure},
 };
 use crate::{
+    audit,
     auth::{self, throttle::Throttle, Conversation, Logon, Step},
     config::{script::Script, Share},
     dfs,
@@ -74,9 +75,11 @@ fn peer(upcall: Attributes) -> Result<IpAddr> {
 }
 
 /// The address comes before all that the client chose, so that no name can frame another host.
-fn log_failure(peer: IpAddr, user: &str, reason: &str) {
+/// Returns what the module needs for its audit record.
+fn log_failure(peer: IpAddr, user: &str, reason: &str) -> Builder {
     let user: String = user.chars().take(MAX_LOGGED_NAME).collect();
     log!("logon failed from {peer} for user {user:?}: {reason}");
+    Builder::default().bytes(CLAIMED_NAME, user.as_bytes())
 }
 
 impl Upcalls {
@@ -126,14 +129,16 @@ impl Upcalls {
                 return Ok(Answer::new(Status::MORE_PROCESSING_REQUIRED, attributes));
             }
             Ok(Step::Done(logon)) => {
-                if let Some(user) = &logon.instead_of {
-                    log_failure(peer, user, "wrong password, taken as a guest");
-                }
-                (logon.instead_of.is_some(), logged_on(logon).into())
+                let as_guest = |user| log_failure(peer, user, "wrong password, taken as a guest");
+                let claim = logon.instead_of.as_deref().map(as_guest);
+                (
+                    claim.is_some(),
+                    logged_on(logon).append(claim.unwrap_or_default()).into(),
+                )
             }
             Err(refusal) => {
-                log_failure(peer, &refusal.user, &refusal.reason);
-                (refusal.is_guess, refusal.status.into())
+                let claim = log_failure(peer, &refusal.user, &refusal.reason);
+                (refusal.is_guess, Answer::new(refusal.status, claim))
             }
         };
         let delay = self.throttle.delay(peer, failed, Instant::now());
@@ -199,9 +204,27 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
     let view = policy
         .view(&user, peer, &upcall.text(NAME))
         .ok_or(unknown)?;
+    Ok(
+        admit(directories, policy, &view, peer).unwrap_or_else(|status| {
+            let audit = audit::label::of_share(&policy.config, &view.name, view.share);
+            Answer::new(
+                status,
+                Builder::default().each(audit, |all, it| all.nest(AUDIT, it)),
+            )
+        }),
+    )
+}
+
+fn admit(
+    directories: &Directories,
+    policy: &Policy,
+    view: &ShareView,
+    peer: IpAddr,
+) -> Result<Answer> {
+    let user = view.user;
     let grant = view.grant().and_then(|grant| {
         policy
-            .still_accepts(&user, &[peer])
+            .still_accepts(user, &[peer])
             .then_some(grant)
             .ok_or(Status::ACCESS_DENIED)
     });
@@ -214,7 +237,7 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
         log!("[{}] refused {} from {peer}{cause}", view.name, user.name)
     })?;
     if let Some(script) = view.preexec(&grant)? {
-        run_preexec(policy, &view, script)?;
+        run_preexec(policy, view, script)?;
     }
     let check = |path| directories.check(path);
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {

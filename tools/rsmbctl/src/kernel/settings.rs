@@ -3,6 +3,7 @@
 //! The configuration in the form that the module takes.
 
 use crate::{
+    audit,
     config::{
         Case, Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing,
         StreamsFormat,
@@ -47,6 +48,9 @@ pub fn server(config: &Config, machine: &Sid, negotiate_token: &[u8]) -> Builder
         .u32(DEAD_TIME, global.dead_minutes.0.saturating_mul(60))
         .u32(UPCALL_TIMEOUT, global.ipc_timeout.0)
         .u32(FS_CAPABILITIES, global.fs_capabilities.0)
+        .each(audit::label::of_logons(config), |all, it| {
+            all.nest(AUDIT, it)
+        })
         .flag(LISTED_INTERFACES_ONLY, global.bind_interfaces_only)
         .each(&global.interfaces.0, |all, one| {
             all.nest(INTERFACE, interface(one))

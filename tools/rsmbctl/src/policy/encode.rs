@@ -3,7 +3,7 @@
 //! A grant in the form that the module takes.
 
 use super::grant::{sorted, Grant};
-use crate::{kernel::settings, netlink::Builder, uapi};
+use crate::{audit, kernel::settings, netlink::Builder, uapi};
 use md5::{Digest, Md5};
 
 impl Grant<'_> {
@@ -13,6 +13,10 @@ impl Grant<'_> {
             .each(&self.recycle_bin, |all, bin| {
                 all.nest(RECYCLE, settings::recycle(self.share, bin))
             })
+            .each(
+                audit::label::of_share(self.config, &self.name, self.share),
+                |all, it| all.nest(AUDIT, it),
+            )
             .text(NAME, &self.name)
             .each(&self.path, |nest, path| nest.text(PATH, path))
             .u32(MAXIMAL_ACCESS, self.access)
