@@ -19,6 +19,15 @@ macro_rules! statuses {
     ($($name:ident = $value:literal,)*) => {
         impl Status {
             $(pub const $name: Self = Self($value);)*
+
+            /// Its name without `STATUS_`, if it is one of these.
+            #[cfg(feature = "text")]
+            pub fn name(self) -> Option<&'static str> {
+                match self {
+                    $(Self::$name => Some(stringify!($name)),)*
+                    _ => None,
+                }
+            }
         }
     };
 }
@@ -34,6 +43,7 @@ statuses! {
     NO_MORE_EAS = 0x8000_0012,
     INVALID_EA_NAME = 0x8000_0013,
     EA_LIST_INCONSISTENT = 0x8000_0014,
+    NO_MORE_ENTRIES = 0x8000_001a,
     STOPPED_ON_SYMLINK = 0x8000_002d,
     UNSUCCESSFUL = 0xc000_0001,
     INVALID_INFO_CLASS = 0xc000_0003,

@@ -4,6 +4,7 @@
 
 pub mod acl;
 mod attributes;
+pub mod audit;
 mod breaks;
 pub mod caller;
 pub mod changes;
@@ -20,6 +21,7 @@ mod io;
 pub mod listing;
 pub mod lock;
 pub mod metadata;
+pub mod quota;
 pub mod rename;
 pub mod reparse;
 pub mod size;

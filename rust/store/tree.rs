@@ -4,6 +4,7 @@
 
 use crate::{
     allowance::Allowance,
+    audit::Auditor,
     error::Result,
     identity::Identity,
     share::{Share, ShareOptions},
@@ -28,6 +29,8 @@ pub struct Connect {
     pub ended: Arc<Latch>,
     /// The capabilities of Apple's that the client has agreed on, for all of its trees.
     pub apple: Arc<Atomic<u64>>,
+    /// Its way to the audit log.
+    pub auditor: Arc<Auditor>,
 }
 
 /// One user's access to a disk share. An open has a view of it, which may be that of a POSIX client,
@@ -59,10 +62,14 @@ pub struct Tree {
     pub(crate) encrypted: bool,
     /// Set before the opens are closed, so that a CREATE in flight can see that it lost.
     pub(crate) ended: Arc<Latch>,
+    /// That of its tree connect.
+    pub auditor: Arc<Auditor>,
     /// Whether the client has POSIX semantics.
     pub is_posix: bool,
     /// Whether the root is that of a snapshot.
     pub is_snapshot: bool,
+    /// Whether an open of its root stands for the index of quotas, which is not on disk.
+    pub(crate) is_quota_index: bool,
     /// The session's.
     apple: Arc<Atomic<u64>>,
     posix: SetOnce<Arc<Tree>>,
@@ -100,8 +107,10 @@ impl Tree {
             identity,
             encrypted: connect.encrypted,
             ended: connect.ended,
+            auditor: connect.auditor,
             is_posix: false,
             is_snapshot: false,
+            is_quota_index: false,
             apple: connect.apple,
             posix: SetOnce::new(),
         };
@@ -139,6 +148,7 @@ impl Tree {
             restore_cred: self.restore_cred.clone(),
             privileged: self.privileged.clone(),
             ended: self.ended.clone(),
+            auditor: self.auditor.clone(),
             apple: self.apple.clone(),
             posix: SetOnce::new(),
             ..*self
@@ -168,6 +178,11 @@ impl Tree {
         (!held.is_empty())
             .then(|| self.view(|view| view.put_in_force(held)))
             .transpose()
+    }
+
+    /// The same tree, for an open of the index of quotas.
+    pub fn quota_index_view(&self) -> Result<Arc<Self>> {
+        self.view(|view| view.is_quota_index = true)
     }
 
     /// Whether an open that was made under `old` gives nothing that this withholds.

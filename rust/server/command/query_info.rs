@@ -7,7 +7,7 @@ use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
 };
-use kapi::task::boxed;
+use kapi::task::{boxed, boxed_dyn};
 use proto::{
     fscc::{
         self,
@@ -21,7 +21,7 @@ use proto::{
     Status,
 };
 use store::{
-    ops::{acl, ea, metadata, streams, volume},
+    ops::{acl, ea, metadata, quota, streams, volume},
     Open,
 };
 
@@ -57,7 +57,12 @@ pub(super) async fn handle(
                 return Ok(put_needed_size(reply, needed, request.session.dialect)?);
             }
         }
-        InfoType::Quota => return Err(Status::NOT_SUPPORTED.into()),
+        InfoType::Quota => {
+            let input = field(request.message, query.input_offset, query.input_length)?;
+            let wanted = fscc::quota::Query::parse(input)?;
+            // Its type is erased so that it is not inlined, and takes no other request's stack.
+            boxed_dyn(|| quota::query(&open, wanted, limit, reply))?.await?;
+        }
     }
     finish(response, reply, limit)
 }

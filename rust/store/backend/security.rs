@@ -13,7 +13,7 @@ pub(crate) mod snapshot;
 mod token;
 pub(crate) mod unix;
 
-pub(crate) use inherit::{prepare, Creation, Inheritance};
+pub(crate) use inherit::{default_ids, prepare, Creation, Inheritance};
 pub(crate) use permit::acting;
 pub(crate) use record::can_store;
 

@@ -4,6 +4,7 @@
 
 mod admit;
 mod check;
+mod quota_index;
 mod resume;
 
 use super::{attributes, caller::Caller, ea, size};
@@ -348,7 +349,11 @@ impl NewOpen<'_> {
     ) -> Result<Outcome> {
         let invoked = arguments.parameters.map(|it| it.invoked_privileges());
         let for_backup = view.backup_view(invoked.unwrap_or_default())?;
-        let intent = Intent::new(caller, for_backup.as_ref().unwrap_or(view), arguments)?;
+        let intent = if view.is_quota_index {
+            Intent::new(caller, view, &quota_index::stand_in(arguments)?)?
+        } else {
+            Intent::new(caller, for_backup.as_ref().unwrap_or(view), arguments)?
+        };
         intent.check_syntax()?;
         let (mut reservation, mut backoff) = (reserve(caller)?, Backoff::default());
         let outcome = loop {
@@ -359,7 +364,9 @@ impl NewOpen<'_> {
             };
             boxed(|| backoff.wait(retry, waiter, Wait::Replayable))?.await?;
         };
-        if let (Some(claim), Outcome::Opened(opened)) = (self.0, &outcome) {
+        // The index of quotas is opened without its create GUID, and so cannot be replayed.
+        let claim = self.0.filter(|_| !view.is_quota_index);
+        if let (Some(claim), Outcome::Opened(opened)) = (claim, &outcome) {
             claim.fulfil(&opened.open);
         }
         Ok(outcome)

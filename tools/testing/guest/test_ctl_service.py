@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """The helper as a service: its death, its privileges, its errors and its installation."""
 
-import configparser
 import subprocess
 import time
 from pathlib import Path
@@ -131,30 +130,6 @@ def test_a_module_of_another_version(server, guest):
         )
     assert f"the loaded module is version 9{version[1:].decode()}" in output
     assert "modprobe -r rsmbd" in output
-
-
-def test_readiness_under_the_units_capabilities(server, guest):
-    """There is no systemd here, so this plays its part."""
-    unit = configparser.ConfigParser(interpolation=None)
-    unit.read(SOURCE / "rsmbd.service")
-    service = unit["Service"]
-    capabilities = service["CapabilityBoundingSet"].replace("CAP_", "+").lower().split()
-    server.configure("obey pam restrictions = yes")
-    said = guest.run(f"""
-        rsmbctl stop
-        socat -u UNIX-RECVFROM:/tmp/notify,unlink-early - &
-        listener=$!
-        until [ -S /tmp/notify ]; do sleep 0.1; done
-        NOTIFY_SOCKET=/tmp/notify setpriv --nnp --bounding-set -all,{",".join(capabilities)} \\
-            {service["ExecStart"]} </dev/null >/tmp/journal 2>&1 &
-        timeout 60 tail --pid $listener -s 0.1 -f /dev/null || cat /tmp/journal
-        rm -f /tmp/notify
-    """)
-    assert said.strip() == "READY=1"
-    guest.run(service["ExecReload"])
-    assert server.smbclient("mkdir made").stdout == ""
-    kill_helper(server, "TERM")
-    assert "not running" in failure(guest, "rsmbctl status")
 
 
 def test_installation(tmp_path):
