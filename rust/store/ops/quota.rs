@@ -123,7 +123,7 @@ impl<'a, S: Sink> Lister<'a, S> {
     fn mapper(&self) -> Mapper<'a> {
         Mapper {
             backend: &self.open.store.backend,
-            identity: &self.open.tree.identity,
+            tree: &self.open.tree,
         }
     }
 
@@ -209,7 +209,13 @@ pub async fn query(open: &Open, query: Query<'_>, limit: usize, sink: &mut impl 
     with_quotas(open, |_| Ok(()))?;
     let mut lister = Lister {
         open,
-        is_administrator: sees_all(&open.origin.user) || sees_all(&open.tree.identity),
+        is_administrator: sees_all(&open.origin.user)
+            || sees_all(&open.tree.identity)
+            || open
+                .tree
+                .share
+                .privileges
+                .contains(proto::security::Privileges::ADMIN_USER),
         most: if query.single { 1 } else { MAX_ENTRIES },
         output: Output::new(sink, limit),
         sink,
