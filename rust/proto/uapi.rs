@@ -29,6 +29,7 @@ pub mod command {
     pub const TREE_SET: u8 = 20;
     pub const RECALL: u8 = 21;
     pub const FAILURE_GET: u8 = 22;
+    pub const TOKEN_CHANGED: u8 = 23;
 }
 
 pub mod transport_value {

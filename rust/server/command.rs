@@ -18,6 +18,7 @@ mod services;
 mod session_setup;
 mod set_info;
 mod snapshot;
+mod token;
 mod tree_connect;
 mod write;
 

@@ -143,10 +143,15 @@ impl Session {
         identity.ok_or(Status::USER_SESSION_DELETED.into())
     }
 
-    pub(crate) fn set_identity(&self, identity: Arc<Identity>, lifetime: Option<u32>) {
+    /// Returns the identity that it had before.
+    pub(crate) fn set_identity(
+        &self,
+        identity: Arc<Identity>,
+        lifetime: Option<u32>,
+    ) -> Option<Arc<Identity>> {
         let expires = lifetime.map_or(NEVER, |it| wall_clock().0.saturating_add(it.into()));
         self.expires.store(expires, Relaxed);
-        self.state.lock().identity = Some(identity);
+        self.state.lock().identity.replace(identity)
     }
 
     pub(crate) fn is_expired(&self) -> bool {

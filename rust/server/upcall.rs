@@ -186,6 +186,16 @@ impl Upcalls {
         self.ask(command::TREE_CONNECT, question).await?.success()
     }
 
+    /// Has the helper judge the tree connects of `session` by its new token.
+    pub(crate) async fn token_changed(&self, session: u64) -> Result {
+        let mut question = Bytes::new();
+        question.uint(upcall::HANDLE, session)?;
+        self.ask(command::TOKEN_CHANGED, question)
+            .await?
+            .success()
+            .map(drop)
+    }
+
     /// The snapshot of `share` at `seconds` since 1970, or without them the list of all.
     pub(crate) async fn snapshot(
         &self,

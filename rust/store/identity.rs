@@ -45,6 +45,16 @@ impl Identity {
         self.uid == other.uid && has_group(&other.gid) && other.groups.iter().all(has_group)
     }
 
+    /// Whether both have the same ids and SIDs, in whatever order the further ones are listed.
+    pub fn has_same_token(&self, other: &Self) -> bool {
+        fn same<T: PartialEq>(a: &[T], b: &[T]) -> bool {
+            a == b || a.iter().all(|it| b.contains(it)) && b.iter().all(|it| a.contains(it))
+        }
+        (self.uid, self.gid, self.sids.get(..2)) == (other.uid, other.gid, other.sids.get(..2))
+            && same(&self.groups, &other.groups)
+            && same(&self.sids, &other.sids)
+    }
+
     /// Whether both stand for one account, whatever its groups are by now.
     pub fn is_same_user(&self, other: &Self) -> bool {
         (self.uid, self.guest, self.anonymous) == (other.uid, other.guest, other.anonymous)

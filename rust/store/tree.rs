@@ -130,6 +130,11 @@ impl Tree {
             && self.identity.has_all_of(&old.identity)
     }
 
+    /// The most that the share allows, if files are accessed with the token of `user`.
+    pub fn access_as(&self, user: &Identity) -> Option<Access> {
+        (self.identity.has_same_token(user)).then_some(self.maximal_access)
+    }
+
     /// The same tree, granting no access to a new open.
     pub fn withdrawn_view(&self) -> Result<Arc<Self>> {
         self.view(|view| view.maximal_access = Access::NONE)

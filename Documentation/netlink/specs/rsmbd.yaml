@@ -254,7 +254,7 @@ attribute-sets:
       - {name: status, type: u32, doc: An NTSTATUS.}
       - name: handle
         type: uint
-        doc: Names a logon conversation or a pipe; never reused.
+        doc: Names a logon conversation, a pipe or a session; never reused.
       - {name: peer, type: binary}
       - {name: data, type: binary}
       - {name: session-key, type: binary}
@@ -611,3 +611,11 @@ operations:
           attributes:
             [number, time, device, device-port, peer, local, started, kind,
              cause, errno, reject-reason, vendor-code]
+    - name: token-changed
+      doc: |
+        The session whose id is in handle has logged on again with other groups
+        or SIDs. The helper answers when it has given each of its tree connects
+        a tree-set or a recall, where one is needed.
+      attribute-set: upcall
+      event:
+        attributes: [id, handle]

@@ -86,6 +86,11 @@ pub(super) async fn handle(
     if session.is_authenticated() {
         request.sign_reply(&channel);
     }
+    if kind == Kind::Reauthentication {
+        if let Some(earlier) = session.set_identity(user.clone(), answer.lifetime) {
+            super::token::pass_on(services, session, &earlier).await?;
+        }
+    }
     let flags = SessionFlags::IS_GUEST.when(user.guest && !user.anonymous)
         | SessionFlags::IS_NULL.when(user.anonymous)
         | SessionFlags::ENCRYPT_DATA.when(session.is_encrypted());
@@ -196,7 +201,6 @@ fn finish(
     }
     sessions.note_identity(&user);
     if kind == Kind::Reauthentication {
-        session.set_identity(user.clone(), answer.lifetime);
         return Ok(user);
     }
 

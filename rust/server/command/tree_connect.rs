@@ -40,7 +40,7 @@ pub(super) async fn handle(
     let (user, peer) = (session.identity()?, request.connection.peer.ip());
     let mut answer = services.upcalls.tree_connect(&user, peer, &name).await?;
     let grant = answer.grant.take().ok_or(Status::BAD_NETWORK_NAME)?;
-    let user = answer.identity.take().unwrap_or(user);
+    let (judged, user) = (user.clone(), answer.identity.take().unwrap_or(user));
 
     let can_encrypt = session.is_authenticated() && session.ciphers().is_some();
     let encrypted = grant.encryption.decide(can_encrypt)?;
@@ -105,6 +105,8 @@ pub(super) async fn handle(
     let id = connect.id;
     session.add_tree(request.connection, Arc::new(connect, GFP_KERNEL)?, target)?;
     leave.dismiss();
+    // A reauthentication may have finished while the helper was asked.
+    super::token::pass_on(services, session, &judged).await?;
     request.set_tree(id);
     Ok(())
 }

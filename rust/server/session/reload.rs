@@ -51,6 +51,23 @@ impl Session {
         Ok(())
     }
 
+    /// Gives the session's token to the tree connects that act with that of `earlier`. Opens keep
+    /// their tree. Returns whether the two tokens differ.
+    pub(crate) fn replace_token(&self, store: &Store, earlier: &Identity) -> Result<bool> {
+        let state = &mut *self.state.lock();
+        let Some(user) = (state.identity.as_ref()).filter(|it| !it.has_same_token(earlier)) else {
+            return Ok(false);
+        };
+        for (connect, target) in state.trees.values_mut() {
+            let Target::Disk(tree) = target else { continue };
+            if let Some(access) = tree.access_as(earlier) {
+                *tree =
+                    connect.tree(store, &self.apple, tree.share.clone(), access, user.clone())?;
+            }
+        }
+        Ok(true)
+    }
+
     /// Refuses new opens on one tree connect or on all, which are about to end. Returns when that
     /// began, or `None` if there is no such tree connect.
     pub(crate) fn withdraw_trees(&self, only: Option<u32>) -> Option<Instant<Monotonic>> {

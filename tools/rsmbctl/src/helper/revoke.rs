@@ -12,15 +12,68 @@ use crate::{
     uapi::terms,
 };
 use anyhow::Result;
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    sync::{
+        mpsc::{self, Sender},
+        LazyLock,
+    },
+    thread,
+};
+
+/// What has been recalled and is to be closed, each with the line for the log.
+type Ending = Vec<(Closable, String)>;
+
+/// The thread that closes for those who cannot wait.
+static CLOSER: LazyLock<Sender<Ending>> = LazyLock::new(|| {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        for ending in receiver {
+            let connect_and_close = || close(&Kernel::connect()?, &ending);
+            if let Err(error) = connect_and_close() {
+                log!("cannot disconnect a client that has lost access: {error:#}");
+            }
+        }
+    });
+    sender
+});
 
 /// Returns a warning for each share whose clients could not be judged.
 pub fn sweep(policy: &Policy) -> Result<String> {
     let kernel = Kernel::connect()?;
-    let sessions = kernel.sessions_with_trees()?;
+    let (ending, warnings) = judge(&kernel, policy, &kernel.sessions_with_trees()?)?;
+    close(&kernel, &ending)?;
+    Ok(warnings)
+}
+
+/// The same for a session that is logging on again with a new token. Its client sends no cached
+/// writes until that is answered, so the closing comes later.
+pub fn sweep_session(policy: &Policy, id: u64) -> Result<()> {
+    let kernel = Kernel::connect()?;
+    let mut sessions = kernel.sessions_with_trees()?;
+    sessions.retain(|session| session.id.0 == id);
+    let (ending, _logged) = judge(&kernel, policy, &sessions)?;
+    if !ending.is_empty() {
+        CLOSER.send(ending)?;
+    }
+    Ok(())
+}
+
+fn close(kernel: &Kernel, ending: &Ending) -> Result<()> {
+    for (what, why) in ending {
+        if kernel.close(*what)? {
+            log!("{why}");
+        }
+    }
+    Ok(())
+}
+
+/// Updates what may go on and recalls the rest, which it returns with the warnings.
+fn judge(kernel: &Kernel, policy: &Policy, sessions: &[Session]) -> Result<(Ending, String)> {
     let connections = kernel.list::<Connection>()?;
     let (mut ending, mut undecided) = (Vec::new(), BTreeSet::new());
-    for session in &sessions {
+    for session in sessions {
         let (id, user) = (session.id.0, &session.identity.name);
         let peers: Vec<_> = session
             .connections(&connections)
@@ -32,7 +85,7 @@ pub fn sweep(policy: &Policy) -> Result<String> {
             continue;
         }
         for tree in &session.trees {
-            let goes_on = update(&kernel, policy, session, &peers, tree)?;
+            let goes_on = update(kernel, policy, session, &peers, tree)?;
             if goes_on.is_none() {
                 undecided.insert(format!(
                     "warning: winbind does not answer, so clients of [{}] keep their earlier \
@@ -53,13 +106,8 @@ pub fn sweep(policy: &Policy) -> Result<String> {
     for (what, _) in &ending {
         kernel.recall(*what)?;
     }
-    for (what, why) in &ending {
-        if kernel.close(*what)? {
-            log!("{why}");
-        }
-    }
     undecided.iter().for_each(|it| log!("{}", it.trim_end()));
-    Ok(undecided.into_iter().collect())
+    Ok((ending, undecided.into_iter().collect()))
 }
 
 /// Gives `tree` the settings that it would get now. Returns false if it has to end instead, and

@@ -5,6 +5,7 @@
 use super::{
     directories::Directories,
     preexec::{self, Failure},
+    revoke,
 };
 use crate::{
     auth::{self, throttle::Throttle, Conversation, Logon, Step},
@@ -104,6 +105,7 @@ impl Upcalls {
             command::TREE_CONNECT => tree_connect(&self.directories, policy, upcall),
             command::SNAPSHOT => snapshot(&self.directories, policy, upcall),
             command::REFERRAL => referral(&self.directories, policy, upcall),
+            command::TOKEN_CHANGED => token_changed(policy, upcall),
             command::MAP_SID => map_sid(policy, upcall),
             command::PIPE => self.pipe(policy, upcall),
             _ => Err(Status::NOT_SUPPORTED),
@@ -293,6 +295,15 @@ fn referral(directories: &Directories, policy: &Policy, upcall: Attributes) -> R
         request.answer(Path::new(root), upcall.count(MAX_DATA))
     })?;
     Ok(Builder::default().bytes(DATA, &response).into())
+}
+
+fn token_changed(policy: &Policy, upcall: Attributes) -> Result<Answer> {
+    let session = upcall.count(HANDLE);
+    revoke::sweep_session(policy, session).map_err(|error| {
+        log!("ended session {session}, whose new groups cannot be applied: {error:#}");
+        Status::USER_SESSION_DELETED
+    })?;
+    Ok(Status::SUCCESS.into())
 }
 
 fn map_sid(policy: &Policy, upcall: Attributes) -> Result<Answer> {

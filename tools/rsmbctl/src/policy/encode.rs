@@ -5,6 +5,7 @@
 use super::grant::{sorted, Grant};
 use crate::{kernel::settings, netlink::Builder, uapi};
 use md5::{Digest, Md5};
+use std::collections::BTreeSet;
 
 impl Grant<'_> {
     fn share_settings(&self) -> Builder {
@@ -26,6 +27,9 @@ impl Grant<'_> {
             .flat_map(|who| [who.uid, who.gid].into_iter().chain(sorted(&who.groups)));
         let mut hash = Md5::new_with_prefix(self.share_settings().encoded().unwrap_or_default());
         forced.for_each(|id| hash.update(id.to_le_bytes()));
+        let sids = self.forced.iter().flat_map(|who| &who.sids);
+        (BTreeSet::from_iter(sids).into_iter())
+            .for_each(|it| hash.update(crate::sid::to_bytes(it)));
         u128::from_le_bytes(hash.finalize().into()) as u64
     }
 
