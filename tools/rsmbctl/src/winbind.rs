@@ -241,7 +241,10 @@ impl Winbind {
     fn current_ids(self, sids: &[Sid]) -> Result<Vec<Option<Id>>> {
         let listed: Vec<_> = sids.iter().map(Sid::to_string).collect();
         let read = |words: &mut Words| words.rest(words::id).filter(|it| it.len() == sids.len());
-        self.require(&SHARED.local, &format!("ids {}", listed.join(" ")), read)
+        let ids = self.require(&SHARED.local, &format!("ids {}", listed.join(" ")), read)?;
+        Ok((sids.iter().zip(ids))
+            .map(|(sid, id)| SHARED.ids.or_last(sid, id))
+            .collect())
     }
 
     /// Maps a whole token at once, and remembers it for when winbind is away.
@@ -269,7 +272,7 @@ impl Winbind {
             UnixId::Group(gid) => format!("sid g{gid}"),
         };
         let ask = || self.ask(&SHARED.local, &question, |words| words.parse());
-        SHARED.sids.get(id, ask)
+        SHARED.sids.get(id, || Ok(SHARED.sids.or_last(&id, ask()?)))
     }
 
     /// winbind reports a SID without a name like any other failure.

@@ -59,6 +59,14 @@ impl<K: Ord, V: Clone> Memory<K, V> {
     }
 }
 
+impl<K: Ord, V: Clone> Memory<K, Option<V>> {
+    /// `answer`, or if that is None the last one. When an id mapping's backend fails, winbind
+    /// reports success, and no mapping.
+    pub fn or_last(&self, key: &K, answer: Option<V>) -> Option<V> {
+        answer.or_else(|| self.last(key)?)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::{super::Error, *};
@@ -73,6 +81,14 @@ mod tests {
         assert_eq!(memory.get(1, || Err(Error::Failed)), Ok("first"));
         assert_eq!(memory.get(1, || Ok("second")), Ok("second"));
         assert_eq!(memory.renew(1, || Ok("third")), Ok("third"));
+    }
+
+    #[test]
+    fn a_mapping_is_replaced_only_by_another() {
+        let memory = Memory::default();
+        let learn = |answer| memory.renew(1, || Ok(memory.or_last(&1, answer))).unwrap();
+        let known = [None, Some(7), None, Some(8)].map(learn);
+        assert_eq!(known, [None, Some(7), Some(7), Some(8)]);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::{
     os::{fd::OwnedFd, unix::net::UnixStream},
     process::{Child, Command},
     sync::{Condvar, Mutex, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 const PROGRAM: &str = "rsmbd-winbind";
@@ -95,7 +95,11 @@ impl Pool {
         question: &str,
         limit: Duration,
     ) -> Result<String, String> {
-        let idle = self.take_turn()?;
+        let deadline = Instant::now() + limit;
+        let idle = self.take_turn(deadline)?;
+        // A socket takes no timeout of zero.
+        let limit =
+            (deadline.saturating_duration_since(Instant::now())).max(Duration::from_millis(1));
         let program = idle.map_or_else(|| Program::start(command()?), Ok);
         let outcome = program.map(|mut program| (program.ask(question, limit), program));
         let mut state = lock(&self.state);
@@ -118,7 +122,7 @@ impl Pool {
     }
 
     /// Counts the caller as busy, and gives it an idle copy if there is one.
-    fn take_turn(&self) -> Result<Option<Program>, String> {
+    fn take_turn(&self, deadline: Instant) -> Result<Option<Program>, String> {
         let mut state = lock(&self.state);
         loop {
             state.overdue.retain_mut(Program::is_still_waiting);
@@ -129,7 +133,11 @@ impl Pool {
                 state.busy += 1;
                 return Ok(state.idle.pop());
             }
-            state = (self.changed.wait(state)).unwrap_or_else(PoisonError::into_inner);
+            let left = deadline
+                .checked_duration_since(Instant::now())
+                .ok_or(SILENT)?;
+            (state, _) =
+                (self.changed.wait_timeout(state, left)).unwrap_or_else(PoisonError::into_inner);
         }
     }
 }
@@ -170,6 +178,15 @@ mod tests {
             late.child.wait().unwrap();
         }
         assert_eq!(ask(), Ok("b".into()));
+    }
+
+    #[test]
+    fn the_wait_for_a_turn_ends_with_the_limit() {
+        let pool = Pool::default();
+        lock(&pool.state).busy = MAX_BUSY;
+        let outcome = pool.ask_through(shell("exec cat"), "a", Duration::from_millis(5));
+        assert_eq!(outcome, Err(SILENT.into()));
+        assert_eq!(lock(&pool.state).busy, MAX_BUSY);
     }
 
     #[test]
