@@ -3,6 +3,7 @@
 //! Joining and leaving a domain. winbind reads smb.conf, so both that and rsmbd.conf are changed.
 
 pub mod diagnosis;
+mod keytab;
 
 use crate::{
     config::{edit, Config, Global},
@@ -83,6 +84,18 @@ fn samba() -> Samba<'static> {
     Samba(Path::new(samba::CONFIG_PATH))
 }
 
+/// A controller's smb.conf and secrets are those of its domain, and must stay as they are.
+fn globals_unless_controller() -> Result<Globals> {
+    let globals = samba().globals()?;
+    if globals.is_controller() {
+        bail!(
+            "nothing was changed: {} makes this machine a domain controller; use another machine",
+            samba::CONFIG_PATH
+        );
+    }
+    Ok(globals)
+}
+
 /// Finds the domain, and returns its short name.
 fn find(realm: &str) -> Result<String> {
     let mut file = tempfile::NamedTempFile::new()?;
@@ -161,7 +174,7 @@ pub fn join(
     let global = Config::parse(config, &text::decode(&ours.contents))
         .0
         .global;
-    let old = samba().globals()?;
+    let old = globals_unless_controller()?;
     let name = if !old.is_member() {
         global.netbios_name.clone()
     } else if text::same(old.get("realm"), &realm) {
@@ -188,6 +201,7 @@ pub fn join(
     let report = report.or_else(|error| theirs.restore().and(Err(error)));
     let report = report.context("nothing was changed")?;
     ours.write_with(&shared)?;
+    let renewed = keytab::renew_if_refused(&global);
     let restart = || {
         member::stop_winbind()?;
         wait_for_winbind(&global, false)?;
@@ -195,6 +209,7 @@ pub fn join(
         wait_for_winbind(&global, true)
     };
     restart().context("the machine has joined, but winbind is not ready")?;
+    renewed.context("the machine has joined, but its keytab could not be renewed")?;
     Ok(report)
 }
 
@@ -204,7 +219,7 @@ pub fn leave(
     credentials: impl FnOnce() -> Result<Option<Administrator>>,
 ) -> Result<String> {
     let (ours, theirs) = (Original::read(config)?, Original::read(samba().0)?);
-    if theirs.contents.is_empty() || !samba().globals()?.is_member() {
+    if theirs.contents.is_empty() || !globals_unless_controller()?.is_member() {
         bail!("this machine is in no domain");
     }
     let standalone = options(&[("security", "user"), ("server role", "standalone server")]);

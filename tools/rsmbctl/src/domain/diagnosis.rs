@@ -4,8 +4,10 @@
 
 use super::samba;
 use crate::{
+    accounts::{self, Accounts},
     config::{substitute, Config, Global},
     gssapi,
+    policy::{names::by_name, Policy},
     principal::domain_name,
     samba::{
         member::{self, Controller, Globals},
@@ -104,7 +106,8 @@ fn trust() -> Result<String> {
 }
 
 fn keytab(global: &Global) -> Result<String> {
-    let advice = "run `net ads keytab create`, or `rsmbctl domain join` again";
+    let advice = "run `rsmbctl domain join` again, and see that \"kerberos keytab file\" is the \
+                  keytab that smb.conf has Samba keep";
     let failed = |error: gssapi::Error| anyhow!("{}; {advice}", error.message);
     gssapi::check_keytab(global).map_err(failed)?;
     (gssapi::check_machine_key(global).map_err(failed))
@@ -152,34 +155,45 @@ fn id_range(global: &Global, theirs: &Globals) -> Result<String> {
     }
 }
 
-/// Whether the domain knows the users and groups that the shares name.
+/// Whether the domain knows the users and groups that the shares name. With `winbind use default
+/// domain`, one without a domain may also be this machine's.
 fn names(config: &Config) -> Result<String> {
     let global = &config.global;
     let mut written = BTreeSet::new();
     for (_, share) in &config.shares {
         let lists = share.lists().into_iter().flat_map(|(_, it)| &it.0);
-        let all = lists.chain([&share.force_user, &share.force_group]);
-        written
-            .extend(all.filter_map(|it| substitute::constant(it.trim_start_matches(['@', '+']))));
+        let all = lists
+            .chain([&share.force_user])
+            .map(|it| (it, it.starts_with(['@', '+'])));
+        for (entry, is_group) in all.chain([(&share.force_group, true)]) {
+            let name = substitute::constant(entry.trim_start_matches(['@', '+']));
+            written.extend(name.filter(|it| !it.is_empty()).map(|it| (it, is_group)));
+        }
     }
+    let accounts = Accounts::read(Path::new(accounts::DEFAULT_PATH))?;
+    let policy = Policy {
+        config: config.clone(),
+        accounts: accounts.map_or_else(Accounts::new, Ok)?,
+    };
     let (mut count, mut unknown) = (0, Vec::new());
-    for entry in &written {
-        if let Some(name) = domain_name(global, entry).filter(|it| !it.is_bare) {
-            count += 1;
-            if Winbind::new(global)
+    for (entry, is_group) in &written {
+        let Some(name) = domain_name(global, entry) else {
+            continue;
+        };
+        count += 1;
+        let is_local = name.is_bare && by_name(&policy, entry).is_some();
+        if !is_local
+            && Winbind::new(global)
                 .lookup(name.domain, name.name)?
                 .is_none()
-            {
-                unknown.push(entry.as_str());
-            }
+        {
+            unknown.push(format!("{}{entry}", if *is_group { "@" } else { "" }));
         }
     }
     if !unknown.is_empty() {
         bail!("the domain does not know {}", unknown.join(", "));
     }
-    Ok(format!(
-        "the domain knows the names in the shares ({count})"
-    ))
+    Ok(format!("the names in the shares are known ({count})"))
 }
 
 #[derive(Default)]

@@ -89,6 +89,11 @@ impl Samba<'_> {
         Ok(run_with(CHANGE_TIME, &command, Some(&who.password))?.concat())
     }
 
+    /// Writes the keys of the machine's passwords to the keytabs that Samba keeps.
+    pub fn create_keytabs(&self) -> Result<()> {
+        self.ask_net(&["ads", "keytab", "create"]).map(drop)
+    }
+
     pub fn globals(&self) -> Result<Globals> {
         Ok(Globals(self.run("testparm", &["--verbose"])?))
     }
@@ -108,6 +113,14 @@ impl Globals {
     pub fn is_member(&self) -> bool {
         text::same(self.get("security"), "ads")
             || text::same(self.get("server role"), "member server")
+    }
+
+    pub fn is_controller(&self) -> bool {
+        let is = |role| text::same(self.get("server role"), role);
+        if is("auto") {
+            return text::same(self.get("domain logons"), "yes");
+        }
+        !is("standalone server") && !is("member server")
     }
 
     /// Each domain that has a range of ids. The one named * stands for all others.
@@ -162,6 +175,22 @@ pub fn start_winbind() -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn tells_a_controller_from_other_roles() {
+        for (options, expected) in [
+            ("auto\ndomain logons = No", false),
+            ("auto\ndomain logons = Yes", true),
+            ("standalone server", false),
+            ("member server", false),
+            ("active directory domain controller", true),
+            ("classic backup domain controller", true),
+            ("IPA primary domain controller", true),
+        ] {
+            let globals = Globals(format!("\tserver role = {options}"));
+            assert_eq!(globals.is_controller(), expected, "{options}");
+        }
+    }
 
     #[test]
     fn reads_id_ranges_as_people_write_them() {
