@@ -7,7 +7,7 @@
 use crate::{
     config::{self, substitute, Config, Global, Share},
     files,
-    principal::domain_name,
+    principal::{domain_name, unix_name},
     systemd, text, unix,
 };
 use anyhow::{Context, Result};
@@ -59,7 +59,8 @@ impl Needs {
     pub fn new(name: &str, share: &Share, global: &Global) -> Self {
         // `rsmbctl domain status` checks a domain's names.
         let is_local = |name: &String| !name.is_empty() && domain_name(global, name).is_none();
-        let constant = |name| substitute::constant(name).filter(is_local);
+        let constant =
+            |name| Some(unix_name(global, &substitute::constant(name).filter(is_local)?).into());
         let has_path = !text::same(name, config::IPC) && !share.path.is_empty();
         Self {
             share: name.into(),

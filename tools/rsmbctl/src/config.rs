@@ -50,6 +50,8 @@ pub const HOMES: &str = "homes";
 pub struct Config {
     pub global: Global,
     pub user_map: UserMap,
+    /// Whether a member has Kerberos turned off only because its keytab cannot be used.
+    pub lacks_keytab: bool,
     /// Those that are served, in the order of the file. IPC$ is among them.
     pub shares: Vec<(String, Share)>,
 }

@@ -48,9 +48,11 @@ impl Identity {
         !self.account.is_empty() && !self.sids.contains(&sid::LOCAL_ACCOUNT)
     }
 
-    /// Whether it is a Kerberos user whose groups in the domain are not known.
+    /// Whether it is a domain's user whose groups there are not known: one on a standalone server,
+    /// or one whom `username map` has made a local user.
     pub fn has_unread_groups(&self) -> bool {
-        !self.principal.is_empty() && self.account.is_empty()
+        let is_of_a_domain = !self.principal.is_empty() || !self.account.is_empty();
+        is_of_a_domain && !self.has_domain_token()
     }
 
     /// The name without a domain.

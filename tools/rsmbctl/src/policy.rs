@@ -212,7 +212,8 @@ impl Policy {
                     !identity.account.is_empty() || self.accounts.find(&identity.name).is_some();
                 global.ntlm != Ntlm::Disabled && has_password
             } else {
-                global.kerberos
+                // A session needs the keytab no more after its logon.
+                global.kerberos || self.config.lacks_keytab
             };
             self.refreshed(identity)
                 .filter(|_| has_means && !self.bars(identity))

@@ -3,6 +3,7 @@
 //! Kerberos principals, and the two ways to write one: `user@REALM` and `DOMAIN\user`.
 
 use crate::{config::Global, sid::Sid, text};
+use std::borrow::Cow;
 
 /// The domains of names that a member keeps for itself, beside its own name.
 const LOCAL_DOMAINS: [&str; 4] = ["BUILTIN", "NT AUTHORITY", "Unix User", "Unix Group"];
@@ -16,6 +17,30 @@ pub struct DomainName<'a> {
     pub is_bare: bool,
 }
 
+fn is_local_domain(global: &Global, domain: &str) -> bool {
+    let mut own = LOCAL_DOMAINS.into_iter().chain([&*global.netbios_name]);
+    own.any(|own| text::same(own, domain))
+}
+
+/// `written` with a backslash for the `winbind separator` after one of this machine's domains.
+/// Other names stay as they are, since NSS may know them in that form.
+pub fn with_backslash<'a>(global: &Global, written: &'a str) -> Cow<'a, str> {
+    match written.split_once(global.separator.0) {
+        Some((domain, name)) if is_local_domain(global, domain) => {
+            format!("{domain}\\{name}").into()
+        }
+        _ => written.into(),
+    }
+}
+
+/// The name to look up in NSS: `written` without the server's name before it.
+pub fn unix_name<'a>(global: &Global, written: &'a str) -> &'a str {
+    match written.split_once(['\\', global.separator.0]) {
+        Some((domain, name)) if text::same(domain, &global.netbios_name) => name,
+        _ => written,
+    }
+}
+
 /// None on a standalone server, and for a name that can only be a local one.
 pub fn domain_name<'a>(global: &'a Global, written: &'a str) -> Option<DomainName<'a>> {
     let (domain, name, is_bare) = match written.split_once(['\\', global.separator.0]) {
@@ -23,8 +48,7 @@ pub fn domain_name<'a>(global: &'a Global, written: &'a str) -> Option<DomainNam
         None if written.contains('@') => ("", written, false),
         None => (global.workgroup.as_str(), written, true),
     };
-    let mut own = LOCAL_DOMAINS.into_iter().chain([&*global.netbios_name]);
-    let is_local = own.any(|own| text::same(own, domain))
+    let is_local = is_local_domain(global, domain)
         || is_bare && !global.default_domain
         || written.parse::<Sid>().is_ok();
     (global.is_member() && !is_local).then_some(DomainName {

@@ -214,6 +214,46 @@ def test_an_expired_ticket_stops_the_session_until_it_is_renewed(member):
             assert file.read(4) == b"data"
 
 
+def test_a_new_ticket_brings_its_groups_to_the_tree_connects(member):
+    def renew(*, is_member=None):
+        if is_member is not None:
+            member.firm.database.add_remove_group_members("Editors", ["ben"], is_member)
+        Logon(channel.connection, member.ticket("ben")).renew(channel)
+
+    def statuses():
+        return [try_open(tree, "for-editors") for tree in (plain, forced)]
+
+    member.configure(shares=shares_in("/srv/share"))
+    with member.session(ntlm("ann")) as channel:
+        tree = Tree.connect(channel, "open")
+        write(tree, "for-editors")
+        descriptors.put(tree, "for-editors", [full(member.firm.sid_of("Editors"))])
+    with member.session(member.ticket("ben")) as channel:
+        plain, forced, barred, writers = (
+            Tree.connect(channel, it) for it in ("open", "forced", "barred", "writers")
+        )
+        file, doomed = plain.open("file"), barred.open("doomed")
+        file.write(b"data")
+        renew()
+        doomed.write(b"data")
+        assert statuses() == [Status.ACCESS_DENIED] * 2
+        try:
+            renew(is_member=True)
+            assert statuses() == [Status.SUCCESS] * 2
+            write(writers, "written")
+            assert try_open(barred, "for-editors") != Status.SUCCESS
+        finally:
+            renew(is_member=False)
+        assert try_open(plain, "for-editors") == Status.ACCESS_DENIED
+        assert file.read(4) == b"data"
+        deadline = time.monotonic() + 60
+        while {try_open(it, "written") for it in (barred, writers)} != {
+            Status.NETWORK_NAME_DELETED
+        }:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+
 def test_a_ticket_without_a_pac_is_refused(member):
     with member.firm.issuing_no_pac("FILES$"):
         ticket = member.ticket("ann")
@@ -315,6 +355,25 @@ def test_a_name_without_a_domain_stands_for_the_default_domains_too(member):
     assert [connect_status(member, it) for it in admitted] == [Status.SUCCESS] * 3
     others = [Credentials("bob", LOCAL_PASSWORD), ntlm("ben")]
     assert [connect_status(member, it) for it in others] == [Status.ACCESS_DENIED] * 2
+
+
+def test_the_default_domain_does_not_displace_local_names(member):
+    member.guest.run(r"""printf '%s\n' 'editors:x:4242:FIRM\ben' >>/etc/group""")
+    shares = f"""
+        {SHARE}
+        force user = %U
+        [barred]
+        path = /srv/share
+        invalid users = @editors bob @Everybody ghost
+    """
+    with afterwards(member.guest, "sed -i /^editors:/d /etc/group"):
+        member.configure("winbind use default domain = yes", shares)
+        statuses = [connect_status(member, ntlm(it), "barred") for it in ("ann", "ben", "moved")]
+        assert statuses == [Status.ACCESS_DENIED, Status.ACCESS_DENIED, Status.SUCCESS]
+        assert member.failed_checks() == {"names": "the domain does not know @Everybody, ghost"}
+    with member.session(LOCAL_BY_NAME) as channel:
+        write(Tree.connect(channel, "share"), "file")
+    assert member.guest.run("stat -c %u /srv/share/file") == member.guest.run(f"id -u {USER}")
 
 
 def test_the_user_map_makes_a_local_user_until_it_changes(member):
@@ -437,6 +496,18 @@ def test_status_names_the_cause_and_not_what_follows_from_it(member, cause, faul
     member.guest.run(fault)
     with afterwards(member.guest, repair):
         assert list(member.failed_checks()) == [cause]
+
+
+def test_a_domain_controller_does_not_join(member):
+    guest, files = member.guest, f"cat {CONFIG_PATH} /etc/samba/smb.conf"
+    guest.run(r"""
+        cp /etc/samba/smb.conf /tmp/member.conf
+        printf '%s\n' '[global]' 'server role = dc' 'realm = FIRM.EXAMPLE' >/etc/samba/smb.conf
+    """)
+    with afterwards(guest, "cp /tmp/member.conf /etc/samba/smb.conf"):
+        before = guest.run(files)
+        assert "makes this machine a domain controller" in failure(guest, JOIN)
+        assert guest.run(files) == before
 
 
 def test_a_user_of_a_trusted_domain(member, tmp_path):

@@ -80,12 +80,14 @@ impl ParsedFile {
             problems: &mut problems,
         };
         validator.global(&mut global);
+        let lacks_keytab = !global.kerberos && validator.wants_kerberos(&global);
         let user_map = validator.user_map(&global);
 
         let mut reading = Self {
             config: Config {
                 global,
                 user_map,
+                lacks_keytab,
                 shares: Vec::new(),
             },
             is_sound: problems.errors() == 0,

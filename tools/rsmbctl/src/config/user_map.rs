@@ -102,6 +102,7 @@ impl UserMap {
     pub fn unix_user<'a>(&'a self, global: &Global, principal: Principal<'a>) -> Option<&'a str> {
         let matches = |name: &String| match Principal::split(name) {
             Some((ANYONE, domain)) => principal.is_in(global, domain),
+            None => principal.is_called(global, &name.replacen(global.separator.0, "\\", 1)),
             _ => principal.is_called(global, name),
         };
         let rule = self.0.iter().find(|rule| rule.names.iter().any(matches))?;

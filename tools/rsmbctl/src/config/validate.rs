@@ -11,7 +11,7 @@ use super::{
     settings::Settings,
     substitute,
     user_map::UserMap,
-    value::{Encryption, Protocol, Role, Security, Signing},
+    value::{Encryption, Protocol, Role, Security, Signing, Value},
     Config,
 };
 use crate::{availability::Needs, gssapi, pam, text, unix};
@@ -107,7 +107,13 @@ impl Validator<'_> {
                 self.error("security", message);
             }
         }
-        global.kerberos |= self.settings.value("kerberos support").is_none();
+        global.kerberos = self.wants_kerberos(global);
+    }
+
+    /// Whether the file asks for Kerberos, which a member's does unless it says otherwise.
+    pub fn wants_kerberos(&self, global: &Global) -> bool {
+        let given = self.settings.value("kerberos support");
+        given.map_or(global.is_member(), |it| bool::parse(it) == Ok(true))
     }
 
     fn logon(&mut self, global: &mut Global) {

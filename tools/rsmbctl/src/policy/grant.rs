@@ -127,17 +127,36 @@ impl<'a> ShareView<'a> {
         }
     }
 
-    /// The same for `force user` and `force group`. A name that is made from one in a domain stays
-    /// in that domain, or `%U` would turn the domain's root into this machine's.
+    /// The same for `force user` and `force group`. A name that is made from the user's stays where
+    /// that is from, or `%U` would turn the domain's root into this machine's, and the reverse.
     fn resolve_forced(&self, written: &str) -> Result<String> {
         let (name, user) = (self.resolve(written)?, self.user);
         let personal = if self.is_home { "GSUgu" } else { "GUgu" };
-        let has_domain = name.contains(['\\', self.policy.config.global.separator.0]);
-        if user.has_domain_token() && !has_domain && substitute::uses(personal, written) {
-            Ok(format!("{}\\{name}", user.domain))
-        } else {
-            Ok(name)
+        let separators = ['\\', self.policy.config.global.separator.0];
+        if !substitute::uses(personal, written) {
+            return Ok(name);
         }
+        if user.has_domain_token() {
+            let has_domain = name.contains(separators);
+            return Ok(if has_domain {
+                name
+            } else {
+                format!("{}\\{name}", user.domain)
+            });
+        }
+        // For a mapped user, %D is a domain but %U is a local name.
+        let own = (written.strip_prefix("%D"))
+            .and_then(|rest| rest.strip_prefix("%w").or(rest.strip_prefix(separators)));
+        let names_a_domain =
+            written.contains(separators) || written.contains('@') || substitute::uses("w", written);
+        if !self.policy.config.global.is_member() || own.is_none() && names_a_domain {
+            return Ok(name);
+        }
+        Ok(format!(
+            "{}\\{}",
+            self.policy.name(),
+            self.resolve(own.unwrap_or(written))?
+        ))
     }
 
     /// The command of `root preexec`, if there is one.

@@ -5,9 +5,10 @@
 use super::{names, Policy, UnixId};
 use crate::{
     identity::Identity,
-    principal::{domain_name, Principal},
+    principal::{domain_name, unix_name, with_backslash, DomainName, Principal},
     sid::Sid,
     text, unix,
+    winbind::{self, Winbind},
 };
 use nix::unistd::User;
 
@@ -40,39 +41,52 @@ impl Policy {
     /// `entry` is a user, a SID, or a group with @ or + before it.
     pub(super) fn matches(&self, entry: &str, user: &Identity) -> Match {
         let group = entry.strip_prefix(['@', '+']);
-        let name = group.unwrap_or(entry);
-        if let Some(verdict) = self.matches_in_domain(name, group.is_some(), user) {
-            return verdict;
-        }
-        match (name.parse(), group) {
-            (Ok(sid), None) => self.has_sid(&sid, user),
-            (Ok(sid), Some(_)) => self.has_sid(&sid, user).min(Match::Maybe),
-            (Err(_), Some(group)) => self.is_member(group, user),
-            (Err(_), None) => self.is_user(entry, user),
+        let (written, is_group) = (group.unwrap_or(entry), group.is_some());
+        let local = || self.matches_here(written, is_group, user);
+        let Some(name) = domain_name(&self.config.global, written) else {
+            return local();
+        };
+        match self.matches_in_domain(&name, is_group, user) {
+            Some(verdict) if name.is_bare => verdict.max(local()),
+            Some(verdict) => verdict,
+            None => local(),
         }
     }
 
-    /// None unless this server is a member, and `written` is a name in a domain.
-    fn matches_in_domain(&self, written: &str, is_group: bool, user: &Identity) -> Option<Match> {
+    fn matches_here(&self, written: &str, is_group: bool, user: &Identity) -> Match {
+        let name = &*with_backslash(&self.config.global, written);
+        match (name.parse(), is_group) {
+            (Ok(sid), false) => self.has_sid(&sid, user),
+            (Ok(sid), true) => self.has_sid(&sid, user).min(Match::Maybe),
+            (Err(_), true) => self.is_member(name, user),
+            (Err(_), false) => self.is_user(name, user),
+        }
+    }
+
+    /// None if the domain has no such name.
+    fn matches_in_domain(
+        &self,
+        name: &DomainName,
+        is_group: bool,
+        user: &Identity,
+    ) -> Option<Match> {
         let global = &self.config.global;
-        let name = domain_name(global, written)?;
-        let account = format!("{}\\{}", name.domain, name.name);
+        let account = match name.domain {
+            "" => name.name.into(),
+            domain => format!("{domain}\\{}", name.name),
+        };
         if !is_group && text::same_person(&account, &user.account) {
             return Some(Match::Yes);
         }
-        // For a local account, winbind is not asked: its access must not depend on the domain.
         if !user.has_domain_token() {
-            if name.is_bare {
-                return None;
+            let mapped = Principal::named(global, &account).and_then(|it| self.mapped(it));
+            let is_mapped = !name.is_bare && mapped.is_some_and(|mapped| mapped == user.name);
+            let verdict = Match::Yes.when(!is_group && is_mapped && user.is_authenticated());
+            // For a local account, winbind is not asked: its access must not depend on the domain.
+            if verdict == Match::Yes || !user.has_unread_groups() {
+                return Some(verdict);
             }
-            let account = if name.domain.is_empty() {
-                written
-            } else {
-                &account
-            };
-            let mapped = Principal::named(global, account).and_then(|it| self.mapped(it));
-            let is_mapped = mapped.is_some_and(|mapped| mapped == user.name);
-            return Some(Match::Yes.when(!is_group && is_mapped && user.is_authenticated()));
+            return Some(self.matches_mapped_user(name, is_group, user));
         }
         match self.winbind()?.lookup(name.domain, name.name) {
             // As in Samba, a group needs its @ to admit anybody.
@@ -85,6 +99,30 @@ impl Policy {
         }
     }
 
+    /// A user whom `username map` has made a local one may be in any group of the domain.
+    fn matches_mapped_user(&self, name: &DomainName, is_group: bool, user: &Identity) -> Match {
+        // As for a domain's user, a bare name without @ is no group.
+        if name.is_bare && !is_group {
+            return Match::No;
+        }
+        if is_group && !name.is_bare {
+            return Match::Maybe;
+        }
+        let winbind = Winbind::new(&self.config.global);
+        let may_be_meant = || {
+            Ok::<_, winbind::Error>(match winbind.lookup(name.domain, name.name)? {
+                // A UPN need not have the account's name in it.
+                Some((names::USER, sid)) if name.domain.is_empty() => {
+                    let found = winbind.name(&sid)?;
+                    text::same_person(&format!("{}\\{}", found.domain, found.name), &user.account)
+                }
+                Some((kind, _)) => kind != names::USER,
+                None => false,
+            })
+        };
+        may_be_meant().map_or(Match::Unanswered, |it| Match::Maybe.when(it))
+    }
+
     pub(super) fn has_sid(&self, sid: &Sid, user: &Identity) -> Match {
         let has_id = |id| match id {
             UnixId::User(uid) => uid == user.uid,
@@ -93,12 +131,16 @@ impl Policy {
         if user.sids.contains(sid) || UnixId::from_sid(sid).is_some_and(has_id) {
             return Match::Yes;
         }
-        // A standalone server reads no PAC, so a Kerberos user may have any SID of a domain.
+        // A domain's user whose groups are not known may have any SID of a domain.
         Match::Maybe.when(self.is_of_a_domain(sid) && user.has_unread_groups())
     }
 
     fn is_member(&self, group: &str, user: &Identity) -> Match {
-        match unix::group(group) {
+        // A group that was imported from Samba comes before a Unix group of its name.
+        let bare = unix_name(&self.config.global, group);
+        let is_imported =
+            bare != group && names::by_name(self, group).is_some_and(|it| it.kind != names::USER);
+        match unix::group(if is_imported { group } else { bare }) {
             Ok(Some(gid)) => Match::Yes.when(user.groups.contains(&gid)),
             Ok(None) => {
                 let unknown = Match::Maybe

@@ -7,7 +7,7 @@
 use super::{domain::exact_user, names, Policy, UnixId, Unmapped};
 use crate::{
     identity::Identity,
-    principal::{domain_name, Principal},
+    principal::{domain_name, unix_name, Principal},
     sid::{self, Sid},
     text, unix,
     winbind::{self, Id, Winbind},
@@ -183,17 +183,16 @@ impl Policy {
         let (Some(name), winbind) = (domain_name(global, written), Winbind::new(global)) else {
             return Ok(None);
         };
-        match winbind.lookup(name.domain, name.name) {
-            Ok(found) => Ok(found.map(|(kind, sid)| (winbind, kind, sid))),
-            Err(_) if name.is_bare && is_local_name(written) => Ok(None),
-            Err(error) => Err(error),
-        }
+        let found = winbind.lookup(name.domain, name.name)?;
+        Ok(found.map(|(kind, sid)| (winbind, kind, sid)))
     }
 
     /// Whom `force user` names.
     pub(super) fn forced_user(&self, written: &str) -> Result<Identity, Unmapped> {
         let Some((winbind, names::USER, user)) = self.find_in_domain(written)? else {
-            return self.user(written).ok_or(Unmapped::Unknown);
+            return self
+                .user(unix_name(&self.config.global, written))
+                .ok_or(Unmapped::Unknown);
         };
         let name = winbind.name(&user)?;
         let sids = [vec![user], winbind.groups(&user)?].concat();
@@ -206,7 +205,10 @@ impl Policy {
             Some((winbind, kind, sid)) if kind != names::USER => {
                 winbind.id(&sid)?.and_then(Id::gid).zip(Some(sid))
             }
-            _ => (unix::group(written).ok().flatten()).map(|it| (it, UnixId::Group(it).to_sid())),
+            _ => (unix::group(unix_name(&self.config.global, written))
+                .ok()
+                .flatten())
+            .map(|it| (it, UnixId::Group(it).to_sid())),
         };
         found.ok_or(Unmapped::Unknown)
     }
@@ -214,10 +216,6 @@ impl Policy {
 
 fn domain_of(account: &str) -> String {
     account.split('\\').next().unwrap_or_default().into()
-}
-
-fn is_local_name(name: &str) -> bool {
-    unix::user(name).is_some() || matches!(unix::group(name), Ok(Some(_)))
 }
 
 /// The groups of this machine that list the user. Fails if the uid is another, local person's.

@@ -4,7 +4,7 @@
 
 use super::{Policy, UnixId, GUEST_RID, USERS_RID};
 use crate::{
-    principal::{domain_name, Principal},
+    principal::{domain_name, with_backslash, Principal},
     sid::{self, Sid},
     status::Status,
     text, unix,
@@ -129,6 +129,7 @@ pub fn by_any_name(policy: &Policy, written: &str) -> Option<Trustee> {
 
 /// `name` or `domain\name`.
 pub fn by_name(policy: &Policy, qualified: &str) -> Option<Trustee> {
+    let qualified = &*with_backslash(&policy.config.global, qualified);
     let (domain, name) = qualified.split_once('\\').unwrap_or(("", qualified));
     let within = |own: &str| domain.is_empty() || text::same(domain, own);
     let account = || Some(policy.accounts.sid(policy.accounts.find(name)?.rid));

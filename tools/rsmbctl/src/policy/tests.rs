@@ -273,6 +273,103 @@ fn a_variable_does_not_turn_a_domains_user_into_a_local_one() {
     assert_eq!(forced_uid("force user = bin"), Ok(Some(2)));
 }
 
+const DEFAULT_DOMAIN: &str = "[global]\nwinbind use default domain = yes";
+
+#[test]
+fn a_forced_name_is_local_only_if_it_cannot_be_the_domains() {
+    for (options, expected) in [
+        ("force user = %U\nforce group = %G", Ok((2, 2))),
+        ("force user = %D%w%U", Ok((2, 2))),
+        ("force user = LAB\\daemon", Ok((1, 1))),
+        ("force group = lab+daemon", Ok((2, 1))),
+        ("force user = daemon", Err(UNANSWERED)),
+        ("force group = daemon", Err(UNANSWERED)),
+        ("force user = FIRM\\%U", Err(UNANSWERED)),
+    ] {
+        let policy = without_winbind(&format!(
+            "{options}\n{DEFAULT_DOMAIN}\nwinbind separator = +"
+        ));
+        let bin = policy.user("bin").unwrap();
+        let grant = policy.view(&bin, PEER, "s").unwrap().grant();
+        let acting = grant.map(|it| it.forced.unwrap_or(bin.clone()));
+        assert_eq!(acting.map(|it| (it.uid, it.gid)), expected, "{options}");
+    }
+}
+
+#[test]
+fn a_bare_group_is_also_the_local_one() {
+    let policy = without_winbind(&format!(
+        "read only = no\nread list = @bin\n{DEFAULT_DOMAIN}"
+    ));
+    let mut ann = of_the_domain("ann");
+    assert_eq!(access(&policy, &ann, "s"), "unanswered");
+    ann.groups.push(2);
+    assert_eq!(access(&policy, &ann, "s"), "read");
+}
+
+#[test]
+fn a_mapped_user_may_be_in_any_group_of_the_domain() {
+    let files = directory(&[("map", "bin = FIRM+ann")]);
+    let global = format!(
+        "[global]\nmin domain uid = 1\nwinbind separator = +\nusername map = {}/map",
+        files.path().display()
+    );
+    for (options, expected) in [
+        ("invalid users = @FIRM\\staff", ["read", "denied"]),
+        ("invalid users = S-1-5-21-7-8-9-513", ["read", "denied"]),
+        ("invalid users = FIRM\\staff", ["read", "unanswered"]),
+        (
+            "share acl = S-1-5-21-7-8-9-513:DENIED/FULL S-1-1-0:ALLOWED/FULL",
+            ["read", "denied"],
+        ),
+        (
+            "read only = no\nread list = @FIRM\\staff",
+            ["write", "read"],
+        ),
+        ("valid users = @FIRM\\staff", ["denied"; 2]),
+        ("invalid users = @daemon daemon", ["read"; 2]),
+    ] {
+        let policy = without_winbind(&format!("{options}\n{global}"));
+        let ann = policy.member_user_again(&of_the_domain("ann")).ok();
+        let found = [policy.user("bin"), ann].map(|it| access(&policy, &it.unwrap(), "s"));
+        assert_eq!(found, expected, "{options}");
+    }
+}
+
+#[test]
+fn the_separator_holds_for_local_names() {
+    for (options, expected) in [
+        ("valid users = LAB+bin", ["read", "denied"]),
+        ("valid users = @LAB+bin", ["read", "denied"]),
+        ("valid users = %D%w%U", ["read"; 2]),
+        ("invalid users = lab+bin", ["denied", "read"]),
+        ("invalid users = @BUILTIN+Users", ["denied"; 2]),
+    ] {
+        let policy = without_winbind(&format!("{options}\n[global]\nwinbind separator = +"));
+        let found = ["bin", "daemon"].map(|it| access(&policy, &policy.user(it).unwrap(), "s"));
+        assert_eq!(found, expected, "{options}");
+    }
+}
+
+#[test]
+fn a_kerberos_session_outlasts_the_keytab_but_not_the_option() {
+    let ann = Identity {
+        principal: "ann@FIRM.TEST".into(),
+        ..of_the_domain("ann")
+    };
+    for (option, expected) in [
+        ("", true),
+        ("kerberos support = yes", true),
+        ("kerberos support = no", false),
+    ] {
+        let policy = policy(&format!(
+            "security = ads\nworkgroup = FIRM\nrealm = FIRM.TEST\nkerberos keytab file = /none\n{option}"
+        ));
+        assert!(!policy.config.global.kerberos);
+        assert_eq!(policy.still_accepts(&ann, &[PEER]), expected, "{option}");
+    }
+}
+
 #[test]
 fn on_a_member_local_accounts_need_no_winbind() {
     for (options, expected) in [

@@ -5,7 +5,7 @@
 use super::Validator;
 use crate::{
     config::{substitute, Config, Share},
-    principal::{domain_name, Principal},
+    principal::{domain_name, unix_name, with_backslash, Principal},
     sid::Sid,
     text, unix,
 };
@@ -20,7 +20,7 @@ impl Validator<'_> {
                     continue;
                 }
                 let doubt = match name.strip_prefix(['@', '+']) {
-                    Some(group) if denies => missing_group(group),
+                    Some(group) if denies => missing_group(unix_name(&config.global, group)),
                     None if name.parse::<Sid>().is_err() => doubtful_user(&name, denies, config),
                     _ => None,
                 };
@@ -39,6 +39,7 @@ fn missing_group(name: &str) -> Option<String> {
 
 fn doubtful_user(name: &str, denies: bool, config: &Config) -> Option<String> {
     let global = &config.global;
+    let name = &*with_backslash(global, name);
     let mapped =
         Principal::named(global, name).and_then(|it| config.user_map.unix_user(global, it));
     let (bare, domain) = Principal::split(name).unwrap_or((name, ""));
