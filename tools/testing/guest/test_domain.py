@@ -36,7 +36,6 @@ from winclient import (
     Tcp,
     Tree,
     WindowsClient,
-    requests,
     windows,
 )
 
