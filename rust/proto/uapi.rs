@@ -31,6 +31,7 @@ pub mod command {
     pub const FAILURE_GET: u8 = 22;
     pub const AUDIT_GET: u8 = 23;
     pub const AUDIT_READY: u8 = 24;
+    pub const TOKEN_CHANGED: u8 = 25;
 }
 
 pub mod transport_value {

@@ -285,7 +285,7 @@ attribute-sets:
       - {name: status, type: u32, doc: An NTSTATUS.}
       - name: handle
         type: uint
-        doc: Names a logon conversation or a pipe; never reused.
+        doc: Names a logon conversation, a pipe or a session; never reused.
       - {name: peer, type: binary}
       - {name: data, type: binary}
       - {name: session-key, type: binary}
@@ -718,3 +718,11 @@ operations:
       attribute-set: upcall
       event:
         attributes: [id]
+    - name: token-changed
+      doc: |
+        The session whose id is in handle has logged on again with other groups
+        or SIDs. The helper answers when it has given each of its tree connects
+        a tree-set or a recall, where one is needed.
+      attribute-set: upcall
+      event:
+        attributes: [id, handle]

@@ -60,7 +60,9 @@ pub(super) async fn handle(
         let event = Event::new(Operations::CONNECT, error.status());
         services.audit.record(&settings, actor, event);
     }
-    outcome
+    outcome?;
+    // A reauthentication may have finished while the helper was asked.
+    super::token::pass_on(services, request.session, &user).await
 }
 
 /// Makes the tree connect that the helper has allowed `user`.
