@@ -11,10 +11,7 @@ use crate::{
 };
 use kapi::{
     errno::EBUSY,
-    vfs::{
-        quota::{Owners, Quota, Quotas},
-        Permission,
-    },
+    vfs::quota::{Owners, Quota, Quotas},
 };
 use kernel::sync::atomic::Relaxed;
 use proto::{
@@ -57,34 +54,38 @@ pub(super) fn control(open: &Open) -> Result<Control> {
 /// can add none, the directory's owners' quotas are none of their business.
 fn charged_ids(open: &Open) -> Result<(u32, u32)> {
     let (tree, path) = (&open.tree, &open.path);
-    if path.is_directory() && tree.cred.apply(|| path.permit(Permission::Modify)).is_ok() {
+    if path.is_directory() && security::check_add(&open.store.backend, tree, path, false).is_ok() {
         Ok(security::default_ids(tree, &path.stat()?))
     } else {
         Ok((tree.identity.uid, tree.identity.gid))
     }
 }
 
+/// The quota among those of `owners` that limits a new file in `open`.
+fn enforced(open: &Open, owners: Owners) -> Result<Option<Quota>> {
+    if !open.path.quotas(owners)?.is_some_and(|it| it.is_enforced()) {
+        return Ok(None);
+    }
+    let (uid, gid) = charged_ids(open)?;
+    let id = match owners {
+        Owners::Users => uid,
+        Owners::Groups => gid,
+    };
+    Ok(open.path.quotas(owners)?.map(|it| it.get(id)).transpose()?)
+}
+
 /// Leaves of `volume` what both the user's and the group's quota allow for good.
-pub(super) fn limit(open: &Open, volume: &mut Volume<'_>) -> Result {
+pub(super) fn limit(open: &Open, volume: &mut Volume<'_>) {
     for owners in [Owners::Users, Owners::Groups] {
-        if !open.path.quotas(owners)?.is_some_and(|it| it.is_enforced()) {
+        // A file system that is frozen, or read-only after an error, may not give its quotas. Its
+        // files can still be read, and clients ask for its space as they browse.
+        let Ok(Some(quota)) = enforced(open, owners) else {
             continue;
-        }
-        let (uid, gid) = charged_ids(open)?;
-        let id = match owners {
-            Owners::Users => uid,
-            Owners::Groups => gid,
-        };
-        let quota = match open.path.quotas(owners)?.map(|it| it.get(id)) {
-            // A frozen file system can still be read, and clients ask for its space as they browse.
-            None | Some(Err(EBUSY)) => continue,
-            Some(quota) => quota?,
         };
         for limit in [quota.soft_limit, quota.hard_limit].into_iter().flatten() {
             volume.apply_quota(quota.used, limit);
         }
     }
-    Ok(())
 }
 
 /// Calls `read` with the users' quotas.

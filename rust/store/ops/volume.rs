@@ -51,7 +51,9 @@ pub fn describe(open: &Open, class: Class, added: Capabilities) -> Result<Volume
     );
     let has_acls = security::can_store(&open.tree, &open.path)?;
     let quotas = match class {
-        Class::Attribute | Class::Control => quota::control(open)?,
+        // Clients ask for this in order to connect, which quotas must not prevent.
+        Class::Attribute => quota::control(open).unwrap_or_default(),
+        Class::Control => quota::control(open)?,
         _ => Control::default(),
     };
     let mut volume = Volume {
@@ -72,7 +74,7 @@ pub fn describe(open: &Open, class: Class, added: Capabilities) -> Result<Volume
         quotas,
     };
     if matches!(class, Class::Size | Class::FullSize | Class::Posix) {
-        quota::limit(open, &mut volume)?;
+        quota::limit(open, &mut volume);
     }
     if class == Class::Posix && volume.total < space.blocks {
         // `df` takes what is not free for used.

@@ -8,6 +8,7 @@ import struct
 
 import pytest
 
+import descriptors
 import file_information as fi
 import leases
 from administration import afterwards, run
@@ -26,6 +27,8 @@ INDEX = r"$Extend\$Quota:$Q:$INDEX_ALLOCATION"
 ACCOUNTS = "/etc/rsmbd/accounts.json"
 FORMATS = {"ext4": "mkfs.ext4 -qF -b 4096 -O quota", "xfs": "mkfs.xfs -qf"}
 SHARES = share_with("") + "[all]\npath = /srv/share\nread only = no\nforce user = root\n"
+KEPT = "[kept]\npath = /srv/share\ninherit owner = yes\nread only = no\n"
+SHOWN = "[shown]\npath = /srv/share\ninherit owner = yes\nread only = yes\n"
 
 
 @pytest.fixture
@@ -100,7 +103,7 @@ def test_free_space_is_the_least_that_the_owners_of_a_new_file_have(
     disk, server, local, tree_of, kind
 ):
     disk(kind)
-    server.configure(shares=SHARES + "[kept]\npath = /srv/share\ninherit owner = yes\n")
+    server.configure(shares=SHARES + KEPT)
     alice, bob = tree_of(USER), tree_of(OTHER_USER)
     assert space(bob) == (4, 4)
     assert space(tree_of(USER, "all"))[0] > 200
@@ -114,6 +117,17 @@ def test_free_space_is_the_least_that_the_owners_of_a_new_file_have(
     assert space(tree_of(USER, "kept"), "bobs")[0] == 4
     local("setquota -g alice 0 0 0 0 /srv/share; head -c 9M /dev/zero >more; chown alice more")
     assert space(alice) == (8, 0)
+
+
+def test_who_cannot_add_to_a_directory_does_not_see_its_owners_quota(disk, server, local, tree_of):
+    disk("ext4")
+    server.configure(shares=SHARES + KEPT + SHOWN)
+    local(f"install -dm 777 -o {OTHER_USER} bobs")
+    assert space(tree_of(USER, "kept"), "bobs")[0] == 4
+    assert space(tree_of(USER, "shown"), "bobs") == (8, 7)
+    no_files = descriptors.Ace(descriptors.DENY, sids_in(server.guest).alice, Access.WRITE_DATA, 0)
+    descriptors.put(tree_of(OTHER_USER), "bobs", [no_files, descriptors.full(descriptors.EVERYONE)])
+    assert space(tree_of(USER, "kept"), "bobs") == (8, 7)
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -172,6 +186,15 @@ def test_a_frozen_disk_can_still_be_browsed(disk, guest, tree_of):
         assert space(bob)[0] > 200
         assert refusal(query, index, restart=True) == RETRY
     assert space(bob) == (4, 4)
+
+
+def test_a_disk_that_an_error_made_read_only_can_still_be_browsed(disk, guest, tree_of):
+    disk("ext4", "usrquota,grpquota,errors=remount-ro")
+    guest.run("""
+        device=$(findmnt -no SOURCE /srv/share)
+        echo test >/sys/fs/ext4/${device##*/}/trigger_fs_error
+    """)
+    assert space(tree_of(OTHER_USER))[0] > 200
 
 
 def test_without_quotas_none_are_offered_and_the_index_gives_no_access(server, alice, local):
