@@ -106,7 +106,8 @@ fn encode(settings: &AuditSettings, actor: Actor<'_>, event: &Event<'_>) -> Resu
 impl AuditLog {
     /// Queues or drops a record, and returns the counter of which it was.
     fn push(&self, settings: &Arc<AuditSettings>, actor: Actor<'_>, event: &Event<'_>) -> Counter {
-        let rank = if event.status == Status::SUCCESS && !ACCESSES.contains(event.operation) {
+        let took_effect = event.status == Status::SUCCESS || event.is_partial;
+        let rank = if took_effect && !ACCESSES.contains(event.operation) {
             Rank::Change
         } else {
             Rank::Access

@@ -81,6 +81,8 @@ pub struct Event<'a> {
     pub operation: Operations,
     /// Its result.
     pub status: Status,
+    /// It failed once data may have moved, so both lists select it.
+    pub is_partial: bool,
     /// The id of the open, if there is one.
     pub open: Option<u64>,
     /// What it acted on. Empty if that is no file, or there was no memory to find out.
@@ -97,6 +99,7 @@ impl Event<'_> {
         Self {
             operation,
             status,
+            is_partial: false,
             open: None,
             path: &[],
             other_path: &[],
@@ -154,7 +157,8 @@ impl Auditor {
 
     /// Makes a record of `event` for each of its operations that is selected.
     pub fn record(&self, event: Event<'_>) {
-        let selected = event.operation & self.with_status(event.status);
+        let also = self.with_status(Status::SUCCESS).when(event.is_partial);
+        let selected = event.operation & (self.with_status(event.status) | also);
         let each = (0..u32::BITS).map(|bit| Operations(1u32.wrapping_shl(bit)));
         for operation in each.filter(|&it| selected.contains(it)) {
             self.recorder.record(&Event { operation, ..event });
@@ -173,6 +177,10 @@ pub(crate) struct OpenAudit {
     failed: Atomic<u32>,
     /// The id of the open from which it last got a copy.
     last_source: Atomic<u64>,
+    /// The same for a partial copy.
+    last_partial_source: Atomic<u64>,
+    /// Not zero once a partial write is recorded.
+    has_partial_write: Atomic<u32>,
 }
 
 impl OpenAudit {
@@ -182,6 +190,8 @@ impl OpenAudit {
             succeeded: Atomic::new(0),
             failed: Atomic::new(0),
             last_source: Atomic::new(0),
+            last_partial_source: Atomic::new(0),
+            has_partial_write: Atomic::new(0),
         })
     }
 
@@ -215,11 +225,22 @@ impl OpenAudit {
         self.last_source.xchg(source, Relaxed) != source
     }
 
+    /// Notes a partial copy from the open `source`, or else a partial write. Returns whether that
+    /// is new, which an earlier refusal has no bearing on.
+    pub(crate) fn claim_partial(&self, source: Option<u64>) -> bool {
+        match source {
+            Some(source) => self.last_partial_source.xchg(source, Relaxed) != source,
+            None => self.has_partial_write.xchg(1, Relaxed) == 0,
+        }
+    }
+
     /// Makes its records those of another tree connect, whose client may be at another address.
     pub(crate) fn reconnect(&self, auditor: &Arc<Auditor>) {
         let _previous = self.reconnected_to.lock().replace(auditor.clone());
         self.succeeded.store(0, Relaxed);
         self.failed.store(0, Relaxed);
         self.last_source.store(0, Relaxed);
+        self.last_partial_source.store(0, Relaxed);
+        self.has_partial_write.store(0, Relaxed);
     }
 }

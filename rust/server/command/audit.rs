@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What a CREATE, a SET_INFO and an IOCTL are to the audit log. The store itself records closes
-//! and deletions, since those also happen without a request.
+//! and deletions, since those also happen without a request, and renames that succeed, since only
+//! it knows the old name.
 
 use crate::{error::Result, exchange::TreeRequest};
 use proto::{
@@ -16,7 +17,7 @@ use proto::{
 use store::{
     audit::{Creation, Event, Operations},
     ops::{
-        audit::{status_of, Location, Pending},
+        audit::{status_of, Location},
         create::{Arguments, Opened, Outcome},
     },
     Open,
@@ -113,36 +114,29 @@ pub(super) fn create(
     }
 }
 
-/// Begins the record of a change of file information, if that is selected.
+/// Records how a change of file information has ended.
 #[inline(never)]
-pub(super) fn begin_change(open: &Open, change: &Change<'_>) -> Option<Pending> {
+pub(super) fn change(open: &Open, change: &Change<'_>, outcome: Result) {
     let operations = match change {
         Change::Basic(basic) => {
             let times = [basic.creation, basic.access, basic.write, basic.change];
             Operations::SET_TIMES.when(times.iter().any(|it| it.time().is_some()))
                 | Operations::SET_ATTRIBUTES.when(!basic.attributes.is_empty())
         }
-        Change::Rename(_) => Operations::RENAME,
+        Change::Rename(_) => Operations::RENAME.when(outcome.is_err()),
         Change::Link(_) => Operations::LINK,
-        Change::Disposition { delete } => Operations::DELETE.when(*delete),
+        // Nothing is deleted before the last close, and the client may yet take it back.
+        Change::Disposition { delete } => Operations::DELETE.when(*delete && outcome.is_err()),
         Change::FullEa(_) => Operations::SET_EA,
         Change::EndOfFile(_) => Operations::TRUNCATE,
         // The store knows whether an allocation truncates.
-        Change::Allocation(_) | Change::Position(_) | Change::Mode(_) => return None,
+        Change::Allocation(_) | Change::Position(_) | Change::Mode(_) => return,
     };
-    open.begin_audit(operations)
-}
-
-/// Makes the record that [`begin_change`] has begun.
-#[inline(never)]
-pub(super) fn finish_change(pending: Pending, open: &Open, change: &Change<'_>, outcome: Result) {
+    let Some(pending) = open.begin_audit(operations) else {
+        return;
+    };
     let status = status_of(&outcome);
     match change {
-        // Nothing is deleted before the last close, and the client may yet take it back.
-        Change::Disposition { .. } if outcome.is_ok() => {}
-        Change::Rename(_) if outcome.is_ok() => {
-            pending.finish_with(status, || Location::of_open(open, Operations::RENAME));
-        }
         Change::Rename(to) | Change::Link(to) => {
             pending.finish_with(status, || Location::destination(open, to.name));
         }

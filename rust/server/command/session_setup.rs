@@ -126,9 +126,22 @@ fn audit(
             user: answer.and_then(|it| it.identity.as_deref()),
             claimed_name: answer.map_or(&[], |it| &it.claimed_name),
         };
-        services
-            .audit
-            .record(settings, actor, Event::new(Operations::LOGON, status));
+        let record = |actor, status| {
+            services
+                .audit
+                .record(settings, actor, Event::new(Operations::LOGON, status));
+        };
+        // `map to guest` has let in a client whose password was wrong.
+        if status == Status::SUCCESS && !actor.claimed_name.is_empty() {
+            record(
+                Actor {
+                    user: None,
+                    ..actor
+                },
+                Status::LOGON_FAILURE,
+            );
+        }
+        record(actor, status);
     }
 }
 

@@ -35,11 +35,8 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     match InfoType::parse(set.info_type)? {
         InfoType::File => {
             let change = Change::parse(set.class, input)?;
-            let pending = audit::begin_change(&open, &change);
             let outcome = set_file(request, &open, change).await;
-            if let Some(pending) = pending {
-                audit::finish_change(pending, &open, &change, outcome);
-            }
+            audit::change(&open, &change, outcome);
             outcome?;
         }
         InfoType::FileSystem => return Err(volume::Class::refuse_change(set.class).into()),

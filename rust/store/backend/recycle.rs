@@ -27,6 +27,16 @@ use kernel::prelude::*;
 /// How often a name in the bin may be taken by someone else just before the file gets there.
 const MAX_RACES: u32 = 100;
 
+/// What has become of a file that was offered to the bin.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kept {
+    /// It is to be deleted for good.
+    No,
+    UnderFreeName,
+    /// The file that had its name in the bin is gone.
+    OverNamesake,
+}
+
 /// The bin for `entry`, unless that is to be deleted for good.
 fn bin_for<'a>(
     backend: &'a Backend,
@@ -67,15 +77,15 @@ pub(crate) fn prepare(
     bin_for(backend, tree, entry, changed)?.map_or(Ok(()), |bin| bin.destination().map(drop))
 }
 
-/// Moves `entry` into the bin. Returns false if it is to be deleted for good.
+/// Moves `entry` into the bin, unless it is to be deleted for good.
 pub(crate) fn keep(
     backend: &Backend,
     tree: &Tree,
     entry: &Path,
     changed: &dyn Fn(&Path),
-) -> Attempt<bool> {
+) -> Attempt<Kept> {
     let Some(bin) = bin_for(backend, tree, entry, changed)? else {
-        return Ok(false);
+        return Ok(Kept::No);
     };
     for _ in 0..MAX_RACES {
         match bin.take(entry) {
@@ -100,7 +110,7 @@ impl Bin<'_> {
         }
     }
 
-    fn take(&self, entry: &Path) -> Attempt<bool> {
+    fn take(&self, entry: &Path) -> Attempt<Kept> {
         let (backend, tree, destination) = (self.backend, self.tree, self.destination()?);
         let host = |path| Host {
             backend,
@@ -111,7 +121,7 @@ impl Bin<'_> {
         let replaced = replaced.as_ref();
         // The bin has this very file, and the VFS would leave both of its links in place.
         if replaced.is_some_and(|old| old.inode_key() == entry.inode_key()) {
-            return Ok(false);
+            return Ok(Kept::No);
         }
         let keys = replaced.map(|old| host(old).keys_of_last_link());
         let mut moves = Moves::new(backend, tree);
@@ -129,7 +139,7 @@ impl Bin<'_> {
         host(entry).release(&keys.unwrap_or_default());
         self.touch(entry);
         (self.changed)(&destination);
-        Ok(true)
+        Ok(replaced.map_or(Kept::UnderFreeName, |_| Kept::OverNamesake))
     }
 
     fn touch(&self, entry: &Path) {

@@ -236,7 +236,30 @@ impl Open {
         error
     }
 
-    /// Records a server-side copy to it, once for a run from one source, which counts as read.
+    /// Records a write, or a copy from `source`, that has failed once data may have moved. Returns
+    /// `error`.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn audit_partial(&self, source: Option<&Open>, error: Error) -> Error {
+        let operation = source.map_or(Operations::WRITE, |_| Operations::COPY);
+        let auditor = self.auditor(|it| it.selects(operation));
+        let is_new = || self.audit.claim_partial(source.map(|it| it.id));
+        if let Some(auditor) = auditor.filter(|_| is_new()) {
+            // The request's own failure is not to be recorded as well.
+            self.audit.claim(operation, error.status());
+            let source = source.map(|it| Location::of_open(it, Operations::READ));
+            auditor.record(Event {
+                is_partial: true,
+                open: Some(self.id),
+                path: Location::of_open(self, operation).bytes(),
+                other_path: source.unwrap_or_default().bytes(),
+                ..Event::new(operation, error.status())
+            });
+        }
+        error
+    }
+
+    /// Records a server-side copy to it, once for a run from one source.
     pub fn audit_copy(&self, source: &Open, status: Status) {
         let is_new = || {
             if status == Status::SUCCESS {
@@ -245,9 +268,6 @@ impl Open {
                 self.audit.claim(Operations::COPY, status)
             }
         };
-        if status == Status::SUCCESS {
-            source.audit_once(Operations::READ, status);
-        }
         self.audit_if(Operations::COPY, status, is_new, || {
             Location::of_open(source, Operations::READ)
         });

@@ -9,6 +9,7 @@ use super::{
     times::Modification,
 };
 use crate::{
+    audit::Operations,
     error::Result,
     state::{gate::Route, open::Open},
 };
@@ -59,6 +60,12 @@ pub async fn chunk(pool: &Arc<Pool>, source: &Open, target: &Open, range: &CopyR
     if range.source_range().end > source.size()? {
         return Err(Status::INVALID_VIEW_SIZE.into());
     }
+    source.audit_once(Operations::READ, Status::SUCCESS);
+    let copied = move_chunk(pool, source, target, range).await;
+    copied.map_err(|error| target.audit_partial(Some(source), error))
+}
+
+async fn move_chunk(pool: &Arc<Pool>, source: &Open, target: &Open, range: &CopyRange) -> Result {
     let are_files = source.stream().is_none() && target.stream().is_none();
     if are_files && !overlaps_itself(source, target, range) {
         let locked = range.target..range.target.saturating_add(range.length);
@@ -89,6 +96,13 @@ pub async fn duplicate(source: &Open, target: &Open, mut range: CopyRange) -> Re
         return Err(Status::NOT_SUPPORTED.into());
     }
     range.length = range.length.min(output.size().saturating_sub(range.target));
+    source.audit_once(Operations::READ, Status::SUCCESS);
+    let copied = share_or_copy(source, target, range).await;
+    copied.map_err(|error| target.audit_partial(Some(source), error))
+}
+
+async fn share_or_copy(source: &Open, target: &Open, range: CopyRange) -> Result {
+    let (input, output) = (source.file()?, target.file()?);
     let writing = DataChange::begin(target, None, Route::Cached).await?;
     let change = Modification::begin(target).ready()?;
     let share = || output.share_from(range.target, input, range.source, range.length);
@@ -111,9 +125,14 @@ pub async fn whole(source: &Open, target: &Open) -> Result<u64> {
     }
     source.check_range(0, length, false)?;
     target.check_range(0, length.max(output.size()), true)?;
+    source.audit_once(Operations::READ, Status::SUCCESS);
+    let copied = replace_content(source, target, length).await;
+    copied.map_err(|error| target.audit_partial(Some(source), error))
+}
 
+async fn replace_content(source: &Open, target: &Open, length: u64) -> Result<u64> {
     // What needs new space comes first, since cutting it off again leaves the target as it was.
-    let old_length = output.size();
+    let old_length = target.file()?.size();
     let mut tail = CopyRange {
         source: 0,
         target: 0,

@@ -8,7 +8,12 @@ use super::{
 };
 use crate::{
     audit::Operations,
-    backend::{dos, place::unlink, recycle, stream, unlisted},
+    backend::{
+        dos,
+        place::unlink,
+        recycle::{self, Kept},
+        stream, unlisted,
+    },
     error::{Error, Result},
     retry::{with_retries, Attempt, Backoff, Retry},
     services::Waiter,
@@ -141,6 +146,13 @@ fn dispose(deleter: &Open) -> Attempt<Option<Path>> {
     let kept = tree
         .cred
         .apply(|| recycle::keep(&deleter.store.backend, tree, entry, &changed))?;
+    if kept == Kept::OverNamesake {
+        // The entry now has the path that the namesake had.
+        if let Some(replaced) = deleter.begin_audit_of_removal(entry) {
+            replaced.finish(Status::SUCCESS);
+        }
+    }
+    let kept = kept != Kept::No;
     let outcome = if kept {
         Ok(())
     } else {

@@ -111,7 +111,10 @@ impl Open {
         }
         let end = self.check_write(offset, data.len())?;
         let _writing = DataChange::begin(self, Some(offset..end), Route::Cached).await?;
+        // It may have been closed while it waited at the gate.
+        self.require_open()?;
         self.write_cached(offset..end, data, through)
+            .map_err(|error| self.audit_partial(None, error))
     }
 
     #[inline]
@@ -121,8 +124,6 @@ impl Open {
         data: &[u8],
         through: bool,
     ) -> Result {
-        // It may have been closed while it waited at the gate.
-        self.require_open()?;
         let through = through || self.meta.write_through();
         match self.stream() {
             Some(name) => {

@@ -2,8 +2,14 @@
 
 //! Renaming and linking (MS-FSA 2.1.5.15.7, 2.1.5.15.12).
 
-use super::{create::Name, data_change::DataChange, streams};
+use super::{
+    audit::{Location, Pending},
+    create::Name,
+    data_change::DataChange,
+    streams,
+};
 use crate::{
+    audit::Operations,
     backend::{
         dos,
         index::Directory,
@@ -239,6 +245,21 @@ fn release_source(open: &Open) -> Attempt {
     }
 }
 
+/// Ends the record of a rename that has succeeded. It is begun after the last wait, during which
+/// another open may have renamed the file.
+fn audit_rename(open: &Open, pending: Option<Pending>) {
+    if let Some(pending) = pending {
+        pending.finish_with(Status::SUCCESS, || {
+            Location::of_open(open, Operations::RENAME)
+        });
+    }
+}
+
+/// Ends a rename that has nothing to do.
+fn keep_name(open: &Open) {
+    audit_rename(open, open.begin_audit(Operations::RENAME));
+}
+
 fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     release_source(open)?;
     let entry = open.entry();
@@ -249,6 +270,7 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
         .map(|it| spelling::is_same_link(it, entry));
     let is_respelling = is_respelling.transpose()? == Some(true);
     if is_respelling && *spelling::listed(&open.tree, entry)? == *destination.name {
+        keep_name(open);
         return Ok(());
     }
     let occupant = occupant.as_ref().filter(|_| !is_respelling);
@@ -265,6 +287,7 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     }
     // In POSIX, two links to one file both stay.
     if open.tree.is_posix && occupant.is_some_and(|other| other.inode_key() == entry.inode_key()) {
+        keep_name(open);
         return Ok(());
     }
     let host = |path| stream::Host {
@@ -284,6 +307,7 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     let (source, mut moves) = (entry.parent()?, Moves::new(&open.store.backend, &open.tree));
     host(entry).carry_large_streams(&destination.directory)?;
     host(entry).send_sidecar(&mut moves, destination.place(), occupant)?;
+    let renamed = open.begin_audit(Operations::RENAME);
     match occupant {
         Some(occupant) if !destination.is_replaceable(open)? => {
             moves.set_aside(occupant)?;
@@ -303,6 +327,7 @@ fn rename_entry(open: &Open, path: &[u8], replace: bool) -> Attempt {
     let store = &open.store;
     notify::renamed(open);
     open.follow_rename();
+    audit_rename(open, renamed);
     store.directory_changed(&source, open.parent_key);
     store.directory_changed(&destination.directory, open.parent_key);
     Ok(())
@@ -323,9 +348,11 @@ async fn rename_stream(open: &Open, to: Option<stream::Name>, replace: bool) -> 
         return Err(Status::DELETE_PENDING.into());
     }
     let stored = to.as_ref().map(|name| open.host().find(name)).transpose()?;
+    let replaces = stored.as_ref().is_some_and(|(_, exists)| *exists);
     let target = stored.map_or(Some(DEFAULT_STREAM), |(name, _)| node.stream_id(&name));
     let from = open.stream_id();
     if target == Some(from) {
+        keep_name(open);
         return Ok(());
     }
     let is_open = |stream| node.opens_in(Selection::stream(stream)).next().is_some();
@@ -333,6 +360,8 @@ async fn rename_stream(open: &Open, to: Option<stream::Name>, replace: bool) -> 
         return Err(Status::INVALID_PARAMETER.into());
     }
     let to = to.map(|name| Arc::new(name, GFP_KERNEL)).transpose()?;
+    let renamed = open.begin_audit(Operations::RENAME);
+    let emptied = open.begin_audit(Operations::TRUNCATE.when(from == DEFAULT_STREAM));
     streams::rename(open, open.stream().as_deref(), to.as_deref(), replace)?;
     notify::stream_removed(node.store, open);
     let id = to.as_ref().map_or(DEFAULT_STREAM, |_| node.store.new_id());
@@ -343,6 +372,16 @@ async fn rename_stream(open: &Open, to: Option<stream::Name>, replace: bool) -> 
     });
     node.locks.move_stream(from, id);
     notify::stream_added(node.store, open);
+    if replaces {
+        open.audit(Operations::DELETE, Status::SUCCESS);
+    }
+    audit_rename(open, renamed);
+    if let Some(emptied) = emptied {
+        emptied.finish(Status::SUCCESS);
+    }
+    if moves_data {
+        open.audit(Operations::WRITE, Status::SUCCESS);
+    }
     Ok(())
 }
 

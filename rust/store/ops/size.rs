@@ -26,10 +26,16 @@ pub(crate) fn require_data_stream(open: &Open) -> Result {
 pub async fn set_end_of_file(open: &Open, size: u64) -> Result {
     require_data_stream(open)?;
     let _writing = DataChange::begin(open, None, Route::Cached).await?;
-    match open.stream() {
-        Some(name) => streams::resize(open, &name, size)?,
-        None => truncate(open, size)?,
+    let old_size = open.size();
+    let resized = match open.stream() {
+        Some(name) => streams::resize(open, &name, size),
+        None => truncate(open, size),
+    };
+    // What follows the change of size can fail too.
+    if resized.is_err() && old_size != Ok(size) && open.size() == Ok(size) {
+        open.audit(Operations::TRUNCATE, Status::SUCCESS);
     }
+    resized?;
     open.entry_changed();
     Ok(())
 }

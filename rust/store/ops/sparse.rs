@@ -86,9 +86,11 @@ async fn erase(
     }
     let _writing = DataChange::begin(open, Some(range.clone()), Route::Cached).await?;
     let change = Modification::begin(open).ready()?;
-    open.tree.cred.apply(|| clear(file, range))?;
-    change.finish()?;
-    open.sync_if_write_through()
+    let cleared: Result = open.tree.cred.apply(|| Ok(clear(file, range)?));
+    cleared
+        .and_then(|()| change.finish())
+        .and_then(|()| open.sync_if_write_through())
+        .map_err(|error| open.audit_partial(None, error))
 }
 
 /// Makes `range` read as zeros (MS-FSA 2.1.5.10.39).

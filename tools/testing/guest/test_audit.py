@@ -17,13 +17,14 @@ from descriptors import refusal
 from harness import OTHER_USER, USER
 from scratch import delete, doom, open_to_delete
 from users import listing, open_directory, rename, share_with, try_open, write
-from winclient import Access, Disposition, Offer, Option, Status, Tree
+from winclient import Access, Disposition, Offer, Option, Status, Tree, requests
 from winclient.requests import InfoType, utf16
 
 FILE = "/var/log/rsmbd-audit.log"
 ROOT = "/srv/share"
 DENIED = "fail (NT_STATUS_ACCESS_DENIED)"
 LINK, DISPOSITION = 11, 13
+MIB = 1 << 20
 
 START_JOURNAL = """
     [ -s /etc/machine-id ] || systemd-machine-id-setup &>/dev/null
@@ -81,9 +82,9 @@ class Log:
         self.server, self.seen = server, 0
         self.before = server.counters()["audit_records"]
 
-    def select(self, success="none", failure="none", more="", modules=""):
+    def select(self, success="none", failure="none", more="", modules="", options=""):
         more += "\nfull_audit:syslog = no"
-        self.server.configure(shares=audited(success, failure, more, modules))
+        self.server.configure(options, audited(success, failure, more, modules))
 
     def all(self):
         return [
@@ -241,6 +242,96 @@ def test_a_copy_that_fails_halfway_is_recorded_as_a_change(log, tree_of):
     ]
 
 
+@pytest.mark.parametrize("failure", ["none", "pwrite"])
+def test_a_change_that_fills_the_disk_is_recorded_once_by_either_list(
+    guest, log, local, tree_of, failure
+):
+    local("""
+        head -c 1M /dev/urandom >from; truncate -s 4M /srv/small.img; mkdir small
+        mkfs.ext4 -qF -O ^has_journal,quota /srv/small.img
+        mount -o loop,usrquota /srv/small.img small; chmod 777 small
+        setquota alice 0 256K 0 0 /srv/share/small
+    """)
+    log.select("pwrite pread", failure)
+    tree, full = tree_of(USER), "fail (NT_STATUS_DISK_FULL)"
+    with afterwards(guest, f"umount -l {ROOT}/small; rm /srv/small.img"):
+        for options in 0, Option.NO_BUFFERING:
+            with fi.create(tree, r"small\f", options=options) as file:
+                assert [refusal(file.write, b"x" * MIB) for _ in range(2)] == [Status.DISK_FULL] * 2
+            assert log.messages() == [f"{USER}|pwrite|{full}|small/f"]
+            local("rm small/f")
+        with fi.existing(tree, "from") as source, fi.create(tree, r"small\to") as target:
+            assert refusal(fi.copy_chunks, source, target, (0, 0, MIB)) == Status.DISK_FULL
+    assert log.messages() == [f"{USER}|pread|ok|from", f"{USER}|offload_write|{full}|from|small/to"]
+
+
+def test_a_refused_write_is_no_change(log, local, tree_of):
+    local("echo data >f")
+    log.select("pwrite")
+    with fi.existing(tree_of(USER), "f") as file:
+        assert refusal(file.write, b"x") == Status.ACCESS_DENIED
+    assert log.messages() == []
+
+
+def test_a_copy_that_a_close_ends_is_recorded(server, guest, log, local, tree_of):
+    local("truncate -s 32M from to; chown alice to")
+    log.select("pwrite pread", options=f"share:fake_fscaps = {fi.BLOCK_REFCOUNTING}")
+    tree = tree_of(USER)
+    source, target = fi.existing(tree, "from"), fi.existing(tree, "to", Access.READ_WRITE)
+    extent = source.id + struct.pack("<qqq", 0, 0, 32 * MIB)
+    guest.run("fsfreeze -f /srv")
+    with afterwards(guest, "fsfreeze -u /srv"):
+        copy = tree.submit(requests.ioctl(target.id, fi.DUPLICATE_EXTENTS, extent))
+        assert log.messages(1) == [f"{USER}|pread|ok|from"]
+        close = tree.submit(requests.close(target.id))
+        eventually(server.status, lambda it: len(it["opens"]) == 1)
+    assert tree.channel.wait(copy).status == Status.FILE_CLOSED
+    tree.channel.wait(close).check()
+    assert log.messages() == [f"{USER}|offload_write|fail (NT_STATUS_FILE_CLOSED)|from|to"]
+
+
+def test_a_write_over_rdma_is_recorded(server, guest, log):
+    log.select("pwrite")
+    before = server.counters()["write_bytes_rdma_placed"]
+    with server.mount("rdma") as mount:
+        guest.run(f"dd if=/dev/zero of={mount}/f bs=64K count=1 conv=fsync")
+    assert server.counters()["write_bytes_rdma_placed"] - before == 1 << 16
+    assert f"{USER}|pwrite|ok|f" in log.messages()
+
+
+def test_a_streams_rename_records_what_it_empties_fills_and_replaces(log, tree_of):
+    tree = tree_of(USER)
+    write(tree, "f")
+    fi.create(tree, "f:x").close()
+    log.select("pwrite unlinkat renameat")
+    with fi.existing(tree, "f", Access.ALL) as file:
+        fi.rename(file, ":x", replace=True)
+        fi.rename(file, "::$DATA", replace=True)
+    assert log.messages() == [
+        f"{USER}|unlinkat|ok|f:x",
+        f"{USER}|renameat|ok|f|f:x",
+        f"{USER}|ftruncate|ok|f",
+        f"{USER}|pwrite|ok|f:x",
+        f"{USER}|renameat|ok|f:x|f",
+        f"{USER}|pwrite|ok|f",
+    ]
+
+
+def test_a_rename_that_has_waited_names_the_path_that_it_took_away(log, local, tree_of):
+    local("touch a held; chown alice a held")
+    log.select("renameat")
+    alice, bob = tree_of(USER), tree_of(OTHER_USER)
+    held = fi.existing(bob, "held", **leases.lease(leases.ALL))
+    with fi.existing(alice, "a", Access.ALL) as file:
+        target = struct.pack("<?15xI", True, 8) + utf16("held")
+        waiting = alice.submit(requests.set_info(file.id, InfoType.FILE, fi.RENAME, target))
+        leases.next_break(bob)
+        local("mv a b")
+        held.close()
+        alice.channel.wait(waiting).check()
+    assert log.messages() == [f"{USER}|renameat|ok|b|held"]
+
+
 def test_a_deletion_is_recorded_when_it_happens_and_for_who_asked(server, log, local, tree_of):
     local("touch spared held lost stopped; mkdir d; touch d/junk; chown -R alice .")
     log.select("unlinkat", more="veto files = /junk/\ndelete veto files = yes")
@@ -267,6 +358,25 @@ def test_a_recycled_file_is_recorded_with_its_place_in_the_bin(log, tree_of):
     write(tree, "f")
     delete(tree, "f")
     assert log.messages() == [f"{USER}|unlinkat|ok|f|.recycle/{USER}/f"]
+
+
+def test_a_namesake_that_is_replaced_in_the_bin_is_recorded(log, tree_of):
+    log.select("unlinkat", more="recycle:versions = no", modules="recycle")
+    tree, in_bin = tree_of(USER), f".recycle/{USER}/f"
+    for _ in range(2):
+        write(tree, "f")
+        delete(tree, "f")
+    paths = [f"f|{in_bin}", in_bin, f"f|{in_bin}"]
+    assert log.messages() == [f"{USER}|unlinkat|ok|{path}" for path in paths]
+
+
+def test_a_wrong_password_that_makes_a_guest_is_a_failure_of_the_user(server, log):
+    log.select("logon", "logon", "guest ok = yes", options="map to guest = bad password")
+    assert server.smbclient("ls", user=f"{USER}%wrong").returncode == 0
+    assert log.messages() == [
+        f"|logon|fail (NT_STATUS_LOGON_FAILURE)|{USER}",
+        "nobody|logon|ok|nobody",
+    ]
 
 
 def test_logons_and_connects_are_recorded(server, log):

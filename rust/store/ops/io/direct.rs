@@ -3,7 +3,7 @@
 //! Reads and writes that bypass the page cache. No worker waits for the device.
 
 use crate::{
-    error::Result,
+    error::{Error, Result},
     ops::{data_change::DataChange, times::Modification},
     share::ShareOptions,
     state::{gate::Route, io::WRITING, open::Open},
@@ -132,8 +132,17 @@ impl Open {
         let change = Modification::begin(self).ready()?;
         let begin = || file.start_direct_write(aligned, blocks.clone(), at(blocks.start), through);
         let cred = &self.tree.cred;
-        let (aligned, count) = cred.apply(begin)?.finish(cred).await;
-        let count = if count == Err(EINVAL) { 0 } else { count? };
+        let partial = |error: Error| self.audit_partial(None, error);
+        let (aligned, count) = cred
+            .apply(begin)
+            .map_err(|error| partial(error.into()))?
+            .finish(cred)
+            .await;
+        let count = if count == Err(EINVAL) {
+            0
+        } else {
+            count.map_err(|error| partial(error.into()))?
+        };
         for rest in [lead..blocks.start, blocks.start.saturating_add(count)..end] {
             if !rest.is_empty() {
                 writing.switch_to_cache().await;
@@ -145,12 +154,13 @@ impl Open {
                     },
                 );
                 let data = aligned.get(rest).ok_or(Status::INTERNAL_ERROR)?;
-                cred.apply(|| file.write(offset, data, how))?;
+                cred.apply(|| file.write(offset, data, how))
+                    .map_err(|error| partial(error.into()))?;
             }
         }
-        change.finish()?;
+        change.finish().map_err(partial)?;
         drop(writing);
-        self.confirm_write(through)?;
+        self.confirm_write(through).map_err(partial)?;
         self.meta.set_position(at(end));
         Ok(count)
     }

@@ -216,7 +216,10 @@ fn describe(attributes: Attributes) -> Vec<(&'static str, String)> {
     match bit {
         operation::LOGON => {
             let user = Identity::read(attributes.nest(IDENTITY)).name;
-            let name = attributes.bytes(CLAIMED_NAME).unwrap_or(user.as_bytes());
+            let claimed = attributes
+                .bytes(CLAIMED_NAME)
+                .filter(|_| status != Status::SUCCESS);
+            let name = claimed.unwrap_or(user.as_bytes());
             fields.push(("RSMBD_NAME", escape(name)));
         }
         operation::CONNECT | operation::DISCONNECT => {
