@@ -2,6 +2,7 @@
 """rsmbd as a member of a domain. The last test leaves it."""
 
 import json
+import time
 from contextlib import ExitStack, closing
 
 import pytest
