@@ -72,6 +72,7 @@ int main(int argc, char **argv)
 		int lab = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
 		if (lab >= 0 && fork() == 0) {
+			close(listener);
 			serve(lab);
 			return 0;
 		}

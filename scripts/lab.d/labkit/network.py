@@ -123,7 +123,11 @@ class Guest(Machine):
             echo 'DefaultTimeoutStartSec={BOOT_SECONDS}' >>/etc/systemd/system.conf
             touch /run/boot-systemd
         """)
-        self.attempt("kill $(pgrep --oldest --exact agent)")
+        self.run("""
+            listener=$(pgrep --oldest --exact agent)
+            kill $listener
+            while [ -e /proc/$listener ]; do sleep 0.1; done
+        """)
         self._await_agent()
         self.run("systemctl is-system-running --wait || true", BOOT_SECONDS)
 
