@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Samba's Active Directory controller, beside the guests on their bridge, and tickets from it."""
 
+import os
 import socket
 import subprocess
 import time
@@ -68,6 +69,8 @@ class Controller:
         )
         settings = LoadParm()
         settings.load(str(self.config))
+        # Loading sets this, and every later smbclient would take the controller's options.
+        os.unsetenv("SMB_CONF_PATH")
         self.database = SamDB(
             f"{directory}/private/sam.ldb", settings, session_info=system_session()
         )
