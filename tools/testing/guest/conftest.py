@@ -35,7 +35,7 @@ def pytest_terminal_summary(terminalreporter):
             terminalreporter.line(f"{name}: {value}")
 
 
-pytest_plugins = ["scheduling", "users", "windows_site", "adapters"]
+pytest_plugins = ["scheduling", "users", "windows_site", "adapters", "file_systems"]
 
 
 @pytest.fixture(scope="session")

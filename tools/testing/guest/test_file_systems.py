@@ -9,37 +9,12 @@ import pytest
 
 import file_information as fi
 from file_information import ARCHIVE, EARLIER, HIDDEN, LATER, connect, create, existing
+from file_systems import FILE_SYSTEMS
 from winclient import Protection, Status
 from winclient.constants import KIB, MIB
 from windows_site import refused
 
-FILE_SYSTEMS = ["ext4", "xfs", "btrfs", "tmpfs"]
 each_file_system = pytest.mark.parametrize("kind", FILE_SYSTEMS)
-
-
-@pytest.fixture(scope="module")
-def volumes(shared_server):
-    """A share for each of FILE_SYSTEMS below /srv/all, which is the share `all`."""
-    shared_server.reset()
-    shared_server.guest.run("""
-        modprobe -a loop xfs btrfs
-        mkdir -p /srv/all/{ext4,xfs,btrfs,tmpfs}
-        cd /srv
-        truncate -s 320M xfs.img btrfs.img
-        mkfs.xfs -q -K xfs.img
-        mkfs.btrfs -q -K btrfs.img
-        mount xfs.img all/xfs
-        mount btrfs.img all/btrfs
-        mount -t tmpfs tmpfs all/tmpfs
-        chmod 777 all/*
-    """)
-    paths = {"all": "", **{kind: kind for kind in FILE_SYSTEMS}}
-    shares = (f"[{name}]\npath = /srv/all/{path}\nread only = no\n" for name, path in paths.items())
-    shared_server.configure(shares="".join(shares))
-    yield shared_server
-    shared_server.guest.run(
-        "rsmbctl stop; umount /srv/all/{xfs,btrfs,tmpfs}; rm -r /srv/{all,*.img}"
-    )
 
 
 @pytest.fixture

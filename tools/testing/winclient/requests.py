@@ -112,8 +112,9 @@ def placed_write(
     return Request(Command.WRITE, struct.pack("<H6xQ16sIIHHI", *fields) + info, length)
 
 
-def lock(file: bytes, offset: int, length: int, flags: int) -> Request:
-    return Request(Command.LOCK, struct.pack("<HH4x16sQQI4x", 48, 1, file, offset, length, flags))
+def lock(file: bytes, offset: int, length: int, flags: int, sequence: int = 0) -> Request:
+    fields = (48, 1, sequence, file, offset, length, flags)
+    return Request(Command.LOCK, struct.pack("<HHI16sQQI4x", *fields))
 
 
 def ioctl(file: bytes, code: int, data: bytes = b"", limit: int = 65536) -> Request:
