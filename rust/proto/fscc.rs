@@ -16,6 +16,7 @@ pub mod ea;
 pub mod file;
 pub mod quota;
 pub mod reparse;
+pub mod sectors;
 pub mod short_name;
 pub mod volume;
 

@@ -9,7 +9,40 @@ use crate::errno::EOPNOTSUPP;
 use core::ops::Range;
 use kernel::{error::to_result, prelude::*};
 
+/// What a block device says of itself. Sizes and offsets are in bytes.
+#[derive(Clone, Copy)]
+pub struct BlockDevice {
+    /// The unit in which it is addressed.
+    pub logical_block_size: u32,
+    /// The unit that it writes without reading.
+    pub physical_block_size: u32,
+    /// Where the first whole physical block of its disk begins, unless its parts disagree.
+    pub alignment_offset: Option<u32>,
+    /// Where it begins on its disk, if it is a partition.
+    pub start: u64,
+    /// The bits that must be clear in the address of a buffer.
+    pub dma_alignment: u32,
+    /// Whether it has to seek.
+    pub is_rotational: bool,
+}
+
 impl Path {
+    /// The device of the file system. btrfs names none, since it may have several. Does not sleep.
+    pub fn block_device(&self) -> Option<BlockDevice> {
+        // SAFETY: The inode holds its superblock, which holds the device and so its disk and queue.
+        unsafe {
+            let device = (*(*self.inode()).i_sb).s_bdev;
+            (!device.is_null()).then(|| BlockDevice {
+                logical_block_size: bindings::bdev_logical_block_size(device),
+                physical_block_size: bindings::bdev_physical_block_size(device),
+                alignment_offset: bindings::bdev_disk_alignment_offset(device).try_into().ok(),
+                start: bindings::bdev_start_bytes(device),
+                dma_alignment: bindings::bdev_dma_alignment(device),
+                is_rotational: bindings::bdev_rot(device),
+            })
+        }
+    }
+
     /// Whether the file system is of a type that can share blocks between files.
     pub fn may_share_extents(&self) -> bool {
         matches!(

@@ -2,15 +2,12 @@
 
 //! The file system information classes (MS-FSCC 2.5).
 
-use super::quota;
+use super::{quota, sectors::Device};
 use crate::{
     filetime::FileTime,
     wire::{narrow, put_counted, Sink, I64, U32, U64},
     Result, Status,
 };
-
-/// The logical sector size that clients are told. Unbuffered I/O is aligned to it.
-pub const SECTOR_SIZE: u32 = 512;
 
 /// A file system information class that can be queried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +93,7 @@ pub struct Volume<'a> {
     pub capabilities: Capabilities,
     pub max_name_length: u32,
     pub cluster_size: u32,
+    pub device: Device,
     pub total: u64,
     pub free: u64,
     pub available: u64,
@@ -171,7 +169,7 @@ impl Volume<'_> {
     }
 
     fn put_size<const N: usize>(&self, sink: &mut impl Sink, counts: [u64; N]) -> Result {
-        let sector = SECTOR_SIZE.min(self.cluster_size);
+        let sector = self.device.sector_size().min(self.cluster_size);
         let sectors_per_cluster = self.cluster_size.checked_div(sector).unwrap_or(1);
         sink.put_value(&counts.map(U64::new))?;
         put_u32s(sink, [sectors_per_cluster, sector])
@@ -191,19 +189,9 @@ impl Volume<'_> {
     }
 
     fn put_sector_size(&self, sink: &mut impl Sink) -> Result {
-        const ALIGNED: u32 = 0x3;
-        const TRIM_ENABLED: u32 = 0x8;
-        // Hyper-V and SQL Server refuse sectors above 4 KiB.
-        let physical = self.cluster_size.clamp(SECTOR_SIZE, 4096);
-        let flags = if self.capabilities.contains(Capabilities::SPARSE_FILES) {
-            ALIGNED | TRIM_ENABLED
-        } else {
-            ALIGNED
-        };
-        put_u32s(
-            sink,
-            [SECTOR_SIZE, physical, physical, physical, flags, 0, 0],
-        )
+        // A trim frees space in the file system, whether or not its device can discard.
+        let trims = self.capabilities.contains(Capabilities::SPARSE_FILES);
+        self.device.put(sink, self.cluster_size, trims)
     }
 }
 

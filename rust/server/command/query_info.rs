@@ -25,9 +25,6 @@ use store::{
     Open,
 };
 
-/// Linux can read and write at any alignment.
-const BYTE_ALIGNMENT: U32 = U32::ZERO;
-
 pub(super) async fn handle(
     services: &Services,
     request: &mut TreeRequest<'_>,
@@ -118,7 +115,7 @@ fn put_file(
         Class::Access => reply.put_value(&U32::new((open.access | open.withheld).0))?,
         Class::Position => reply.put_value(&U64::new(open.meta.position()))?,
         Class::Mode => reply.put_value(&U32::new(open.meta.mode().0))?,
-        Class::Alignment => reply.put_value(&BYTE_ALIGNMENT)?,
+        Class::Alignment => reply.put_value(&volume::device(open).buffer_alignment())?,
         Class::Compression => reply.put_value(&metadata()?.compression())?,
         Class::NetworkOpen => metadata()?.put_network_open(reply)?,
         Class::AttributeTag => reply.put_value(&metadata()?.attribute_tag())?,
@@ -147,7 +144,7 @@ fn put_all(open: &Open, reply: &mut Reply) -> Result {
         access_flags: (open.access | open.withheld).0.into(),
         current_byte_offset: open.meta.position().into(),
         mode: open.meta.mode().0.into(),
-        alignment_requirement: BYTE_ALIGNMENT,
+        alignment_requirement: volume::device(open).buffer_alignment(),
     })?;
     // Newer Windows leaves the name out, but Linux clients refuse a reply that ends before it.
     let path = match open.name() {

@@ -62,7 +62,7 @@ async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Chang
         Change::Rename(to) => boxed(|| rename::rename(request, open, to.name, to.replace))?.await,
         Change::Link(to) => boxed(|| rename::link(request, open, to.name, to.replace))?.await,
         Change::Disposition { delete } => delete::set_disposition(request, open, delete).await,
-        Change::Position(position) => open.meta.seek(position),
+        Change::Position(position) => open.meta.seek(position, &store::ops::volume::device(open)),
         Change::FullEa(list) => ea::set(open, list),
         Change::Mode(mode) => open.meta.set_mode(mode),
         Change::Allocation(allocation) => size::set_allocation(open, allocation).await,

@@ -11,10 +11,25 @@ use crate::{
     error::Result,
     state::open::Open,
 };
+use kapi::vfs::extent::BlockDevice;
 use proto::fscc::{
     quota::{Control, Mode},
+    sectors::Device,
     volume::{Capabilities, Class, Volume},
 };
+
+/// The device under the file system that holds `open`. It takes no I/O to learn.
+pub fn device(open: &Open) -> Device {
+    let describe = |it: BlockDevice| Device {
+        logical: it.logical_block_size,
+        physical: Some(it.physical_block_size),
+        first_aligned: it.alignment_offset,
+        partition_start: it.start,
+        buffer_mask: it.dma_alignment,
+        seeks: it.is_rotational,
+    };
+    open.path.block_device().map(describe).unwrap_or_default()
+}
 
 /// The volume's serial number, which is that of the file system that holds the share's root, since
 /// file ids are relative to it.
@@ -66,6 +81,7 @@ pub fn describe(open: &Open, class: Class, added: Capabilities) -> Result<Volume
             | Capabilities::READ_ONLY_VOLUME.when(space.read_only),
         max_name_length: space.name_max.min(255),
         cluster_size: u32::try_from(space.block_size).unwrap_or(u32::MAX),
+        device: device(open),
         total: space.blocks,
         free: space.free_blocks,
         available: space.available_blocks,

@@ -15,7 +15,7 @@ use kernel::{
 };
 use proto::{
     filetime::FileTime,
-    fscc::{change::Mode, volume::SECTOR_SIZE},
+    fscc::{change::Mode, sectors::Device},
     Status,
 };
 
@@ -76,9 +76,9 @@ impl OpenState {
     }
 
     /// Sets the position (MS-FSA 2.1.5.15.10).
-    pub fn seek(&self, position: u64) -> Result {
+    pub fn seek(&self, position: u64, device: &Device) -> Result {
         let unbuffered = self.mode().contains(Mode::NO_INTERMEDIATE_BUFFERING);
-        if unbuffered && position.checked_rem(SECTOR_SIZE.into()) != Some(0) {
+        if unbuffered && !device.is_aligned(position) {
             return Err(Status::INVALID_PARAMETER.into());
         }
         self.set_position(position);
