@@ -15,6 +15,7 @@ pub mod directory;
 pub mod ea;
 pub mod file;
 pub mod quota;
+pub mod regions;
 pub mod reparse;
 pub mod sectors;
 pub mod short_name;

@@ -29,4 +29,5 @@ pub mod sparse;
 pub mod streams;
 pub mod times;
 mod undo;
+pub mod valid_data;
 pub mod volume;

@@ -140,6 +140,7 @@ pub enum Change<'a> {
     Mode(Mode),
     Allocation(u64),
     EndOfFile(u64),
+    ValidDataLength(u64),
 }
 
 fn input<T: Wire>(bytes: &[u8]) -> Result<(&T, &[u8])> {
@@ -187,8 +188,9 @@ impl<'a> Change<'a> {
             16 => Self::Mode(Mode(input::<U32>(bytes)?.0.get())),
             19 => Self::Allocation(parse_offset(bytes)?),
             20 => Self::EndOfFile(parse_offset(bytes)?),
-            // Setting the valid data length or a short name takes a privilege that nobody has.
-            39 | 40 => return Err(Status::PRIVILEGE_NOT_HELD),
+            39 => Self::ValidDataLength(parse_offset(bytes)?),
+            // Setting a short name takes a privilege that nobody has.
+            40 => return Err(Status::PRIVILEGE_NOT_HELD),
             23 | 32 | 64 | 65 => return Err(Status::NOT_SUPPORTED),
             _ => return Err(Status::INVALID_INFO_CLASS),
         })
@@ -199,7 +201,9 @@ impl<'a> Change<'a> {
             Self::Basic(_) => Access::WRITE_ATTRIBUTES,
             Self::Rename(_) | Self::Disposition { .. } => Access::DELETE,
             Self::FullEa(_) => Access::WRITE_EA,
-            Self::Allocation(_) | Self::EndOfFile(_) => Access::WRITE_DATA,
+            Self::Allocation(_) | Self::EndOfFile(_) | Self::ValidDataLength(_) => {
+                Access::WRITE_DATA
+            }
             Self::Link(_) | Self::Position(_) | Self::Mode(_) => Access::NONE,
         }
     }

@@ -17,6 +17,7 @@ pub const GET_REPARSE_POINT: u32 = 0x9_00a8;
 pub const DELETE_REPARSE_POINT: u32 = 0x9_00ac;
 pub const CREATE_OR_GET_OBJECT_ID: u32 = 0x9_00c0;
 pub const SET_SPARSE: u32 = 0x9_00c4;
+pub const QUERY_FILE_REGIONS: u32 = 0x9_0284;
 pub const QUERY_ALLOCATED_RANGES: u32 = 0x9_40cf;
 pub const SET_ZERO_DATA: u32 = 0x9_80c8;
 pub const FILE_LEVEL_TRIM: u32 = 0x9_8208;
@@ -79,7 +80,7 @@ pub(super) fn unsigned(value: I64) -> Result<u64> {
 }
 
 /// A range of a file, whose end is still a valid offset.
-fn range(offset: I64, length: I64) -> Result<Range<u64>> {
+pub(super) fn range(offset: I64, length: I64) -> Result<Range<u64>> {
     let end = offset.get().checked_add(length.get());
     let end = end
         .filter(|_| length >= 0)

@@ -130,7 +130,10 @@ pub(super) fn change(open: &Open, change: &Change<'_>, outcome: Result) {
         Change::FullEa(_) => Operations::SET_EA,
         Change::EndOfFile(_) => Operations::TRUNCATE,
         // The store knows whether an allocation truncates.
-        Change::Allocation(_) | Change::Position(_) | Change::Mode(_) => return,
+        Change::Allocation(_)
+        | Change::ValidDataLength(_)
+        | Change::Position(_)
+        | Change::Mode(_) => return,
     };
     let Some(pending) = open.begin_audit(operations) else {
         return;

@@ -15,6 +15,7 @@ use proto::{
     apple,
     fscc::{
         control::{self, CopyRange, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse},
+        regions,
         volume::{object_id, Capabilities},
     },
     smb2::Dialect,
@@ -23,7 +24,7 @@ use proto::{
 };
 use store::{
     audit::Operations,
-    ops::{audit::status_of, copy, durable, metadata, reparse, sparse, volume},
+    ops::{audit::status_of, copy, durable, metadata, reparse, sparse, valid_data, volume},
     Open,
 };
 use zerocopy::{Immutable, IntoBytes};
@@ -86,6 +87,10 @@ pub(super) async fn handle(
         control::SET_SPARSE => sparse::set(open, input.first() != Some(&0)),
         control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?).await,
         control::QUERY_ALLOCATED_RANGES => query_allocated_ranges(open, input, output),
+        control::QUERY_FILE_REGIONS => {
+            let regions = regions::query(input, output.room, valid_data::length(open)?)?;
+            regions.map_or(Ok(()), |regions| output.put(&regions))
+        }
         control::FILE_LEVEL_TRIM => trim(open, input, output).await,
         control::GET_COMPRESSION => output.put(&U16::ZERO),
         control::SET_COMPRESSION => Ok(control::set_compression(input)?),

@@ -20,7 +20,7 @@ use proto::{
 };
 use store::{
     audit::Operations,
-    ops::{acl, audit::status_of, delete, ea, rename, size, times},
+    ops::{acl, audit::status_of, delete, ea, rename, size, times, valid_data},
     Open,
 };
 
@@ -67,5 +67,6 @@ async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Chang
         Change::Mode(mode) => open.meta.set_mode(mode),
         Change::Allocation(allocation) => size::set_allocation(open, allocation).await,
         Change::EndOfFile(size) => size::set_end_of_file(open, size).await,
+        Change::ValidDataLength(length) => valid_data::set_length(open, length).await,
     }
 }

@@ -17,6 +17,7 @@ from winclient.constants import KIB, MIB
 from winclient.requests import NO_FILE, InfoType, utf16
 
 LINK, DISPOSITION, NOT_INDEXED = 11, 13, 0x2000
+VALID_DATA_LENGTH = 39
 FILE_LEVEL_TRIM, GET_OBJECT_ID = 0x98208, 0x9009C
 OPEN_REPARSE_POINT, WRITE_THROUGH, EXCLUSIVE_LOCK = 0x20_0000, 1, 0x12
 OLD, NEW = (random.Random(seed).randbytes(32 * KIB) for seed in (1, 2))
@@ -265,6 +266,7 @@ CHANGES = {
     "make a directory": creating("new", Disposition.CREATE, options=Option.DIRECTORY),
     "allocate": Command(lambda t: fi.set_size(t.file, 256 * KIB, fi.ALLOCATION)),
     "extend": Command(lambda t: fi.set_size(t.file, 64 * KIB)),
+    "set valid data": Command(lambda t: fi.set_size(t.file, len(OLD), VALID_DATA_LENGTH)),
     "set basic": Command(lambda t: fi.set_basic(t.file, write=EARLIER, attributes=HIDDEN)),
     "set EAs": Command(
         lambda t: t.file.set(InfoType.FILE, fi.FULL_EA, ea_list({b"OLD": b"", b"NEW": bytes(2000)}))

@@ -10,13 +10,14 @@ import file_information as fi
 from fault_commands import FILE_LEVEL_TRIM
 from file_information import connect, create, existing
 from file_systems import ON_DISKS
-from winclient import Access, Disposition, Status, requests
+from winclient import Access, Disposition, Option, Status, requests
 from winclient.constants import KIB, MIB
 from winclient.requests import InfoType
 from windows_site import refused
 
 OPEN_BY_FILE_ID, SUPPORTS_OPEN_BY_FILE_ID = 0x2000, 0x100_0000
-FS_ATTRIBUTES = 5
+FS_ATTRIBUTES, VALID_DATA_LENGTH = 5, 39
+QUERY_FILE_REGIONS, CACHED, NONCACHED = 0x9_0284, 1, 2
 EXCLUSIVE_AT_ONCE = 0x12
 each_file_system = pytest.mark.parametrize("kind", ON_DISKS)
 
@@ -72,3 +73,67 @@ def test_opening_by_file_id_is_refused_and_not_offered(tree):
     for name in (number, "numbered"):
         opening = requests.create(name, Access.READ, Disposition.OPEN, OPEN_BY_FILE_ID)
         assert tree.call(opening).status == Status.NOT_SUPPORTED
+
+
+def regions(file, *wanted):
+    """The offset, length and usage of each region, in the range with those three or in the file."""
+    reply = fi.control(file, QUERY_FILE_REGIONS, struct.pack("<qqI4x", *wanted) if wanted else b"")
+    found = list(struct.iter_unpack("<qqI4x", reply[16:]))
+    assert reply == b"" or struct.unpack_from("<4I", reply) == (0, len(found), len(found), 0)
+    return found
+
+
+@each_file_system
+def test_valid_data_has_its_space_and_none_of_the_disks_old_contents(volumes, kind, tree):
+    volumes.guest.run(f"""
+        cd /srv/all/{kind}
+        yes secret | head -c 8M >deleted || true
+        sync deleted; rm deleted; sync -f .
+    """)
+    with create(tree, "database", b"header", options=Option.NO_BUFFERING) as file:
+        fi.set_size(file, 4 * MIB)
+        fi.set_size(file, MIB, VALID_DATA_LENGTH)
+        assert MIB <= allocated(volumes, kind, "database") < 2 * MIB
+        fi.set_size(file, 4 * MIB, VALID_DATA_LENGTH)
+        assert allocated(volumes, kind, "database") >= 4 * MIB
+        assert regions(file) == [(0, 4 * MIB, CACHED)]
+        content = b"".join(file.read(MIB, offset) for offset in range(0, 4 * MIB, MIB))
+        assert content == b"header".ljust(4 * MIB, b"\0")
+
+
+@pytest.mark.parametrize("kind", ["ext4"])
+def test_a_valid_data_length_is_refused_where_it_has_no_meaning(tree):
+    with create(tree, "short", b"data") as file, existing(tree, "short") as reader:
+        for length in (5, -1):
+            with refused(Status.INVALID_PARAMETER):
+                fi.set_size(file, length, VALID_DATA_LENGTH)
+        with refused(Status.ACCESS_DENIED):
+            fi.set_size(reader, 4, VALID_DATA_LENGTH)
+        with refused(Status.INFO_LENGTH_MISMATCH):
+            file.set(InfoType.FILE, VALID_DATA_LENGTH, bytes(7))
+        fi.set_size(file, 2, VALID_DATA_LENGTH)
+        fi.control(file, fi.SET_SPARSE)
+        with refused(Status.INVALID_PARAMETER):
+            fi.set_size(file, 4, VALID_DATA_LENGTH)
+        assert file.read(10) == b"data"
+    with tree.open("folder", options=Option.DIRECTORY) as directory:
+        with refused(Status.INVALID_PARAMETER):
+            fi.set_size(directory, 0, VALID_DATA_LENGTH)
+        with refused(Status.INVALID_PARAMETER):
+            regions(directory)
+
+
+@pytest.mark.parametrize("kind", ["ext4"])
+def test_regions_end_with_the_file(tree):
+    with create(tree, "regions") as file:
+        assert regions(file) == [(0, 0, 0)]
+        file.write(bytes(1000))
+        assert regions(file, 10, 20, CACHED) == [(10, 20, CACHED)]
+        assert regions(file, 900, MIB, NONCACHED) == [(900, 100, NONCACHED)]
+        assert regions(file, 1000, 1, CACHED) == []
+        for wanted in ((0, 0, CACHED), (-1, 5, CACHED), (1, (1 << 63) - 1, CACHED), (0, 1, 4)):
+            with refused(Status.INVALID_PARAMETER):
+                regions(file, *wanted)
+        for data, limit in ((bytes(23), 40), (b"", 39)):
+            reply = tree.call(requests.ioctl(file.id, QUERY_FILE_REGIONS, data, limit))
+            assert reply.status == Status.BUFFER_TOO_SMALL

@@ -154,6 +154,7 @@ fn from_client(input: &[u8]) {
     let _ = black_box((
         control::parse_zero_data(input),
         control::set_compression(input),
+        proto::fscc::regions::query(input, room(input), 1 << 40),
     ));
     if let Ok(quota::Selection::Listed(list)) = quota::Query::parse(input).map(|it| it.selection) {
         assert!((1..=input.len() / 16).contains(&list.sids().count()));
