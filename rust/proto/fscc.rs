@@ -14,6 +14,7 @@ pub mod control;
 pub mod directory;
 pub mod ea;
 pub mod file;
+pub mod integrity;
 pub mod quota;
 pub mod regions;
 pub mod reparse;

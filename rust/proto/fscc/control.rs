@@ -17,13 +17,16 @@ pub const GET_REPARSE_POINT: u32 = 0x9_00a8;
 pub const DELETE_REPARSE_POINT: u32 = 0x9_00ac;
 pub const CREATE_OR_GET_OBJECT_ID: u32 = 0x9_00c0;
 pub const SET_SPARSE: u32 = 0x9_00c4;
+pub const GET_INTEGRITY_INFORMATION: u32 = 0x9_027c;
 pub const QUERY_FILE_REGIONS: u32 = 0x9_0284;
+pub const SET_INTEGRITY_INFORMATION_EX: u32 = 0x9_0380;
 pub const QUERY_ALLOCATED_RANGES: u32 = 0x9_40cf;
 pub const SET_ZERO_DATA: u32 = 0x9_80c8;
 pub const FILE_LEVEL_TRIM: u32 = 0x9_8208;
 pub const DUPLICATE_EXTENTS_TO_FILE: u32 = 0x9_8344;
 pub const DUPLICATE_EXTENTS_TO_FILE_EX: u32 = 0x9_83e8;
 pub const SET_COMPRESSION: u32 = 0x9_c040;
+pub const SET_INTEGRITY_INFORMATION: u32 = 0x9_c280;
 pub const SRV_REQUEST_RESUME_KEY: u32 = 0x14_0078;
 pub const LMR_REQUEST_RESILIENCY: u32 = 0x14_01d4;
 pub const SRV_COPYCHUNK: u32 = 0x14_40f2;
@@ -69,6 +72,7 @@ pub fn sufficient_access(code: u32) -> Access {
         QUERY_ALLOCATED_RANGES => Access::READ_DATA,
         SET_ZERO_DATA | FILE_LEVEL_TRIM | SET_COMPRESSION => Access::WRITE_DATA,
         DUPLICATE_EXTENTS_TO_FILE | DUPLICATE_EXTENTS_TO_FILE_EX => Access::WRITE_DATA,
+        SET_INTEGRITY_INFORMATION => Access::WRITE_DATA,
         SET_REPARSE_POINT | DELETE_REPARSE_POINT => Access::WRITE_DATA | Access::WRITE_ATTRIBUTES,
         SET_SPARSE => Access::WRITE_DATA | Access::APPEND_DATA | Access::WRITE_ATTRIBUTES,
         _ => Access::NONE,
@@ -221,7 +225,12 @@ impl CopyRange {
             let whole = input
                 .get(..STRUCTURE_SIZE)
                 .ok_or(Status::INVALID_PARAMETER)?;
-            input = split::<U64>(whole)?.1;
+            let (size, rest) = split::<U64>(whole)?;
+            // MS-FSCC 2.3.9.2 demands 48, although the structure has 56 bytes.
+            if !matches!(size.get(), 48 | 56) {
+                return Err(Status::NOT_SUPPORTED);
+            }
+            input = rest;
         }
         let data = view::<DuplicateExtents>(input)?;
         let copy = Self::new(data.source_offset, data.target_offset, data.byte_count)?;
@@ -231,6 +240,19 @@ impl CopyRange {
     #[inline]
     pub fn source_range(&self) -> Range<u64> {
         self.source..self.source.saturating_add(self.length)
+    }
+
+    #[inline]
+    pub fn target_range(&self) -> Range<u64> {
+        self.target..self.target.saturating_add(self.length)
+    }
+
+    /// Whether it is made of whole clusters, of which the last may be cut short by the source's end.
+    pub fn is_whole_clusters(&self, cluster: u64, source_size: u64) -> bool {
+        let is_aligned = |bytes: u64| bytes.checked_rem(cluster) == Some(0);
+        is_aligned(self.source)
+            && is_aligned(self.target)
+            && (is_aligned(self.length) || self.source_range().end == source_size)
     }
 
     /// Takes up to `count` bytes off the front, and returns them.

@@ -15,7 +15,7 @@ use proto::{
     apple,
     fscc::{
         control::{self, CopyRange, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse},
-        regions,
+        integrity, regions,
         volume::{object_id, Capabilities},
     },
     smb2::Dialect,
@@ -75,14 +75,15 @@ pub(super) async fn handle(
             copy_chunks(request, open, code, input, output).await
         }
         control::DUPLICATE_EXTENTS_TO_FILE | control::DUPLICATE_EXTENTS_TO_FILE_EX => {
-            duplicate_extents(
-                Capabilities(services.config().fs_capabilities),
-                request,
-                open,
-                code,
-                input,
-            )
-            .await
+            duplicate_extents(services, request, open, code, input).await
+        }
+        control::GET_INTEGRITY_INFORMATION => {
+            require_cloning(services, open)?;
+            output.put(&integrity::Information::new(volume::cluster_size(open)?))
+        }
+        control::SET_INTEGRITY_INFORMATION | control::SET_INTEGRITY_INFORMATION_EX => {
+            require_cloning(services, open)?;
+            Ok(integrity::set(code, input)?)
         }
         control::SET_SPARSE => sparse::set(open, input.first() != Some(&0)),
         control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?).await,
@@ -229,9 +230,19 @@ async fn copy_chunks(
     output.put(&response)
 }
 
+/// Fails unless the volume of `open` offers block cloning.
+fn require_cloning(services: &Services, open: &Open) -> Result {
+    let added = Capabilities(services.config().fs_capabilities);
+    if volume::capabilities(open, added).contains(Capabilities::BLOCK_REFCOUNTING) {
+        Ok(())
+    } else {
+        Err(Status::INVALID_DEVICE_REQUEST.into())
+    }
+}
+
 /// MS-SMB2 3.3.5.15.17.
 async fn duplicate_extents(
-    added: Capabilities,
+    services: &Services,
     request: &TreeRequest<'_>,
     target: &Open,
     code: u32,
@@ -243,9 +254,7 @@ async fn duplicate_extents(
         .opens
         .get(source, None)
         .or(Err(Status::INVALID_HANDLE))?;
-    if !volume::capabilities(target, added).contains(Capabilities::BLOCK_REFCOUNTING) {
-        return Err(Status::INVALID_DEVICE_REQUEST.into());
-    }
+    require_cloning(services, target)?;
     let outcome = copy::duplicate(&source, target, range).await;
     target.audit_copy(&source, status_of(&outcome));
     outcome

@@ -7,6 +7,7 @@ use super::{
     size::{self, require_data_stream},
     sparse, streams,
     times::Modification,
+    volume,
 };
 use crate::{
     audit::Operations,
@@ -80,25 +81,36 @@ async fn move_chunk(pool: &Arc<Pool>, source: &Open, target: &Open, range: &Copy
     target.write(range.target, &data, false).await
 }
 
-/// Makes a range of `target` share the blocks of `source` (MS-FSA 2.1.5.10.4), or copies them if
-/// the volume claims to clone and cannot. As on ReFS, byte-range locks do not apply and the target
-/// does not grow.
+/// Makes a range of `target` share the blocks of `source` (MS-FSA 2.1.5.10.4), and copies what
+/// cannot be shared. As on ReFS, byte-range locks do not apply and the target does not grow.
 pub async fn duplicate(source: &Open, target: &Open, mut range: CopyRange) -> Result {
     source.require(Access::READ_DATA)?;
     let (input, output) = (source.file()?, target.file()?);
     if range.length == 0 {
         return Ok(());
     }
-    if range.source_range().end > input.size()
+    let (size, cluster) = (input.size(), u64::from(volume::cluster_size(target)?));
+    // Windows asks for all of the last cluster, and Linux only for what is in the file.
+    let last_cluster_end = size.checked_next_multiple_of(cluster).unwrap_or(size);
+    if range.source_range().end > last_cluster_end
         || overlaps_itself(source, target, &range)
         || (sparse::is_sparse(source)? && !sparse::is_sparse(target)?)
     {
         return Err(Status::NOT_SUPPORTED.into());
     }
+    if target.path.may_share_extents() && !range.is_whole_clusters(cluster, size) {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
     range.length = range.length.min(output.size().saturating_sub(range.target));
+    let data = range.advance(size.saturating_sub(range.source));
     source.audit_once(Operations::READ, Status::SUCCESS);
-    let copied = share_or_copy(source, target, range).await;
-    copied.map_err(|error| target.audit_partial(Some(source), error))
+    let clone = async {
+        share_or_copy(source, target, data).await?;
+        sparse::pad(target, range.target_range()).await?;
+        target.sync_if_write_through()
+    };
+    let cloned = clone.await;
+    cloned.map_err(|error| target.audit_partial(Some(source), error))
 }
 
 async fn share_or_copy(source: &Open, target: &Open, range: CopyRange) -> Result {
@@ -110,11 +122,12 @@ async fn share_or_copy(source: &Open, target: &Open, range: CopyRange) -> Result
     change.finish()?;
     drop(writing);
     match shared {
-        Err(EOPNOTSUPP) => copy_in_steps(source, target, range).await?,
-        Err(EXDEV) => return Err(Status::INVALID_PARAMETER.into()),
-        result => result?,
+        // Linux shares no part of a block, and btrfs nothing between files with and without
+        // checksums.
+        Err(EOPNOTSUPP | EINVAL) => copy_in_steps(source, target, range).await,
+        Err(EXDEV) => Err(Status::INVALID_PARAMETER.into()),
+        result => Ok(result?),
     }
-    target.sync_if_write_through()
 }
 
 /// Copies a file with its streams, as a Mac asks for it. Returns the size.

@@ -17,8 +17,9 @@ use crate::{
     state::{gate::Route, open::Open},
 };
 use core::ops::Range;
-use kapi::vfs::File;
-use proto::{fscc::Attributes, notify::Filter, Status};
+use kapi::vfs::{File, WriteOptions};
+use kernel::prelude::{KVVec, GFP_KERNEL};
+use proto::{fscc::Attributes, notify::Filter, wire::narrow, Status};
 
 pub(crate) fn is_sparse(open: &Open) -> Result<bool> {
     let attributes = dos::attributes(&open.tree, &open.path, &open.path.stat()?)?;
@@ -101,6 +102,27 @@ pub async fn zero(open: &Open, range: Range<u64>) -> Result {
         File::zero
     };
     erase(open, range, clear).await
+}
+
+/// Writes the zeros that follow the end of a copy's source in its last cluster, as far as the file
+/// of `open` reaches. The caller has seen to the byte-range locks.
+pub(super) async fn pad(open: &Open, range: Range<u64>) -> Result {
+    let file = open.file()?;
+    let range = range.start..range.end.min(file.size());
+    if range.is_empty() {
+        return Ok(());
+    }
+    let mut zeros = KVVec::new();
+    zeros.extend_with(
+        narrow(range.end.saturating_sub(range.start))?,
+        0,
+        GFP_KERNEL,
+    )?;
+    let _writing = DataChange::begin(open, None, Route::Cached).await?;
+    let change = Modification::begin(open).ready()?;
+    let write = || file.write(range.start, &zeros, WriteOptions::default());
+    open.tree.cred.apply(write)?;
+    change.finish()
 }
 
 /// Frees the whole clusters in `range` (MS-FSA 2.1.5.10.6).

@@ -31,6 +31,13 @@ pub fn device(open: &Open) -> Device {
     open.path.block_device().map(describe).unwrap_or_default()
 }
 
+/// The cluster size of the file system that holds `open`. A FUSE server may claim any.
+pub fn cluster_size(open: &Open) -> Result<u32> {
+    const MAX_CLUSTER_SIZE: u32 = 2 << 20;
+    let block_size = open.tree.cred.apply(|| open.path.stat_fs())?.block_size;
+    Ok(u32::try_from(block_size).map_or(MAX_CLUSTER_SIZE, |size| size.min(MAX_CLUSTER_SIZE)))
+}
+
 /// The volume's serial number, which is that of the file system that holds the share's root, since
 /// file ids are relative to it.
 pub fn serial(open: &Open) -> Result<u64> {

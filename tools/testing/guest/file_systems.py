@@ -31,3 +31,9 @@ def volumes(shared_server):
     shared_server.guest.run(
         "rsmbctl stop; umount /srv/all/{xfs,btrfs,tmpfs}; rm -r /srv/{all,*.img}"
     )
+
+
+def is_shared(volumes, path):
+    """Whether the first blocks of a file below /srv/all belong to another file too."""
+    extents = volumes.guest.run(f"filefrag -sv /srv/all/{path}").splitlines()
+    return "shared" in next(line for line in extents if line.lstrip().startswith("0:"))

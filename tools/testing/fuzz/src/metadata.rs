@@ -154,6 +154,8 @@ fn from_client(input: &[u8]) {
     let _ = black_box((
         control::parse_zero_data(input),
         control::set_compression(input),
+        proto::fscc::integrity::set(control::SET_INTEGRITY_INFORMATION, input),
+        proto::fscc::integrity::set(control::SET_INTEGRITY_INFORMATION_EX, input),
         proto::fscc::regions::query(input, room(input), 1 << 40),
     ));
     if let Ok(quota::Selection::Listed(list)) = quota::Query::parse(input).map(|it| it.selection) {
