@@ -15,6 +15,7 @@ pub mod directory;
 pub mod ea;
 pub mod file;
 pub mod integrity;
+pub mod offload;
 pub mod quota;
 pub mod regions;
 pub mod reparse;

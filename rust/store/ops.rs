@@ -21,6 +21,7 @@ mod io;
 pub mod listing;
 pub mod lock;
 pub mod metadata;
+pub mod offload;
 pub mod quota;
 pub mod rename;
 pub mod reparse;

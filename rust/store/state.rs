@@ -21,5 +21,6 @@ pub(crate) mod replay;
 pub(crate) mod store;
 mod stuck;
 pub(crate) mod table;
+pub(crate) mod tokens;
 pub(crate) mod transfer;
 pub(crate) mod watch;

@@ -17,8 +17,8 @@
 //! 2. The state of one node, then the lock under which its files close.
 //! 3. An open's listing cursor.
 //! 4. A node's `xattrs`, then its `overrides`.
-//! 5. An open table, a shard of one of the store's tables, an open's transfers or last kernel
-//!    lease, or a directory's index.
+//! 5. An open table, a shard of one of the store's tables, an open's transfers, tokens or last
+//!    kernel lease, or a directory's index.
 //! 6. The lock under which an inode's ACLs change.
 //! 7. The registry of watches.
 //! 8. The VFS's own locks.

@@ -153,6 +153,17 @@ struct file *rsmbd_helper_dentry_open_as_current(const struct path *path, int fl
 	return dentry_open(path, flags, current_cred());
 }
 
+/* Watchers of the directory would hear of its changes under a name that does not exist. */
+struct file *rsmbd_helper_tmpfile_open_unwatched(const struct path *dir)
+{
+	struct file *file = kernel_tmpfile_open(mnt_idmap(dir->mnt), dir, S_IFREG,
+						O_RDWR | O_EXCL | O_LARGEFILE, current_cred());
+
+	if (!IS_ERR(file))
+		file_set_fsnotify_mode(file, FMODE_NONOTIFY);
+	return file;
+}
+
 const struct path *rsmbd_helper_file_user_visible_path(const struct file *file)
 {
 	return &file->f_path;

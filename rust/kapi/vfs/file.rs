@@ -66,6 +66,15 @@ impl File {
         from_err_ptr(file).map(Self)
     }
 
+    /// Creates a file on the file system of `directory` that never has a name, and ends with its
+    /// last reference or with a crash. It inherits from `directory` as a named one would.
+    pub fn unnamed(directory: &Path) -> Result<Self> {
+        directory.require_directory()?;
+        let _writable = directory.want_write()?;
+        // SAFETY: The path is a referenced directory on a mount that is kept writable.
+        from_err_ptr(unsafe { bindings::tmpfile_open_unwatched(directory.as_ptr()) }).map(Self)
+    }
+
     /// Another reference, whose position must not be used.
     pub(super) fn share(&self) -> Self {
         // SAFETY: `self` holds a reference.

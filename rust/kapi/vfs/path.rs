@@ -166,6 +166,12 @@ impl Path {
         self.0.dentry == unsafe { (*self.0.mnt).mnt_root }
     }
 
+    /// The root of its mount.
+    pub fn mount_root(&self) -> Self {
+        // SAFETY: The mount is referenced and holds its root, which is positive and never changes.
+        unsafe { self.adopt(bindings::dget((*self.0.mnt).mnt_root)) }
+    }
+
     /// Whether it is `ancestor` or lies below it, also across mounts.
     pub fn is_beneath(&self, ancestor: &Self) -> bool {
         // SAFETY: Both are referenced.

@@ -21,8 +21,10 @@ pub const GET_INTEGRITY_INFORMATION: u32 = 0x9_027c;
 pub const QUERY_FILE_REGIONS: u32 = 0x9_0284;
 pub const SET_INTEGRITY_INFORMATION_EX: u32 = 0x9_0380;
 pub const QUERY_ALLOCATED_RANGES: u32 = 0x9_40cf;
+pub const OFFLOAD_READ: u32 = 0x9_4264;
 pub const SET_ZERO_DATA: u32 = 0x9_80c8;
 pub const FILE_LEVEL_TRIM: u32 = 0x9_8208;
+pub const OFFLOAD_WRITE: u32 = 0x9_8268;
 pub const DUPLICATE_EXTENTS_TO_FILE: u32 = 0x9_8344;
 pub const DUPLICATE_EXTENTS_TO_FILE_EX: u32 = 0x9_83e8;
 pub const SET_COMPRESSION: u32 = 0x9_c040;
@@ -69,10 +71,10 @@ pub fn put_snapshots(tokens: &[u8], room: usize, sink: &mut impl crate::wire::Si
 /// The rights of which an open needs at least one for `code`. Empty if it needs none.
 pub fn sufficient_access(code: u32) -> Access {
     match code {
-        QUERY_ALLOCATED_RANGES => Access::READ_DATA,
+        QUERY_ALLOCATED_RANGES | OFFLOAD_READ => Access::READ_DATA,
         SET_ZERO_DATA | FILE_LEVEL_TRIM | SET_COMPRESSION => Access::WRITE_DATA,
         DUPLICATE_EXTENTS_TO_FILE | DUPLICATE_EXTENTS_TO_FILE_EX => Access::WRITE_DATA,
-        SET_INTEGRITY_INFORMATION => Access::WRITE_DATA,
+        OFFLOAD_WRITE | SET_INTEGRITY_INFORMATION => Access::WRITE_DATA,
         SET_REPARSE_POINT | DELETE_REPARSE_POINT => Access::WRITE_DATA | Access::WRITE_ATTRIBUTES,
         SET_SPARSE => Access::WRITE_DATA | Access::APPEND_DATA | Access::WRITE_ATTRIBUTES,
         _ => Access::NONE,

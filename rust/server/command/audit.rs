@@ -161,6 +161,7 @@ pub(super) fn control(open: &Open, code: u32, outcome: Result) {
         }
         control::SRV_COPYCHUNK
         | control::SRV_COPYCHUNK_WRITE
+        | control::OFFLOAD_WRITE
         | control::DUPLICATE_EXTENTS_TO_FILE
         | control::DUPLICATE_EXTENTS_TO_FILE_EX
             if outcome.is_err() =>

@@ -15,7 +15,9 @@ use proto::{
     apple,
     fscc::{
         control::{self, CopyRange, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse},
-        integrity, regions,
+        integrity,
+        offload::{Read, Source, Write, WriteOutput},
+        regions,
         volume::{object_id, Capabilities},
     },
     smb2::Dialect,
@@ -24,7 +26,9 @@ use proto::{
 };
 use store::{
     audit::Operations,
-    ops::{audit::status_of, copy, durable, metadata, reparse, sparse, valid_data, volume},
+    ops::{
+        audit::status_of, copy, durable, metadata, offload, reparse, sparse, valid_data, volume,
+    },
     Open,
 };
 use zerocopy::{Immutable, IntoBytes};
@@ -85,6 +89,8 @@ pub(super) async fn handle(
             require_cloning(services, open)?;
             Ok(integrity::set(code, input)?)
         }
+        control::OFFLOAD_READ => offload_read(open, input, output),
+        control::OFFLOAD_WRITE => boxed(|| offload_write(open, input, output))?.await,
         control::SET_SPARSE => sparse::set(open, input.first() != Some(&0)),
         control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?).await,
         control::QUERY_ALLOCATED_RANGES => query_allocated_ranges(open, input, output),
@@ -228,6 +234,33 @@ async fn copy_chunks(
         output.reply.set_status(error.status());
     }
     output.put(&response)
+}
+
+/// MS-FSA 2.1.5.10.20.
+fn offload_read(open: &Arc<Open>, input: &[u8], output: &mut Output<'_>) -> Result {
+    let read = Read::parse(input, output.room, &volume::device(open))?;
+    offload::read(open, &read)?.map_or(Ok(()), |token| output.put(&token))
+}
+
+/// MS-FSA 2.1.5.10.21.
+async fn offload_write(target: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
+    let Write { range, source } = Write::parse(input, output.room, &volume::device(target))?;
+    let written = match source {
+        _ if range.is_empty() => 0,
+        Source::Zeros => {
+            let written = offload::write_zeros(target, range).await?;
+            target.audit_once(Operations::WRITE, Status::SUCCESS);
+            written
+        }
+        Source::Token { id, offset } => {
+            let source = offload::redeem(target, &id)?;
+            let outcome = offload::write(target, range, &source, offset).await;
+            target.audit_copy(&source.open, status_of(&outcome));
+            outcome?
+        }
+        Source::Foreign => return Err(Status::INVALID_TOKEN.into()),
+    };
+    output.put(&WriteOutput::new(written))
 }
 
 /// Fails unless the volume of `open` offers block cloning.

@@ -19,6 +19,7 @@ use kapi::{
     buffer::{Buffer, Pool},
     errno::EOPNOTSUPP,
     task::yield_now,
+    vfs::File,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{access::Access, fscc::control::CopyRange, wire::narrow, Status};
@@ -32,12 +33,12 @@ fn overlaps_itself(source: &Open, target: &Open, range: &CopyRange) -> bool {
 
 /// Copies inside the kernel, which shares blocks where the file system can.
 async fn copy_range(
-    source: &Open,
+    input: &File,
     target: &Open,
     range: &CopyRange,
     locked: Option<Range<u64>>,
 ) -> Result {
-    let (input, output) = (source.file()?, target.file()?);
+    let output = target.file()?;
     let _writing = DataChange::begin(target, locked, Route::Cached).await?;
     let change = Modification::begin(target).ready()?;
     let mut rest = range.clone();
@@ -70,7 +71,7 @@ async fn move_chunk(pool: &Arc<Pool>, source: &Open, target: &Open, range: &Copy
     let are_files = source.stream().is_none() && target.stream().is_none();
     if are_files && !overlaps_itself(source, target, range) {
         let locked = range.target..range.target.saturating_add(range.length);
-        copy_range(source, target, range, Some(locked)).await?;
+        copy_range(source.file()?, target, range, Some(locked)).await?;
         return target.sync_if_write_through();
     }
     let len = narrow(range.length)?;
@@ -105,7 +106,7 @@ pub async fn duplicate(source: &Open, target: &Open, mut range: CopyRange) -> Re
     let data = range.advance(size.saturating_sub(range.source));
     source.audit_once(Operations::READ, Status::SUCCESS);
     let clone = async {
-        share_or_copy(source, target, data).await?;
+        share_or_copy(input, target, data).await?;
         sparse::pad(target, range.target_range()).await?;
         target.sync_if_write_through()
     };
@@ -113,8 +114,8 @@ pub async fn duplicate(source: &Open, target: &Open, mut range: CopyRange) -> Re
     cloned.map_err(|error| target.audit_partial(Some(source), error))
 }
 
-async fn share_or_copy(source: &Open, target: &Open, range: CopyRange) -> Result {
-    let (input, output) = (source.file()?, target.file()?);
+async fn share_or_copy(input: &File, target: &Open, range: CopyRange) -> Result {
+    let output = target.file()?;
     let writing = DataChange::begin(target, None, Route::Cached).await?;
     let change = Modification::begin(target).ready()?;
     let share = || output.share_from(range.target, input, range.source, range.length);
@@ -124,7 +125,7 @@ async fn share_or_copy(source: &Open, target: &Open, range: CopyRange) -> Result
     match shared {
         // Linux shares no part of a block, and btrfs nothing between files with and without
         // checksums.
-        Err(EOPNOTSUPP | EINVAL) => copy_in_steps(source, target, range).await,
+        Err(EOPNOTSUPP | EINVAL) => copy_in_steps(input, target, range).await,
         Err(EXDEV) => Err(Status::INVALID_PARAMETER.into()),
         result => Ok(result?),
     }
@@ -152,24 +153,25 @@ async fn replace_content(source: &Open, target: &Open, length: u64) -> Result<u6
         length,
     };
     let head = tail.advance(old_length);
-    let grown = copy_in_steps(source, target, tail).await;
+    let grown = copy_in_steps(source.file()?, target, tail).await;
     if let Err(error) = grown.and_then(|()| streams::copy_all(source, target)) {
         if let Err(error) = size::set_end_of_file(target, old_length).await {
             target.log_failure("take back a copy to", error);
         }
         return Err(error);
     }
-    copy_in_steps(source, target, head).await?;
+    copy_in_steps(source.file()?, target, head).await?;
     size::set_end_of_file(target, length).await?;
     target.sync_if_write_through().map(|()| length)
 }
 
-async fn copy_in_steps(source: &Open, target: &Open, mut rest: CopyRange) -> Result {
+/// Copies a range of any length. The caller has seen to the byte-range locks.
+pub(super) async fn copy_in_steps(input: &File, target: &Open, mut rest: CopyRange) -> Result {
     while rest.length != 0 {
         if target.closed.is_set() {
             return Err(Status::FILE_CLOSED.into());
         }
-        copy_range(source, target, &rest.advance(STEP), None).await?;
+        copy_range(input, target, &rest.advance(STEP), None).await?;
         yield_now().await;
     }
     Ok(())

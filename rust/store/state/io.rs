@@ -2,6 +2,7 @@
 
 //! What an open keeps about its reads and writes.
 
+use super::tokens::Tokens;
 use kapi::vfs::{ErrorMark, Path};
 use kernel::{
     new_mutex,
@@ -23,6 +24,8 @@ pub(crate) struct IoState {
     pub(crate) has_new_name: Atomic<bool>,
     #[pin]
     pub(super) transfers: Mutex<Transfers>,
+    #[pin]
+    pub(crate) tokens: Mutex<Tokens>,
 }
 
 impl IoState {
@@ -33,6 +36,7 @@ impl IoState {
             opened_at,
             has_new_name: Atomic::new(is_new_file),
             transfers <- new_mutex!(Transfers::default()),
+            tokens <- new_mutex!(Tokens::default()),
         })
     }
 }

@@ -18,6 +18,7 @@ const MEMORY_PER_OPEN: usize = 16 << 10;
 const MEMORY_PER_LOCK: usize = 4 << 10;
 const MAX_DISCONNECTED: usize = 65_536;
 const MAX_BREAKS: usize = 65_536;
+const MAX_TOKENS: usize = 1024;
 
 /// A count with a limit.
 pub(crate) struct Quota {
@@ -81,6 +82,8 @@ pub(crate) struct Quotas {
     pub(crate) disconnected: Quota,
     /// Breaks that are unsent or unanswered. Beyond it, no more caching is granted.
     pub(crate) breaks: Arc<Quota>,
+    /// Tokens of offloaded copies, each of which has a file.
+    pub(crate) tokens: Arc<Quota>,
 }
 
 impl Quotas {
@@ -91,6 +94,7 @@ impl Quotas {
             locks: Quota::new(memory / MEMORY_PER_LOCK, meter),
             disconnected: Quota::new(MAX_DISCONNECTED, meter),
             breaks: Arc::new(Quota::new(MAX_BREAKS, meter), GFP_KERNEL)?,
+            tokens: Arc::new(Quota::new(MAX_TOKENS, meter), GFP_KERNEL)?,
         })
     }
 }

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import descriptors
 import file_information as fi
 from file_information import ARCHIVE, EARLIER, HIDDEN, LATER
+from offloading import offload_read, offload_write
 from winclient import Access, Disposition, Option, Status, StatusError, requests
 from winclient.connection import related
 from winclient.constants import KIB, MIB
@@ -182,6 +183,10 @@ def clone(trial):
     fi.control(trial.file, fi.DUPLICATE_EXTENTS, trial.other.id + struct.pack("<qqq", 0, 0, 8192))
 
 
+def offload(trial):
+    return offload_write(trial.file, offload_read(trial.other, 0, 8192).token, 0, 8192)
+
+
 def link(trial, name, replace=False):
     name = utf16(trial.path(name))
     trial.file.set(InfoType.FILE, LINK, struct.pack("<?15xI", replace, len(name)) + name)
@@ -286,6 +291,7 @@ CHANGES = {
     ),
     "overwrite furnished": creating("file", Disposition.OVERWRITE_IF, **FURNISHED),
     "clone": writing(clone, prepare=open_other),
+    "offload": writing(offload, prepare=open_other),
     "zero": writing(zero),
     "trim": writing(
         lambda t: fi.control(t.file, FILE_LEVEL_TRIM, struct.pack("<IIqq", 0, 1, 4096, 8192))

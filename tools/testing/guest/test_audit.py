@@ -15,6 +15,8 @@ import leases
 from administration import LOG, afterwards, logon_status, session
 from descriptors import refusal
 from harness import OTHER_USER, USER
+from mounts import unmount
+from offloading import ZERO_TOKEN, offload_read, offload_write
 from scratch import delete, doom, open_to_delete
 from users import listing, open_directory, rename, share_with, try_open, write
 from winclient import Access, Disposition, Offer, Option, Status, Tree, requests
@@ -330,6 +332,30 @@ def test_a_rename_that_has_waited_names_the_path_that_it_took_away(log, local, t
         held.close()
         alice.channel.wait(waiting).check()
     assert log.messages() == [f"{USER}|renameat|ok|b|held"]
+
+
+def test_an_offloaded_copy_is_recorded_with_its_source(guest, log, local, tree_of):
+    local("""
+        modprobe xfs; truncate -s 320M ../audited.img; mkfs.xfs -q -K ../audited.img
+        mkdir x; mount ../audited.img x; chmod 777 x
+        truncate -s 512 x/from x/to; chmod 666 x/*
+    """)
+    try:
+        log.select("pread pwrite", "pwrite")
+        tree = tree_of(USER)
+        with tree.open(r"x\from") as source, tree.open(r"x\to") as target:
+            offload_write(target, offload_read(source, 0, 512).token, 0, 512)
+            offload_write(target, ZERO_TOKEN, 0, 512)
+            assert refusal(offload_write, target, ZERO_TOKEN, 512, 512) == Status.END_OF_FILE
+        assert log.messages() == [
+            f"{USER}|pread|ok|x/from",
+            f"{USER}|offload_write|ok|x/from|x/to",
+            f"{USER}|pwrite|ok|x/to",
+            f"{USER}|offload_write|fail (NT_STATUS_END_OF_FILE)||x/to",
+        ]
+    finally:
+        unmount(guest, f"{ROOT}/x")
+        guest.run("rm /srv/audited.img")
 
 
 def test_a_deletion_is_recorded_when_it_happens_and_for_who_asked(server, log, local, tree_of):

@@ -23,6 +23,7 @@ import mounts
 import storage
 from fault_commands import CHANGES, READS, Command, Trial, archive, describe
 from harness import USER
+from offloading import READ_FILE_NOT_SUPPORTED
 from storage import SHARE
 from winclient import Access, Protection, Status
 
@@ -34,12 +35,12 @@ FILE_CORRUPT = Status(0xC000_0102)
 TELLING = {Status.UNEXPECTED_IO_ERROR, Status.DISK_FULL, Status.MEDIA_WRITE_PROTECTED, FILE_CORRUPT}
 # These are refused even without a fault.
 UNSUPPORTED = {
-    "ext4": {"clone"},
+    "ext4": {"clone", "offload"},
     "xfs": set(),
     "btrfs": set(),
-    "fuse": {"clone"},
-    "nfs on fuse": {"clone", "set security"},
-    "nfs on ext4": {"clone", "set security"},
+    "fuse": {"clone", "offload"},
+    "nfs on fuse": {"clone", "offload", "set security"},
+    "nfs on ext4": {"clone", "offload", "set security"},
 }
 # nfsd offers no xattrs from FUSE, so these meet NFS only on ext4.
 NEED_XATTRS = {
@@ -115,6 +116,9 @@ class Experiment:
         # NFS gives EBUSY for any failure to rename a file that is removed while it is in use.
         removes_on_nfs = "nfs" in self.kind and re.search("^delete|over a file", trial.name)
         telling = TELLING | {Status.SHARING_VIOLATION} if removes_on_nfs else TELLING
+        if trial.name == "offload":
+            # Without room for a token, the client is left to copy in another way.
+            telling = telling | {READ_FILE_NOT_SUPPORTED}
         if misleading := set(trial.errors) - telling:
             yield f"answered {[status.name for status in misleading]}"
         if not trial.was_refused and trial.result != self.references[trial.name].result:

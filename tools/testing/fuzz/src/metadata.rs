@@ -161,6 +161,11 @@ fn from_client(input: &[u8]) {
     if let Ok(quota::Selection::Listed(list)) = quota::Query::parse(input).map(|it| it.selection) {
         assert!((1..=input.len() / 16).contains(&list.sids().count()));
     }
+    let device = proto::fscc::sectors::Device::default();
+    let _ = black_box((
+        proto::fscc::offload::Read::parse(input, usize::MAX, &device),
+        proto::fscc::offload::Write::parse(input, usize::MAX, &device),
+    ));
     for extent in control::parse_trim(input).unwrap_or_default() {
         let _ = black_box(extent.range());
     }
