@@ -21,6 +21,7 @@ pub(crate) mod replay;
 pub(crate) mod store;
 mod stuck;
 pub(crate) mod table;
+pub(crate) mod token_budget;
 pub(crate) mod tokens;
 pub(crate) mod transfer;
 pub(crate) mod watch;

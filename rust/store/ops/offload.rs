@@ -11,7 +11,7 @@ use crate::{
     error::Result,
     state::{
         open::Open,
-        quota::QuotaUnit,
+        token_budget::{Claim, GrantedClaim},
         tokens::{Frozen, Token},
     },
 };
@@ -89,6 +89,20 @@ fn clone_blocks(open: &Open, blocks: &Range<u64>) -> Result<File> {
     }
 }
 
+/// Counts a token for `bytes` of the file of `open` against the limits.
+fn claim(open: &Open, bytes: u64) -> Result<GrantedClaim> {
+    // Within a project, XFS would tell what is left of the project's quota.
+    let measure = || open.path.mount_root().stat_fs();
+    let space = open.store.backend.privileged.apply(measure)?;
+    let free = space.available_blocks.saturating_mul(space.block_size);
+    let claim = Claim {
+        user: open.origin.user.clone(),
+        device: open.path.device(),
+        bytes,
+    };
+    GrantedClaim::new(&open.store.quotas.tokens, claim, free)
+}
+
 /// Makes a token for the start of a range. An empty range gets none.
 pub fn read(open: &Arc<Open>, request: &Read) -> Result<Option<ReadOutput>> {
     let Range { start, end } = request.range;
@@ -99,7 +113,6 @@ pub fn read(open: &Arc<Open>, request: &Read) -> Result<Option<ReadOutput>> {
         return Ok(None);
     }
     let size = check(open, &request.range, false)?;
-    let quota = QuotaUnit::take(&open.store.quotas.tokens)?;
     let (cluster, sector) = (
         volume::cluster_size(open)?,
         volume::device(open).sector_size(),
@@ -107,12 +120,13 @@ pub fn read(open: &Arc<Open>, request: &Read) -> Result<Option<ReadOutput>> {
     let data_end = end.min(size).min(start.saturating_add(MAX_LENGTH));
     let blocks = round_down(start, cluster)..round_up(data_end, cluster).min(size);
     let length = round_up(length_of(&(start..data_end)), sector);
+    let claim = claim(open, length_of(&blocks))?;
     let data = Frozen {
         file: clone_blocks(open, &blocks)?,
         start: start.saturating_sub(blocks.start),
         length,
     };
-    let token = Token::new(data, quota)?;
+    let token = Token::new(data, claim)?;
     open.io.tokens.lock().add(token.clone())?;
     let lifetime = Delta::from_millis(request.lifetime_ms.into());
     let timer = expire(open.clone(), token.clone(), lifetime);

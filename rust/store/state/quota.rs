@@ -2,6 +2,7 @@
 
 //! Limits on what all clients together can make the store hold.
 
+use super::token_budget::TokenBudget;
 use crate::{error::Result, services::Meter};
 use kernel::{
     prelude::GFP_KERNEL,
@@ -18,7 +19,6 @@ const MEMORY_PER_OPEN: usize = 16 << 10;
 const MEMORY_PER_LOCK: usize = 4 << 10;
 const MAX_DISCONNECTED: usize = 65_536;
 const MAX_BREAKS: usize = 65_536;
-const MAX_TOKENS: usize = 1024;
 
 /// A count with a limit.
 pub(crate) struct Quota {
@@ -83,7 +83,7 @@ pub(crate) struct Quotas {
     /// Breaks that are unsent or unanswered. Beyond it, no more caching is granted.
     pub(crate) breaks: Arc<Quota>,
     /// Tokens of offloaded copies, each of which has a file.
-    pub(crate) tokens: Arc<Quota>,
+    pub(crate) tokens: Arc<TokenBudget>,
 }
 
 impl Quotas {
@@ -94,7 +94,7 @@ impl Quotas {
             locks: Quota::new(memory / MEMORY_PER_LOCK, meter),
             disconnected: Quota::new(MAX_DISCONNECTED, meter),
             breaks: Arc::new(Quota::new(MAX_BREAKS, meter), GFP_KERNEL)?,
-            tokens: Arc::new(Quota::new(MAX_TOKENS, meter), GFP_KERNEL)?,
+            tokens: Arc::pin_init(TokenBudget::new(meter), GFP_KERNEL)?,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 //! The tokens of offloaded copies that were read from one open.
 
-use super::quota::QuotaUnit;
+use super::token_budget::GrantedClaim;
 use crate::error::Result;
 use kapi::{crypto, task::Latch, vfs::File};
 use kernel::{prelude::*, sync::Arc};
@@ -27,16 +27,16 @@ pub(crate) struct Token {
     pub(crate) data: Frozen,
     #[pin]
     pub(crate) displaced: Latch,
-    _quota: QuotaUnit,
+    _claim: GrantedClaim,
 }
 
 impl Token {
-    pub(crate) fn new(data: Frozen, quota: QuotaUnit) -> Result<Arc<Self>> {
+    pub(crate) fn new(data: Frozen, claim: GrantedClaim) -> Result<Arc<Self>> {
         let token = pin_init!(Self {
             secret: kapi::system::random(),
             data,
             displaced <- Latch::new(),
-            _quota: quota,
+            _claim: claim,
         });
         Ok(Arc::pin_init(token, GFP_KERNEL)?)
     }
