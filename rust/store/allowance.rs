@@ -24,6 +24,8 @@ const RESERVED_PLACES: usize = 8;
 const FURTHER_PLACES: usize = 248;
 /// For all file systems together. With their reserves, they stay below a workqueue's 2,048 workers.
 const COMMON_PLACES: usize = 1536;
+/// How many of a file system's places the copies from one other file system may hold.
+const COPIES_FROM_ONE_SOURCE: usize = RESERVED_PLACES / 2;
 
 /// The places in one file system. A task takes one before it enters the VFS.
 #[pin_data]
@@ -35,6 +37,10 @@ pub struct Allowance {
     common: Arc<Semaphore>,
     /// How many operations have been in it, or waiting for it, for long.
     late: Atomic<usize>,
+    device: u32,
+    /// The turns of the copies into it, by the device that they read.
+    #[pin]
+    copy_turns: Mutex<RBTree<u32, Arc<Semaphore>>>,
 }
 
 /// A place in an [`Allowance`], given back on drop.
@@ -67,6 +73,24 @@ impl Allowance {
             Either::First(reserved) => Place::new(reserved, None),
             Either::Second((further, common)) => Place::new(further, Some(common)),
         }
+    }
+
+    /// The turns for copies from `source`, unless that is this file system.
+    ///
+    /// Such a copy blocks in `source` while it has a place here. So it first takes one of these few
+    /// turns, and a stalled source leaves the other places free. It must wait for its turn without
+    /// a place, and takes none in `source`. Then no two copies can wait for each other.
+    pub fn copy_turns(&self, source: &Self) -> Result<Option<Arc<Semaphore>>> {
+        if source.device == self.device {
+            return Ok(None);
+        }
+        let mut all = self.copy_turns.lock();
+        if let Some(known) = all.get(&source.device) {
+            return Ok(Some(known.clone()));
+        }
+        let turns = Arc::pin_init(Semaphore::new(COPIES_FROM_ONE_SOURCE), GFP_KERNEL)?;
+        all.try_create_and_insert(source.device, turns.clone(), GFP_KERNEL)?;
+        Ok(Some(turns))
     }
 
     /// Counts an operation that takes long, until [`Self::remove_late`].
@@ -113,6 +137,8 @@ impl Allowances {
             further <- Semaphore::new(FURTHER_PLACES),
             common: self.common.clone(),
             late: Atomic::new(0),
+            device,
+            copy_turns <- new_mutex!(RBTree::new()),
         });
         let allowance = Arc::pin_init(allowance, GFP_KERNEL)?;
         all.try_create_and_insert(device, allowance.clone(), GFP_KERNEL)?;

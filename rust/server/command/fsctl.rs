@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
 };
-use kapi::task::boxed;
+use kapi::task::{boxed, Semaphore};
 use kernel::sync::Arc;
 use proto::{
     access::Access,
@@ -20,7 +20,7 @@ use proto::{
         regions,
         volume::{object_id, Capabilities},
     },
-    smb2::Dialect,
+    smb2::{ioctl::Ioctl, Dialect},
     wire::{narrow, view, Sink, U16, U32},
     Status,
 };
@@ -113,6 +113,41 @@ pub(super) async fn handle(
             request_resiliency(&services.config(), request, open, input)
         }
         _ => Err(Status::INVALID_DEVICE_REQUEST.into()),
+    }
+}
+
+/// The turns of which `ioctl` needs one, if it copies to `target` from another file system.
+pub(super) fn copy_turns(
+    request: &TreeRequest<'_>,
+    target: &Open,
+    ioctl: &Ioctl<'_>,
+) -> Result<Option<Arc<Semaphore>>> {
+    // The source is not kept during the wait, since releasing it can block in its file system.
+    match source_of(request, target, ioctl) {
+        Some(source) => Ok(request.tree.allowance.copy_turns(&source.tree.allowance)?),
+        None => Ok(None),
+    }
+}
+
+/// The open that a control copies from. What is wrong with a request is left to [`handle`].
+fn source_of(request: &TreeRequest<'_>, target: &Open, ioctl: &Ioctl<'_>) -> Option<Arc<Open>> {
+    match ioctl.code {
+        control::SRV_COPYCHUNK | control::SRV_COPYCHUNK_WRITE => {
+            let (key, _) = control::parse_copy(ioctl.input).ok()?;
+            find_source(request, &key).ok()
+        }
+        control::DUPLICATE_EXTENTS_TO_FILE | control::DUPLICATE_EXTENTS_TO_FILE_EX => {
+            let (source, _) = CopyRange::parse_duplicate(ioctl.code, ioctl.input).ok()?;
+            request.session.opens.get(source, None).ok()
+        }
+        control::OFFLOAD_WRITE => {
+            let write = Write::parse(ioctl.input, ioctl.max_output, &volume::device(target));
+            match write.ok()?.source {
+                Source::Token { id, .. } => offload::source_of(target, &id),
+                Source::Zeros | Source::Foreign => None,
+            }
+        }
+        _ => None,
     }
 }
 

@@ -35,6 +35,11 @@ pub(super) async fn on_disk(
         request.open(ioctl.file_id)?,
         request.file_id(ioctl.file_id)?,
     );
+    let turns = fsctl::copy_turns(request, &open, &ioctl)?;
+    let _turn = match &turns {
+        Some(turns) => Some(boxed(|| request.take_turn(turns))?.await?),
+        None => None,
+    };
     let outcome = boxed(|| {
         fsctl::handle(
             services,

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::error::Result;
 use core::{future::Future, pin::Pin};
-use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either, Latch};
+use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either, Latch, Permit, Semaphore};
 use proto::Status;
 use store::{Wait, Waiter};
 
@@ -57,6 +57,28 @@ impl TreeRequest<'_> {
             return Err(Status::CANCELLED.into());
         }
         entered
+    }
+
+    /// Takes one of `turns`, for a request that has its place and has done nothing yet. It gives up
+    /// the place while it waits, and fails like [`Self::enter_storage_unless_cancelled`].
+    pub(crate) async fn take_turn<'t>(&mut self, turns: &'t Semaphore) -> Result<Permit<'t>> {
+        if let Some(turn) = turns.try_acquire(1) {
+            return Ok(turn);
+        }
+        let (connection, id) = (self.connection, self.header.message_id.get());
+        connection.add_charged_pending(id)?;
+        // It stays parked, since it is still storage that holds it up.
+        self.place = None;
+        let closed = Some(&connection.closed);
+        let cancelled = connection.pending.cancelled(id, closed);
+        let turn = match race(turns.acquire(1), cancelled).await {
+            Either::First(turn) => self.queue_for_place(closed).await.map(|()| turn),
+            Either::Second(()) => Err(Status::CANCELLED.into()),
+        };
+        if connection.remove_pending(id) {
+            return Err(Status::CANCELLED.into());
+        }
+        turn
     }
 
     /// For a request that is parked and pending.

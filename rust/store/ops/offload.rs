@@ -163,12 +163,16 @@ pub struct Redeemed {
     token: Arc<Token>,
 }
 
-/// Finds the token that a client shows to `target`. It serves only the user who read it, since
-/// others may have seen it on the network.
-pub fn redeem(target: &Open, id: &TokenId) -> Result<Redeemed> {
+/// The open that a token names. A token serves only the user who read it, since others may have
+/// seen it on the network.
+pub fn source_of(target: &Open, id: &TokenId) -> Option<Arc<Open>> {
     let open = target.store.open_by_id(id.open.get());
-    let open = open.filter(|it| it.origin.user.is_same_user(&target.origin.user));
-    let open = open.ok_or(Status::INVALID_TOKEN)?;
+    open.filter(|it| it.origin.user.is_same_user(&target.origin.user))
+}
+
+/// Finds the token that a client shows to `target`.
+pub fn redeem(target: &Open, id: &TokenId) -> Result<Redeemed> {
+    let open = source_of(target, id).ok_or(Status::INVALID_TOKEN)?;
     let token = open.io.tokens.lock().find(&id.secret);
     let token = token.ok_or(Status::INVALID_TOKEN)?;
     Ok(Redeemed { open, token })
