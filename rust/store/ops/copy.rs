@@ -27,6 +27,22 @@ use proto::{access::Access, fscc::control::CopyRange, wire::narrow, Status};
 /// How many bytes of a long copy are done between two checks of whether to stop.
 const STEP: u64 = 8 << 20;
 
+/// Whose byte-range locks a long copy respects. Each step checks them, since they can be taken
+/// between two steps.
+#[derive(Clone, Copy)]
+pub(super) enum Locks<'a> {
+    Ignored,
+    OfTarget,
+    OfTargetAnd(&'a Open),
+}
+
+impl Locks<'_> {
+    /// The part of the target that must be free of locks for `range` to be written.
+    pub(super) fn on_target(self, range: Range<u64>) -> Option<Range<u64>> {
+        (!matches!(self, Self::Ignored)).then_some(range)
+    }
+}
+
 fn overlaps_itself(source: &Open, target: &Open, range: &CopyRange) -> bool {
     source.path.inode_key() == target.path.inode_key() && range.overlaps()
 }
@@ -107,7 +123,7 @@ pub async fn duplicate(source: &Open, target: &Open, mut range: CopyRange) -> Re
     source.audit_once(Operations::READ, Status::SUCCESS);
     let clone = async {
         share_or_copy(input, target, data).await?;
-        sparse::pad(target, range.target_range()).await?;
+        sparse::pad(target, range.target_range(), Locks::Ignored).await?;
         target.sync_if_write_through()
     };
     let cloned = clone.await;
@@ -125,7 +141,7 @@ async fn share_or_copy(input: &File, target: &Open, range: CopyRange) -> Result 
     match shared {
         // Linux shares no part of a block, and btrfs nothing between files with and without
         // checksums.
-        Err(EOPNOTSUPP | EINVAL) => copy_in_steps(input, target, range).await,
+        Err(EOPNOTSUPP | EINVAL) => copy_in_steps(input, target, range, Locks::Ignored).await,
         Err(EXDEV) => Err(Status::INVALID_PARAMETER.into()),
         result => Ok(result?),
     }
@@ -153,25 +169,35 @@ async fn replace_content(source: &Open, target: &Open, length: u64) -> Result<u6
         length,
     };
     let head = tail.advance(old_length);
-    let grown = copy_in_steps(source.file()?, target, tail).await;
+    let locks = Locks::OfTargetAnd(source);
+    let grown = copy_in_steps(source.file()?, target, tail, locks).await;
     if let Err(error) = grown.and_then(|()| streams::copy_all(source, target)) {
         if let Err(error) = size::set_end_of_file(target, old_length).await {
             target.log_failure("take back a copy to", error);
         }
         return Err(error);
     }
-    copy_in_steps(source.file()?, target, head).await?;
+    copy_in_steps(source.file()?, target, head, locks).await?;
     size::set_end_of_file(target, length).await?;
     target.sync_if_write_through().map(|()| length)
 }
 
-/// Copies a range of any length. The caller has seen to the byte-range locks.
-pub(super) async fn copy_in_steps(input: &File, target: &Open, mut rest: CopyRange) -> Result {
+/// Copies a range of any length.
+pub(super) async fn copy_in_steps(
+    input: &File,
+    target: &Open,
+    mut rest: CopyRange,
+    locks: Locks<'_>,
+) -> Result {
     while rest.length != 0 {
         if target.closed.is_set() {
             return Err(Status::FILE_CLOSED.into());
         }
-        copy_range(input, target, &rest.advance(STEP), None).await?;
+        let step = rest.advance(STEP);
+        if let Locks::OfTargetAnd(source) = locks {
+            source.check_range(step.source, step.length, false)?;
+        }
+        copy_range(input, target, &step, locks.on_target(step.target_range())).await?;
         yield_now().await;
     }
     Ok(())

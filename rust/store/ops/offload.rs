@@ -5,7 +5,10 @@
 //! An offload read clones its range into an unnamed file. So its token stands for the data as it
 //! was, whoever changes the source afterwards, and a copy within one file needs no care.
 
-use super::{copy, sparse, volume};
+use super::{
+    copy::{self, Locks},
+    sparse, volume,
+};
 use crate::{
     audit::Operations,
     error::Result,
@@ -218,8 +221,8 @@ pub async fn write(
     let stored = rest.advance(data.file.size().saturating_sub(rest.source));
     source.open.audit_once(Operations::READ, Status::SUCCESS);
     let copy = async {
-        copy::copy_in_steps(&data.file, target, stored).await?;
-        sparse::pad(target, rest.target_range()).await?;
+        copy::copy_in_steps(&data.file, target, stored, Locks::OfTarget).await?;
+        sparse::pad(target, rest.target_range(), Locks::OfTarget).await?;
         target.sync_if_write_through().map(|()| length)
     };
     let copied = copy.await;

@@ -4,6 +4,7 @@
 
 use super::{
     attributes,
+    copy::Locks,
     data_change::DataChange,
     size::{self, require_data_stream},
     times::Modification,
@@ -105,8 +106,8 @@ pub async fn zero(open: &Open, range: Range<u64>) -> Result {
 }
 
 /// Writes the zeros that follow the end of a copy's source in its last cluster, as far as the file
-/// of `open` reaches. The caller has seen to the byte-range locks.
-pub(super) async fn pad(open: &Open, range: Range<u64>) -> Result {
+/// of `open` reaches.
+pub(super) async fn pad(open: &Open, range: Range<u64>, locks: Locks<'_>) -> Result {
     let file = open.file()?;
     let range = range.start..range.end.min(file.size());
     if range.is_empty() {
@@ -118,7 +119,7 @@ pub(super) async fn pad(open: &Open, range: Range<u64>) -> Result {
         0,
         GFP_KERNEL,
     )?;
-    let _writing = DataChange::begin(open, None, Route::Cached).await?;
+    let _writing = DataChange::begin(open, locks.on_target(range.clone()), Route::Cached).await?;
     let change = Modification::begin(open).ready()?;
     let write = || file.write(range.start, &zeros, WriteOptions::default());
     open.tree.cred.apply(write)?;
