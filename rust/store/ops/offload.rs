@@ -128,6 +128,7 @@ pub fn read(open: &Arc<Open>, request: &Read) -> Result<Option<ReadOutput>> {
         file: clone_blocks(open, &blocks)?,
         start: start.saturating_sub(blocks.start),
         length,
+        ends_file: data_end == size,
     };
     let token = Token::new(data, claim)?;
     open.io.tokens.lock().add(token.clone())?;
@@ -205,7 +206,9 @@ pub async fn write(
     offset: u64,
 ) -> Result<u64> {
     let data = &source.token.data;
-    let left = round_down(
+    // The target's sectors may be larger than the source's, of which the last must still arrive.
+    let round = if data.ends_file { round_up } else { round_down };
+    let left = round(
         data.length.saturating_sub(offset),
         volume::device(target).sector_size(),
     );

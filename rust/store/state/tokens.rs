@@ -18,6 +18,8 @@ pub(crate) struct Frozen {
     pub(crate) start: u64,
     /// In whole sectors. What `file` lacks of the last one is zeros.
     pub(crate) length: u64,
+    /// Whether the source ended within the range, so that only zeros can follow.
+    pub(crate) ends_file: bool,
 }
 
 /// One token. Its open's list, its timer and the writes that use it hold it.
