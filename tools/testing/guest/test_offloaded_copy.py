@@ -3,6 +3,7 @@
 
 import os
 import time
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -25,12 +26,12 @@ from offloading import (
     write_input,
 )
 from users import named_entries, open_directory
-from winclient import Access, Credentials, Status, StatusError, WindowsClient, requests
+from winclient import Access, Credentials, Status, WindowsClient, requests
 from winclient.constants import KIB, MIB
 from windows_site import refused
 
 EXCLUSIVE_AT_ONCE, ALL_CHANGES = 0x12, 0xFFF
-PER_HANDLE, PER_SERVER, MAX_LENGTH = 16, 1024, 256 * MIB
+PER_HANDLE, PER_USER, PER_SERVER, MAX_LENGTH = 16, 256, 1024, 256 * MIB
 each_file_system = pytest.mark.parametrize("kind", WITH_REFLINKS)
 on_xfs = pytest.mark.parametrize("kind", ["xfs"])
 
@@ -39,6 +40,58 @@ on_xfs = pytest.mark.parametrize("kind", ["xfs"])
 def tree(volumes, kind):
     with connect(volumes, kind) as tree:
         yield tree
+
+
+@pytest.fixture(scope="module")
+def reader_names(volumes):
+    names = [f"reader{number}" for number in range(5)]
+    volumes.guest.run(f"""
+        for name in {" ".join(names)}; do
+            useradd $name; echo {PASSWORD} | rsmbctl user add $name --password-stdin
+        done
+    """)
+    yield names
+    volumes.guest.run("\n".join(f"rsmbctl user del {it}; userdel {it}" for it in names))
+
+
+@pytest.fixture
+def readers(volumes, reader_names):
+    """The clients of five users, on a server that holds no token."""
+    volumes.guest.run("rsmbctl stop; rsmbctl serve --detach")
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(WindowsClient(volumes.address, Credentials(it, PASSWORD)))
+            for it in reader_names
+        ]
+
+
+@contextmanager
+def another_xfs(volumes, size, sector=512):
+    """Mounts an empty one at `more` in the share `all`."""
+    loop = volumes.guest.run(f"""
+        truncate -s {size} /srv/more.img; losetup --find --show -b {sector} /srv/more.img
+    """).strip()
+    try:
+        volumes.guest.run(f"""
+            mkfs.xfs -q -K {loop}
+            mkdir /srv/all/more; mount {loop} /srv/all/more; chmod 777 /srv/all/more
+        """)
+        yield
+    finally:
+        unmount(volumes.guest, "/srv/all/more")
+        volumes.guest.run(f"losetup -d {loop}; rm -rf /srv/more.img /srv/all/more")
+
+
+def fill(file, length=512):
+    """Reads as many tokens as a handle keeps."""
+    reads = [requests.ioctl(file.id, OFFLOAD_READ, read_input(0, length), 528)] * PER_HANDLE
+    return [it.check().buffer(*it.fields("<32xII"))[16:] for it in file.tree.compound(*reads)]
+
+
+def gives_token(file, length):
+    status = file.tree.call(requests.ioctl(file.id, OFFLOAD_READ, read_input(0, length))).status
+    assert status in (Status.SUCCESS, READ_FILE_NOT_SUPPORTED)
+    return status == Status.SUCCESS
 
 
 def sized(tree, name, size):
@@ -116,10 +169,32 @@ def test_tokens_are_written_to_any_file_system_from_another_connection(volumes, 
                 offload_read(target, 0, 512)
 
 
-@on_xfs
-def test_a_long_range_takes_several_tokens(tree):
+def test_the_end_of_a_file_arrives_on_a_disk_with_larger_sectors(volumes):
+    data, old = os.urandom(5000), os.urandom(12 * KIB)
+    with (
+        another_xfs(volumes, "320M", sector=4096),
+        connect(volumes, "all") as tree,
+        create(tree, "xfs\\small-sectors", data) as source,
+        create(tree, "more\\longer", old) as longer,
+        sized(tree, "more\\copy", len(data)) as copy,
+    ):
+        middle, whole = offload_read(source, 0, 4608), offload_read(source, 0, MIB)
+        assert offload_write(longer, middle.token, 0, MIB) == 4 * KIB
+        assert longer.read(MIB) == data[: 4 * KIB] + old[4 * KIB :]
+        assert offload_write(longer, whole.token, 4 * KIB, MIB, 4 * KIB) == 4 * KIB
+        assert longer.read(MIB) == data.ljust(8 * KIB, b"\0") + old[8 * KIB :]
+        assert offload_write(copy, whole.token, 0, 8 * KIB) == 8 * KIB
+        assert copy.read(MIB) == data
+
+
+def test_a_long_range_takes_several_tokens(volumes):
     size = MAX_LENGTH + MIB
-    with sized(tree, "long", size) as source, sized(tree, "long-copy", size) as target:
+    with (
+        another_xfs(volumes, "2G"),
+        connect(volumes, "all") as tree,
+        sized(tree, "more\\long", size) as source,
+        sized(tree, "more\\long-copy", size) as target,
+    ):
         source.write(b"across", MAX_LENGTH - 3)
         for offset, expected in ((0, (0, MAX_LENGTH)), (MAX_LENGTH, (ALL_ZERO_BEYOND, MIB))):
             read = offload_read(source, offset, 1 << 40)
@@ -141,6 +216,20 @@ def test_files_without_checksums_and_in_snapshots_give_tokens(volumes, tree):
         with existing(tree, name) as source, sized(tree, "machines\\copy", 8 * KIB) as target:
             assert offload_write(target, offload_read(source, 0, MIB).token, 0, MIB) == 8 * KIB
             assert target.read(MIB) == source.read(MIB)
+
+
+@pytest.mark.parametrize("kind", ["btrfs"])
+def test_a_file_gives_no_token_if_no_directory_can_hold_its_clone(volumes, tree):
+    volumes.guest.run("""
+        cd /srv/all/btrfs
+        btrfs -q subvolume create guests
+        mkdir guests/disks; touch alone; chattr +C guests/disks alone
+        head -c 8192 /dev/urandom | tee -a alone >guests/disks/disk
+        btrfs -q subvolume snapshot -r guests yesterday
+    """)
+    for name in ("alone", "yesterday\\disks\\disk"):
+        with existing(tree, name) as source:
+            assert not gives_token(source, 8 * KIB)
 
 
 @on_xfs
@@ -181,30 +270,55 @@ def test_a_token_ends_with_its_time_or_its_handle_and_frees_its_space(volumes, k
         eventually(lambda: used() < held - 24 * KIB)
 
 
-@pytest.mark.parametrize("kind", ["btrfs"])
-def test_tokens_are_bounded_for_a_handle_and_for_the_server(volumes, tree):
-    def fill(file):
-        reads = [requests.ioctl(file.id, OFFLOAD_READ, read_input(0, 512), 528)] * PER_HANDLE
-        return [it.check().buffer(*it.fields("<32xII"))[16:] for it in tree.compound(*reads)]
+@on_xfs
+def test_a_handle_keeps_its_newest_tokens(tree):
+    with sized(tree, "copy", 512) as target, create(tree, "popular", bytes(4 * KIB)) as source:
+        tokens = [*fill(source), offload_read(source, 0, 512).token]
+        assert [is_valid(it, target) for it in tokens] == [False] + [True] * PER_HANDLE
 
-    def has_room():
-        try:
-            return offload_read(target, 0, 512)
-        except StatusError as error:
-            assert error.status == Status.INSUFFICIENT_RESOURCES
 
-    with sized(tree, "copy", 512) as target:
-        with create(tree, "popular", bytes(4 * KIB)) as source:
-            tokens = [*fill(source), offload_read(source, 0, 512).token]
-            assert [is_valid(it, target) for it in tokens] == [False] + [True] * PER_HANDLE
-        handles = [existing(tree, "popular") for _ in range(PER_SERVER // PER_HANDLE)]
+def test_tokens_are_bounded_for_a_user_and_for_the_server(volumes, readers):
+    volumes.guest.run("head -c 8K /dev/zero | install -m 666 /dev/stdin /srv/all/btrfs/wanted")
+    *greedy, late = (it.tree("btrfs") for it in readers)
+    assert len(greedy) * PER_USER == PER_SERVER
+    for tree in greedy:
+        handles = [existing(tree, "wanted") for _ in range(PER_USER // PER_HANDLE)]
         for handle in handles:
             fill(handle)
+        if tree is greedy[0]:
+            with volumes.counting_a_refusal():
+                assert not gives_token(existing(tree, "wanted"), 512)
+    with existing(late, "wanted") as file:
         with volumes.counting_a_refusal():
-            assert not has_room()
+            assert not gives_token(file, 512)
+        handles[0].close()
+        eventually(lambda: gives_token(file, 512))
+
+
+def test_tokens_stand_for_a_part_of_the_free_space(volumes, readers):
+    with another_xfs(volumes, "320M"):
+        free = int(volumes.guest.run("df -B1 --output=avail /srv/all/more | tail -1"))
+        volumes.guest.run("truncate -s 256M /srv/all/more/big; chmod 666 /srv/all/more/big")
+        fifth = free // 5 // MIB * MIB
+        with ExitStack() as stack:
+            first, second, third = (
+                stack.enter_context(existing(it.tree("all"), "more\\big")) for it in readers[:3]
+            )
+            assert [gives_token(first, fifth) for _ in range(2)] == [True, False]
+            assert [gives_token(it, fifth) for it in (second, third)] == [True, False]
+            assert gives_token(third, fifth // 4 // MIB * MIB)
+
+
+def test_the_tokens_of_a_user_stand_for_16_gib(volumes, readers):
+    with another_xfs(volumes, "80G"), ExitStack() as stack:
+        volumes.guest.run("truncate -s 256M /srv/all/more/big; chmod 666 /srv/all/more/big")
+        own, other = (it.tree("all") for it in readers[:2])
+        *handles, last, theirs = (
+            stack.enter_context(existing(it, "more\\big")) for it in [own] * 5 + [other]
+        )
         for handle in handles:
-            handle.close()
-        eventually(has_room)
+            fill(handle, MAX_LENGTH)
+        assert [gives_token(it, 512) for it in (last, theirs)] == [False, True]
 
 
 @on_xfs
