@@ -5,7 +5,7 @@
 use super::token_budget::TokenBudget;
 use crate::{error::Result, services::Meter};
 use kernel::{
-    prelude::GFP_KERNEL,
+    prelude::{InPlaceInit, GFP_KERNEL},
     sync::{
         atomic::{Atomic, Relaxed},
         Arc,
