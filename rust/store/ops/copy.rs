@@ -3,7 +3,7 @@
 //! Server-side copy and block cloning.
 
 use super::{
-    data_change::DataChange,
+    data_change::{DataChange, Locks},
     size::{self, require_data_stream},
     sparse, streams,
     times::Modification,
@@ -26,22 +26,6 @@ use proto::{access::Access, fscc::control::CopyRange, wire::narrow, Status};
 
 /// How many bytes of a long copy are done between two checks of whether to stop.
 const STEP: u64 = 8 << 20;
-
-/// Whose byte-range locks a long copy respects. Each step checks them, since they can be taken
-/// between two steps.
-#[derive(Clone, Copy)]
-pub(super) enum Locks<'a> {
-    Ignored,
-    OfTarget,
-    OfTargetAnd(&'a Open),
-}
-
-impl Locks<'_> {
-    /// The part of the target that must be free of locks for `range` to be written.
-    pub(super) fn on_target(self, range: Range<u64>) -> Option<Range<u64>> {
-        (!matches!(self, Self::Ignored)).then_some(range)
-    }
-}
 
 fn overlaps_itself(source: &Open, target: &Open, range: &CopyRange) -> bool {
     source.path.inode_key() == target.path.inode_key() && range.overlaps()

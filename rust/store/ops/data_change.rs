@@ -17,6 +17,22 @@ use core::ops::Range;
 use kapi::task::{boxed, Permit};
 use kernel::sync::atomic::Relaxed;
 
+/// Whose byte-range locks a long copy respects. Each step checks them, since they can be taken
+/// between two steps.
+#[derive(Clone, Copy)]
+pub(super) enum Locks<'a> {
+    Ignored,
+    OfTarget,
+    OfTargetAnd(&'a Open),
+}
+
+impl Locks<'_> {
+    /// The part of the target that must be free of locks for `range` to be written.
+    pub(super) fn on_target(self, range: Range<u64>) -> Option<Range<u64>> {
+        (!matches!(self, Self::Ignored)).then_some(range)
+    }
+}
+
 /// A change that is under way. At its end it breaks what was granted meanwhile.
 ///
 /// It may hold the cache gate, so no other change to the same file can begin inside it.

@@ -5,10 +5,7 @@
 //! An offload read clones its range into an unnamed file. So its token stands for the data as it
 //! was, whoever changes the source afterwards, and a copy within one file needs no care.
 
-use super::{
-    copy::{self, Locks},
-    sparse, volume,
-};
+use super::{copy, data_change::Locks, sparse, volume};
 use crate::{
     audit::Operations,
     error::Result,

@@ -4,8 +4,7 @@
 
 use super::{
     attributes,
-    copy::Locks,
-    data_change::DataChange,
+    data_change::{DataChange, Locks},
     size::{self, require_data_stream},
     times::Modification,
 };
