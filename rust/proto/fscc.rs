@@ -14,8 +14,12 @@ pub mod control;
 pub mod directory;
 pub mod ea;
 pub mod file;
+pub mod integrity;
+pub mod offload;
 pub mod quota;
+pub mod regions;
 pub mod reparse;
+pub mod sectors;
 pub mod short_name;
 pub mod volume;
 

@@ -130,7 +130,10 @@ pub(super) fn change(open: &Open, change: &Change<'_>, outcome: Result) {
         Change::FullEa(_) => Operations::SET_EA,
         Change::EndOfFile(_) => Operations::TRUNCATE,
         // The store knows whether an allocation truncates.
-        Change::Allocation(_) | Change::Position(_) | Change::Mode(_) => return,
+        Change::Allocation(_)
+        | Change::ValidDataLength(_)
+        | Change::Position(_)
+        | Change::Mode(_) => return,
     };
     let Some(pending) = open.begin_audit(operations) else {
         return;
@@ -158,6 +161,7 @@ pub(super) fn control(open: &Open, code: u32, outcome: Result) {
         }
         control::SRV_COPYCHUNK
         | control::SRV_COPYCHUNK_WRITE
+        | control::OFFLOAD_WRITE
         | control::DUPLICATE_EXTENTS_TO_FILE
         | control::DUPLICATE_EXTENTS_TO_FILE_EX
             if outcome.is_err() =>

@@ -8,22 +8,27 @@ use crate::{
     error::Result,
     exchange::{Reply, TreeRequest},
 };
-use kapi::task::boxed;
+use kapi::task::{boxed, Semaphore};
 use kernel::sync::Arc;
 use proto::{
     access::Access,
     apple,
     fscc::{
         control::{self, CopyRange, CopyResponse, Extent, ObjectIds, ResumeKey, ResumeKeyResponse},
+        integrity,
+        offload::{Read, Source, Write, WriteOutput},
+        regions,
         volume::{object_id, Capabilities},
     },
-    smb2::Dialect,
+    smb2::{ioctl::Ioctl, Dialect},
     wire::{narrow, view, Sink, U16, U32},
     Status,
 };
 use store::{
     audit::Operations,
-    ops::{audit::status_of, copy, durable, metadata, reparse, sparse, volume},
+    ops::{
+        audit::status_of, copy, durable, metadata, offload, reparse, sparse, valid_data, volume,
+    },
     Open,
 };
 use zerocopy::{Immutable, IntoBytes};
@@ -74,18 +79,25 @@ pub(super) async fn handle(
             copy_chunks(request, open, code, input, output).await
         }
         control::DUPLICATE_EXTENTS_TO_FILE | control::DUPLICATE_EXTENTS_TO_FILE_EX => {
-            duplicate_extents(
-                Capabilities(services.config().fs_capabilities),
-                request,
-                open,
-                code,
-                input,
-            )
-            .await
+            duplicate_extents(services, request, open, code, input).await
         }
+        control::GET_INTEGRITY_INFORMATION => {
+            require_cloning(services, open)?;
+            output.put(&integrity::Information::new(volume::cluster_size(open)?))
+        }
+        control::SET_INTEGRITY_INFORMATION | control::SET_INTEGRITY_INFORMATION_EX => {
+            require_cloning(services, open)?;
+            Ok(integrity::set(code, input)?)
+        }
+        control::OFFLOAD_READ => offload_read(open, input, output),
+        control::OFFLOAD_WRITE => boxed(|| offload_write(open, input, output))?.await,
         control::SET_SPARSE => sparse::set(open, input.first() != Some(&0)),
         control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?).await,
         control::QUERY_ALLOCATED_RANGES => query_allocated_ranges(open, input, output),
+        control::QUERY_FILE_REGIONS => {
+            let regions = regions::query(input, output.room, valid_data::length(open)?)?;
+            regions.map_or(Ok(()), |regions| output.put(&regions))
+        }
         control::FILE_LEVEL_TRIM => trim(open, input, output).await,
         control::GET_COMPRESSION => output.put(&U16::ZERO),
         control::SET_COMPRESSION => Ok(control::set_compression(input)?),
@@ -101,6 +113,41 @@ pub(super) async fn handle(
             request_resiliency(&services.config(), request, open, input)
         }
         _ => Err(Status::INVALID_DEVICE_REQUEST.into()),
+    }
+}
+
+/// The turns of which `ioctl` needs one, if it copies to `target` from another file system.
+pub(super) fn copy_turns(
+    request: &TreeRequest<'_>,
+    target: &Open,
+    ioctl: &Ioctl<'_>,
+) -> Result<Option<Arc<Semaphore>>> {
+    // The source is not kept during the wait, since releasing it can block in its file system.
+    match source_of(request, target, ioctl) {
+        Some(source) => Ok(request.tree.allowance.copy_turns(&source.tree.allowance)?),
+        None => Ok(None),
+    }
+}
+
+/// The open that a control copies from. What is wrong with a request is left to [`handle`].
+fn source_of(request: &TreeRequest<'_>, target: &Open, ioctl: &Ioctl<'_>) -> Option<Arc<Open>> {
+    match ioctl.code {
+        control::SRV_COPYCHUNK | control::SRV_COPYCHUNK_WRITE => {
+            let (key, _) = control::parse_copy(ioctl.input).ok()?;
+            find_source(request, &key).ok()
+        }
+        control::DUPLICATE_EXTENTS_TO_FILE | control::DUPLICATE_EXTENTS_TO_FILE_EX => {
+            let (source, _) = CopyRange::parse_duplicate(ioctl.code, ioctl.input).ok()?;
+            request.session.opens.get(source, None).ok()
+        }
+        control::OFFLOAD_WRITE => {
+            let write = Write::parse(ioctl.input, ioctl.max_output, &volume::device(target));
+            match write.ok()?.source {
+                Source::Token { id, .. } => offload::source_of(target, &id),
+                Source::Zeros | Source::Foreign => None,
+            }
+        }
+        _ => None,
     }
 }
 
@@ -224,9 +271,46 @@ async fn copy_chunks(
     output.put(&response)
 }
 
+/// MS-FSA 2.1.5.10.20.
+fn offload_read(open: &Arc<Open>, input: &[u8], output: &mut Output<'_>) -> Result {
+    let read = Read::parse(input, output.room, &volume::device(open))?;
+    offload::read(open, &read)?.map_or(Ok(()), |token| output.put(&token))
+}
+
+/// MS-FSA 2.1.5.10.21.
+async fn offload_write(target: &Open, input: &[u8], output: &mut Output<'_>) -> Result {
+    let Write { range, source } = Write::parse(input, output.room, &volume::device(target))?;
+    let written = match source {
+        _ if range.is_empty() => 0,
+        Source::Zeros => {
+            let written = offload::write_zeros(target, range).await?;
+            target.audit_once(Operations::WRITE, Status::SUCCESS);
+            written
+        }
+        Source::Token { id, offset } => {
+            let source = offload::redeem(target, &id)?;
+            let outcome = offload::write(target, range, &source, offset).await;
+            target.audit_copy(&source.open, status_of(&outcome));
+            outcome?
+        }
+        Source::Foreign => return Err(Status::INVALID_TOKEN.into()),
+    };
+    output.put(&WriteOutput::new(written))
+}
+
+/// Fails unless the volume of `open` offers block cloning.
+fn require_cloning(services: &Services, open: &Open) -> Result {
+    let added = Capabilities(services.config().fs_capabilities);
+    if volume::capabilities(open, added).contains(Capabilities::BLOCK_REFCOUNTING) {
+        Ok(())
+    } else {
+        Err(Status::INVALID_DEVICE_REQUEST.into())
+    }
+}
+
 /// MS-SMB2 3.3.5.15.17.
 async fn duplicate_extents(
-    added: Capabilities,
+    services: &Services,
     request: &TreeRequest<'_>,
     target: &Open,
     code: u32,
@@ -238,9 +322,7 @@ async fn duplicate_extents(
         .opens
         .get(source, None)
         .or(Err(Status::INVALID_HANDLE))?;
-    if !volume::capabilities(target, added).contains(Capabilities::BLOCK_REFCOUNTING) {
-        return Err(Status::INVALID_DEVICE_REQUEST.into());
-    }
+    require_cloning(services, target)?;
     let outcome = copy::duplicate(&source, target, range).await;
     target.audit_copy(&source, status_of(&outcome));
     outcome

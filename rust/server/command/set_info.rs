@@ -20,7 +20,7 @@ use proto::{
 };
 use store::{
     audit::Operations,
-    ops::{acl, audit::status_of, delete, ea, rename, size, times},
+    ops::{acl, audit::status_of, delete, ea, rename, size, times, valid_data},
     Open,
 };
 
@@ -62,10 +62,11 @@ async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Chang
         Change::Rename(to) => boxed(|| rename::rename(request, open, to.name, to.replace))?.await,
         Change::Link(to) => boxed(|| rename::link(request, open, to.name, to.replace))?.await,
         Change::Disposition { delete } => delete::set_disposition(request, open, delete).await,
-        Change::Position(position) => open.meta.seek(position),
+        Change::Position(position) => open.meta.seek(position, &store::ops::volume::device(open)),
         Change::FullEa(list) => ea::set(open, list),
         Change::Mode(mode) => open.meta.set_mode(mode),
         Change::Allocation(allocation) => size::set_allocation(open, allocation).await,
         Change::EndOfFile(size) => size::set_end_of_file(open, size).await,
+        Change::ValidDataLength(length) => valid_data::set_length(open, length).await,
     }
 }

@@ -3,10 +3,11 @@
 //! Server-side copy and block cloning.
 
 use super::{
-    data_change::DataChange,
+    data_change::{DataChange, Locks},
     size::{self, require_data_stream},
     sparse, streams,
     times::Modification,
+    volume,
 };
 use crate::{
     audit::Operations,
@@ -18,6 +19,7 @@ use kapi::{
     buffer::{Buffer, Pool},
     errno::EOPNOTSUPP,
     task::yield_now,
+    vfs::File,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{access::Access, fscc::control::CopyRange, wire::narrow, Status};
@@ -31,12 +33,12 @@ fn overlaps_itself(source: &Open, target: &Open, range: &CopyRange) -> bool {
 
 /// Copies inside the kernel, which shares blocks where the file system can.
 async fn copy_range(
-    source: &Open,
+    input: &File,
     target: &Open,
     range: &CopyRange,
     locked: Option<Range<u64>>,
 ) -> Result {
-    let (input, output) = (source.file()?, target.file()?);
+    let output = target.file()?;
     let _writing = DataChange::begin(target, locked, Route::Cached).await?;
     let change = Modification::begin(target).ready()?;
     let mut rest = range.clone();
@@ -69,7 +71,7 @@ async fn move_chunk(pool: &Arc<Pool>, source: &Open, target: &Open, range: &Copy
     let are_files = source.stream().is_none() && target.stream().is_none();
     if are_files && !overlaps_itself(source, target, range) {
         let locked = range.target..range.target.saturating_add(range.length);
-        copy_range(source, target, range, Some(locked)).await?;
+        copy_range(source.file()?, target, range, Some(locked)).await?;
         return target.sync_if_write_through();
     }
     let len = narrow(range.length)?;
@@ -80,29 +82,40 @@ async fn move_chunk(pool: &Arc<Pool>, source: &Open, target: &Open, range: &Copy
     target.write(range.target, &data, false).await
 }
 
-/// Makes a range of `target` share the blocks of `source` (MS-FSA 2.1.5.10.4), or copies them if
-/// the volume claims to clone and cannot. As on ReFS, byte-range locks do not apply and the target
-/// does not grow.
+/// Makes a range of `target` share the blocks of `source` (MS-FSA 2.1.5.10.4), and copies what
+/// cannot be shared. As on ReFS, byte-range locks do not apply and the target does not grow.
 pub async fn duplicate(source: &Open, target: &Open, mut range: CopyRange) -> Result {
     source.require(Access::READ_DATA)?;
     let (input, output) = (source.file()?, target.file()?);
     if range.length == 0 {
         return Ok(());
     }
-    if range.source_range().end > input.size()
+    let (size, cluster) = (input.size(), u64::from(volume::cluster_size(target)?));
+    // Windows asks for all of the last cluster, and Linux only for what is in the file.
+    let last_cluster_end = size.checked_next_multiple_of(cluster).unwrap_or(size);
+    if range.source_range().end > last_cluster_end
         || overlaps_itself(source, target, &range)
         || (sparse::is_sparse(source)? && !sparse::is_sparse(target)?)
     {
         return Err(Status::NOT_SUPPORTED.into());
     }
+    if target.path.may_share_extents() && !range.is_whole_clusters(cluster, size) {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
     range.length = range.length.min(output.size().saturating_sub(range.target));
+    let data = range.advance(size.saturating_sub(range.source));
     source.audit_once(Operations::READ, Status::SUCCESS);
-    let copied = share_or_copy(source, target, range).await;
-    copied.map_err(|error| target.audit_partial(Some(source), error))
+    let clone = async {
+        share_or_copy(input, target, data).await?;
+        sparse::pad(target, range.target_range(), Locks::Ignored).await?;
+        target.sync_if_write_through()
+    };
+    let cloned = clone.await;
+    cloned.map_err(|error| target.audit_partial(Some(source), error))
 }
 
-async fn share_or_copy(source: &Open, target: &Open, range: CopyRange) -> Result {
-    let (input, output) = (source.file()?, target.file()?);
+async fn share_or_copy(input: &File, target: &Open, range: CopyRange) -> Result {
+    let output = target.file()?;
     let writing = DataChange::begin(target, None, Route::Cached).await?;
     let change = Modification::begin(target).ready()?;
     let share = || output.share_from(range.target, input, range.source, range.length);
@@ -110,11 +123,12 @@ async fn share_or_copy(source: &Open, target: &Open, range: CopyRange) -> Result
     change.finish()?;
     drop(writing);
     match shared {
-        Err(EOPNOTSUPP) => copy_in_steps(source, target, range).await?,
-        Err(EXDEV) => return Err(Status::INVALID_PARAMETER.into()),
-        result => result?,
+        // Linux shares no part of a block, and btrfs nothing between files with and without
+        // checksums.
+        Err(EOPNOTSUPP | EINVAL) => copy_in_steps(input, target, range, Locks::Ignored).await,
+        Err(EXDEV) => Err(Status::INVALID_PARAMETER.into()),
+        result => Ok(result?),
     }
-    target.sync_if_write_through()
 }
 
 /// Copies a file with its streams, as a Mac asks for it. Returns the size.
@@ -139,24 +153,35 @@ async fn replace_content(source: &Open, target: &Open, length: u64) -> Result<u6
         length,
     };
     let head = tail.advance(old_length);
-    let grown = copy_in_steps(source, target, tail).await;
+    let locks = Locks::OfTargetAnd(source);
+    let grown = copy_in_steps(source.file()?, target, tail, locks).await;
     if let Err(error) = grown.and_then(|()| streams::copy_all(source, target)) {
         if let Err(error) = size::set_end_of_file(target, old_length).await {
             target.log_failure("take back a copy to", error);
         }
         return Err(error);
     }
-    copy_in_steps(source, target, head).await?;
+    copy_in_steps(source.file()?, target, head, locks).await?;
     size::set_end_of_file(target, length).await?;
     target.sync_if_write_through().map(|()| length)
 }
 
-async fn copy_in_steps(source: &Open, target: &Open, mut rest: CopyRange) -> Result {
+/// Copies a range of any length.
+pub(super) async fn copy_in_steps(
+    input: &File,
+    target: &Open,
+    mut rest: CopyRange,
+    locks: Locks<'_>,
+) -> Result {
     while rest.length != 0 {
         if target.closed.is_set() {
             return Err(Status::FILE_CLOSED.into());
         }
-        copy_range(source, target, &rest.advance(STEP), None).await?;
+        let step = rest.advance(STEP);
+        if let Locks::OfTargetAnd(source) = locks {
+            source.check_range(step.source, step.length, false)?;
+        }
+        copy_range(input, target, &step, locks.on_target(step.target_range())).await?;
         yield_now().await;
     }
     Ok(())

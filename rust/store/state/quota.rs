@@ -2,9 +2,10 @@
 
 //! Limits on what all clients together can make the store hold.
 
+use super::token_budget::TokenBudget;
 use crate::{error::Result, services::Meter};
 use kernel::{
-    prelude::GFP_KERNEL,
+    prelude::{InPlaceInit, GFP_KERNEL},
     sync::{
         atomic::{Atomic, Relaxed},
         Arc,
@@ -81,6 +82,8 @@ pub(crate) struct Quotas {
     pub(crate) disconnected: Quota,
     /// Breaks that are unsent or unanswered. Beyond it, no more caching is granted.
     pub(crate) breaks: Arc<Quota>,
+    /// Tokens of offloaded copies, each of which has a file.
+    pub(crate) tokens: Arc<TokenBudget>,
 }
 
 impl Quotas {
@@ -91,6 +94,7 @@ impl Quotas {
             locks: Quota::new(memory / MEMORY_PER_LOCK, meter),
             disconnected: Quota::new(MAX_DISCONNECTED, meter),
             breaks: Arc::new(Quota::new(MAX_BREAKS, meter), GFP_KERNEL)?,
+            tokens: Arc::pin_init(TokenBudget::new(meter), GFP_KERNEL)?,
         })
     }
 }

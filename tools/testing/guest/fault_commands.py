@@ -11,12 +11,14 @@ from typing import NamedTuple
 import descriptors
 import file_information as fi
 from file_information import ARCHIVE, EARLIER, HIDDEN, LATER
+from offloading import offload_read, offload_write
 from winclient import Access, Disposition, Option, Status, StatusError, requests
 from winclient.connection import related
 from winclient.constants import KIB, MIB
 from winclient.requests import NO_FILE, InfoType, utf16
 
 LINK, DISPOSITION, NOT_INDEXED = 11, 13, 0x2000
+VALID_DATA_LENGTH = 39
 FILE_LEVEL_TRIM, GET_OBJECT_ID = 0x98208, 0x9009C
 OPEN_REPARSE_POINT, WRITE_THROUGH, EXCLUSIVE_LOCK = 0x20_0000, 1, 0x12
 OLD, NEW = (random.Random(seed).randbytes(32 * KIB) for seed in (1, 2))
@@ -181,6 +183,10 @@ def clone(trial):
     fi.control(trial.file, fi.DUPLICATE_EXTENTS, trial.other.id + struct.pack("<qqq", 0, 0, 8192))
 
 
+def offload(trial):
+    return offload_write(trial.file, offload_read(trial.other, 0, 8192).token, 0, 8192)
+
+
 def link(trial, name, replace=False):
     name = utf16(trial.path(name))
     trial.file.set(InfoType.FILE, LINK, struct.pack("<?15xI", replace, len(name)) + name)
@@ -265,6 +271,7 @@ CHANGES = {
     "make a directory": creating("new", Disposition.CREATE, options=Option.DIRECTORY),
     "allocate": Command(lambda t: fi.set_size(t.file, 256 * KIB, fi.ALLOCATION)),
     "extend": Command(lambda t: fi.set_size(t.file, 64 * KIB)),
+    "set valid data": Command(lambda t: fi.set_size(t.file, len(OLD), VALID_DATA_LENGTH)),
     "set basic": Command(lambda t: fi.set_basic(t.file, write=EARLIER, attributes=HIDDEN)),
     "set EAs": Command(
         lambda t: t.file.set(InfoType.FILE, fi.FULL_EA, ea_list({b"OLD": b"", b"NEW": bytes(2000)}))
@@ -284,6 +291,7 @@ CHANGES = {
     ),
     "overwrite furnished": creating("file", Disposition.OVERWRITE_IF, **FURNISHED),
     "clone": writing(clone, prepare=open_other),
+    "offload": writing(offload, prepare=open_other),
     "zero": writing(zero),
     "trim": writing(
         lambda t: fi.control(t.file, FILE_LEVEL_TRIM, struct.pack("<IIqq", 0, 1, 4096, 8192))

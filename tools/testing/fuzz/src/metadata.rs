@@ -154,10 +154,18 @@ fn from_client(input: &[u8]) {
     let _ = black_box((
         control::parse_zero_data(input),
         control::set_compression(input),
+        proto::fscc::integrity::set(control::SET_INTEGRITY_INFORMATION, input),
+        proto::fscc::integrity::set(control::SET_INTEGRITY_INFORMATION_EX, input),
+        proto::fscc::regions::query(input, room(input), 1 << 40),
     ));
     if let Ok(quota::Selection::Listed(list)) = quota::Query::parse(input).map(|it| it.selection) {
         assert!((1..=input.len() / 16).contains(&list.sids().count()));
     }
+    let device = proto::fscc::sectors::Device::default();
+    let _ = black_box((
+        proto::fscc::offload::Read::parse(input, usize::MAX, &device),
+        proto::fscc::offload::Write::parse(input, usize::MAX, &device),
+    ));
     for extent in control::parse_trim(input).unwrap_or_default() {
         let _ = black_box(extent.range());
     }
