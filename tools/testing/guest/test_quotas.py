@@ -82,6 +82,9 @@ def open_index(tree):
     return tree.open(INDEX, disposition=Disposition.OPEN)
 
 
+USED_AND_LIMITS = rf" *: +{MIB}/ +{8 * MIB}/ +{12 * MIB}\n"
+
+
 def smbcquotas(server, share, *options):
     return run("smbcquotas", f"//{server.address}/{share}", "-U", f"{USER}%{PASSWORD}", *options)
 
@@ -92,10 +95,18 @@ def test_free_space_and_smbcquotas_are_as_with_samba(disk, either, kind):
     either.configure(shares=SHARES)
     with fi.connect(either) as tree:
         assert space(tree) == (8, 7)
-    expected = rf"\\{USER} *: +{MIB}/ +{8 * MIB}/ +{12 * MIB}\n"
-    assert re.search(expected, smbcquotas(either, "all", "-u", USER))
-    assert re.search(expected, smbcquotas(either, "all", "--list"))
+    # By number, since Samba's names depend on the servers that have run in this guest before.
+    sid = "S-1-22-1-" + either.guest.run(f"id -u {USER}").strip()
+    assert re.search(USED_AND_LIMITS, smbcquotas(either, "all", "--numeric", "-u", sid))
+    assert re.search(USED_AND_LIMITS, smbcquotas(either, "all", "--numeric", "--list"))
     assert re.search(r"Enabled: On\n Deny Disk: +On", smbcquotas(either, "all", "--fs"))
+
+
+def test_smbcquotas_finds_and_shows_a_users_name(disk, server):
+    disk("ext4")
+    server.configure(shares=SHARES)
+    for options in (["-u", USER], ["--list"]):
+        assert re.search(rf"\\{USER}{USED_AND_LIMITS}", smbcquotas(server, "all", *options))
 
 
 @pytest.mark.parametrize("kind", FORMATS)
