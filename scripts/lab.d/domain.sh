@@ -5,7 +5,8 @@
 
 need_winbind_library() { need_packages "winbind's library" -t trixie-backports libwbclient-dev; }
 
-DOMAIN_PACKAGES=(samba-ad-dc samba-ad-provision winbind python3-gssapi)
+# wsdd2 has to come after Samba, or it pulls in ksmbd-tools, which conflicts with that.
+DOMAIN_PACKAGES=(samba-ad-dc samba-ad-provision winbind python3-gssapi wsdd2)
 
 # libnss-winbind is only unpacked, since it would add itself to the nsswitch.conf of every guest.
 install_domain() {
