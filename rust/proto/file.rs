@@ -9,6 +9,7 @@ pub mod context;
 pub mod create;
 pub mod lock;
 pub mod opens;
+pub mod persistent;
 mod sharing;
 
 pub use create::CreateOptions;

@@ -32,6 +32,9 @@ pub mod command {
     pub const AUDIT_GET: u8 = 23;
     pub const AUDIT_READY: u8 = 24;
     pub const TOKEN_CHANGED: u8 = 25;
+    pub const RECORDS_PREPARE: u8 = 26;
+    pub const RECORDS_RESTORE: u8 = 27;
+    pub const RECORDS_COMMIT: u8 = 28;
 }
 
 pub mod transport_value {
@@ -234,6 +237,7 @@ pub mod config {
     pub const DFS: u16 = 29;
     pub const OPTIONAL_SIGNING: u16 = 30;
     pub const AUDIT: u16 = 31;
+    pub const PERSISTENT_HANDLES: u16 = 32;
 }
 
 pub mod interface {
@@ -278,6 +282,7 @@ pub mod share {
     pub const OFFLINE_FILES: u16 = 17;
     pub const PRIVILEGES: u16 = 18;
     pub const AUDIT: u16 = 19;
+    pub const RECORDS: u16 = 20;
 }
 
 pub mod recycle {
@@ -320,6 +325,8 @@ pub mod upcall {
     pub const SUBPATH: u16 = 19;
     pub const CLAIMED_NAME: u16 = 20;
     pub const AUDIT: u16 = 21;
+    pub const OFFSET: u16 = 22;
+    pub const TOTAL: u16 = 23;
 }
 
 pub mod counter {
@@ -387,6 +394,7 @@ pub mod open {
     pub const DURABLE: u16 = 9;
     pub const LOCKS: u16 = 10;
     pub const STALLED: u16 = 11;
+    pub const PERSISTENT: u16 = 12;
 }
 
 pub mod close {
@@ -476,4 +484,20 @@ pub mod audit_record {
 pub mod audit_batch {
     pub const DELIVERED: u16 = 1;
     pub const RECORD: u16 = 2;
+}
+
+pub mod lost_open {
+    pub const ID: u16 = 1;
+    pub const STATUS: u16 = 2;
+}
+
+pub mod records {
+    pub const PATH: u16 = 1;
+    pub const DATA: u16 = 2;
+    pub const SHARE: u16 = 3;
+    pub const IDENTITY: u16 = 4;
+    pub const OWNER: u16 = 5;
+    pub const PEER: u16 = 6;
+    pub const INSTANCE: u16 = 7;
+    pub const LOST: u16 = 8;
 }

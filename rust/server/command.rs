@@ -41,7 +41,7 @@ use proto::{
     smb2::{data::FlushRequest, ioctl::Ioctl, Command, EmptyBody},
     Status,
 };
-use store::Closing;
+use store::{ops::persistent, Closing};
 
 impl Handler for Services {
     /// Futures are boxed so that a task is only as large as the commands that must be cheapest.
@@ -125,7 +125,7 @@ async fn on_disk(
     match command {
         Command::Create => boxed(|| create::handle(services, request, reply))?.await,
         Command::Close => boxed(|| close::handle(request, reply))?.await,
-        Command::Flush => flush(request, reply),
+        Command::Flush => flush(services, request, reply),
         Command::Read => read::handle(request, reply).await,
         Command::Write => write::handle(request, reply).await,
         Command::Lock => boxed(|| lock::handle(request, reply))?.await,
@@ -161,8 +161,14 @@ fn tree_disconnect<T>(
 }
 
 /// MS-SMB2 3.3.5.11.
-fn flush(request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
+fn flush(services: &Services, request: &mut TreeRequest<'_>, reply: &mut Reply) -> Result {
     let body = request.body::<FlushRequest>(FlushRequest::SIZE)?;
-    request.open(body.file_id)?.flush()?;
+    let open = request.open(body.file_id).or_else(|error| {
+        // After a reconnect, Linux sends a FLUSH with the old id, and does not mark it as a replay.
+        let (session, id) = (request.session, body.file_id.persistent.get());
+        let user = session.identity()?;
+        persistent::open_of(&services.store, id, &user, &session.opens).ok_or(error)
+    })?;
+    open.flush()?;
     reply.put_empty_body()
 }

@@ -150,6 +150,7 @@ pub(crate) struct Config {
     pub(crate) multichannel: bool,
     pub(crate) leases: bool,
     pub(crate) durable_handles: bool,
+    pub(crate) persistent_handles: bool,
     pub(crate) dfs: bool,
     pub(crate) max_connections: usize,
     pub(crate) max_address_connections: usize,
@@ -232,6 +233,7 @@ impl Config {
             multichannel: attributes.has(config::MULTICHANNEL),
             leases: attributes.has(config::LEASES),
             durable_handles: attributes.has(config::DURABLE_HANDLES),
+            persistent_handles: attributes.has(config::PERSISTENT_HANDLES),
             dfs: attributes.has(config::DFS),
             max_connections: count(
                 config::MAX_CONNECTIONS,

@@ -3,6 +3,7 @@
 //! The netlink family (Documentation/netlink/specs/rsmbd.yaml).
 
 mod policy;
+mod records;
 mod revoke;
 mod status;
 
@@ -172,6 +173,8 @@ impl Handler for Family {
             command::CLOSE => revoke::close(&self.running(request)?.services, request),
             command::RECALL => revoke::recall(&self.running(request)?.services, request),
             command::TREE_SET => revoke::set_tree(&self.running(request)?.services, request),
+            command::RECORDS_PREPARE => records::prepare(&self.running(request)?.services, request),
+            command::RECORDS_RESTORE => records::restore(&self.running(request)?.services, request),
             command::ANSWER => self.answer(request),
             command::AUDIT_GET => self.audit_records(request),
             _ => Err(EOPNOTSUPP),

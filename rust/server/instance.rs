@@ -22,7 +22,10 @@ use kapi::{
 };
 use kernel::{new_mutex, prelude::*, sync::Arc, time::Instant};
 use proto::{netlink::PutAttribute, uapi};
-use store::{ops::close, Recall, Store};
+use store::{
+    ops::{close, persistent},
+    Recall, Store,
+};
 use transport::{Addresses, Network};
 
 /// How many tasks of the transports may block at once, per CPU.
@@ -69,6 +72,7 @@ impl Server {
         let store = Store::new(store::Services {
             clients: Arc::<Clients>::new(clients, GFP_KERNEL)?,
             id_map: upcalls.clone(),
+            record_keeper: upcalls.clone(),
             meter: connections.counters.clone(),
             spawner: spawners.requests.clone(),
             stopping: stopping.clone(),
@@ -156,6 +160,11 @@ impl Drop for Instance {
         let Services { store, upcalls, .. } = &*self.server.services;
         Recall::All(store).start();
         Recall::All(store).wait(Instant::now());
+        if upcalls.helper().is_some() {
+            persistent::save_all(store);
+        }
+        // A client that will come back must not be told of a request that the stop has cut short.
+        self.server.connections.close_all();
         self.stopping.set();
         let helper = upcalls.detach(None);
         self.server.connections.close_all();

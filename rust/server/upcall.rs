@@ -33,16 +33,18 @@ use proto::{
     security::posix::Id,
     sid::Sid,
     uapi::{command, id_kind_value, upcall},
-    wire::Sink,
+    wire::{to_u64, Sink},
     Status,
 };
-use store::{IdMap, Mapping};
+use store::{IdMap, Mapping, RecordKeeper};
 
 /// The most logons at once, and the most other upcalls. Further ones wait their turn, which spares
 /// the helper's socket. Logons that wait for a domain controller thus hold up no session.
 const MAX_IN_FLIGHT: usize = 32;
 /// The wait for room in the helper's socket, which fills up when a client with many pipes leaves.
 const RETRY_DELAY: Delta = Delta::from_millis(20);
+/// The most bytes of records in one upcall.
+const RECORDS_PART: usize = 60 << 10;
 /// The status while there is no helper. It does not blame the password.
 pub(crate) const NO_HELPER: Status = Status::NO_LOGON_SERVERS;
 
@@ -145,7 +147,9 @@ impl Upcalls {
                 command::AUTHENTICATE => &self.logons,
                 _ => &self.others,
             };
-            let _turn = places.acquire(1).await;
+            // A directory has one of these at a time, and its disk must not hold up other upcalls.
+            let needed = usize::from(command != command::RECORDS_COMMIT);
+            let _turn = places.acquire(needed).await;
             {
                 let mut state = self.state.lock();
                 state.pending.try_create_and_insert(id, None, GFP_KERNEL)?;
@@ -256,6 +260,33 @@ impl Upcalls {
         question.u32(upcall::UNIX_ID, number)?;
         let answer = self.ask(command::MAP_SID, question).await?;
         Ok(answer.success()?.sid)
+    }
+
+    async fn commit_records(&self, directory: &[u8], changes: &[u8]) -> Result {
+        let mut offset = 0usize;
+        for part in changes.chunks(RECORDS_PART) {
+            let mut question = Bytes::new();
+            question.text(upcall::PATH, directory)?;
+            question.uint(upcall::OFFSET, to_u64(offset))?;
+            question.uint(upcall::TOTAL, to_u64(changes.len()))?;
+            question.bytes(upcall::DATA, part)?;
+            match self.ask(command::RECORDS_COMMIT, question).await {
+                Err(error) if error.status() == NO_HELPER => return Err(Status::IO_TIMEOUT.into()),
+                answer => answer?.success()?,
+            };
+            offset = offset.saturating_add(part.len());
+        }
+        Ok(())
+    }
+}
+
+impl RecordKeeper for Upcalls {
+    fn commit<'a>(
+        &'a self,
+        directory: &'a [u8],
+        changes: &'a [u8],
+    ) -> Result<BoxedFuture<'a, Result>> {
+        Ok(boxed_dyn(|| self.commit_records(directory, changes))?)
     }
 }
 

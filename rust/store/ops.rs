@@ -22,6 +22,7 @@ pub mod listing;
 pub mod lock;
 pub mod metadata;
 pub mod offload;
+pub mod persistent;
 pub mod quota;
 pub mod rename;
 pub mod reparse;

@@ -54,6 +54,17 @@ pub trait IdMap: Send + Sync {
     fn sid_of(&self, id: Id) -> Result<BoxedFuture<'_, Result<Option<Sid>>>>;
 }
 
+/// Keeps the records of persistent opens.
+pub trait RecordKeeper: Send + Sync {
+    /// Applies all of `changes` to the records of the shared `directory`, or none, and resolves when
+    /// they are on the disk. It fails with `IO_TIMEOUT` if it does not know which.
+    fn commit<'a>(
+        &'a self,
+        directory: &'a [u8],
+        changes: &'a [u8],
+    ) -> Result<BoxedFuture<'a, Result>>;
+}
+
 /// Something that the administrator can see counted.
 #[derive(Clone, Copy)]
 pub enum Event {

@@ -94,6 +94,8 @@ pub struct Settings {
     pub recycle: Option<Recycle>,
     /// What it does for Macs, if anything.
     pub fruit: Option<Fruit>,
+    /// If it is continuously available, its directory as the keeper of the records names it.
+    pub records: Option<KVec<u8>>,
 }
 
 impl core::ops::Deref for Share {

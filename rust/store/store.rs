@@ -9,7 +9,7 @@
 //! - `backend`: names, xattrs, streams, ACLs and the recycle bin, as they are on disk.
 //!
 //! It knows no request, connection or session. What it needs of them comes through [`Waiter`],
-//! [`Clients`], [`IdMap`], [`Meter`] and [`audit::Recorder`].
+//! [`Clients`], [`IdMap`], [`RecordKeeper`], [`Meter`] and [`audit::Recorder`].
 //!
 //! # Lock order
 //!
@@ -18,7 +18,7 @@
 //! 3. An open's listing cursor.
 //! 4. A node's `xattrs`, then its `overrides`.
 //! 5. An open table, a shard of one of the store's tables, an open's transfers, tokens or last
-//!    kernel lease, or a directory's index.
+//!    kernel lease, a directory's index, or the list of journals and then one of those.
 //! 6. The lock under which an inode's ACLs change.
 //! 7. The registry of watches.
 //! 8. The VFS's own locks.
@@ -57,12 +57,13 @@ pub use backend::stream::Name as StreamName;
 pub use identity::Identity;
 pub use ops::closing::Closing;
 pub use retry::ProgressMark;
-pub use services::{Event, IdMap, Mapping, Meter, Wait, Waiter};
+pub use services::{Event, IdMap, Mapping, Meter, RecordKeeper, Wait, Waiter};
 pub use state::{
     breaks::{Break, BreakQueue, Clients, Reachability, Recipient, Sending},
     caching::Recall,
     meta::OpenState,
     open::{BreakDeferral, Open},
+    persistence::Unsaved,
     store::{Services, Store},
     table::OpenTable,
     transfer::{Release, Transfer},

@@ -17,7 +17,13 @@ use kernel::{
         Arc, SetOnce,
     },
 };
-use proto::{access::Access, apple, security::Privileges};
+use proto::{
+    access::Access,
+    apple,
+    file::persistent::{Flags, Terms},
+    security::Privileges,
+    Status,
+};
 
 /// What a [`Tree`] has from its tree connect, and keeps when the share's settings change.
 pub struct Connect {
@@ -183,6 +189,22 @@ impl Tree {
     /// The same tree, for an open of the index of quotas.
     pub fn quota_index_view(&self) -> Result<Arc<Self>> {
         self.view(|view| view.is_quota_index = true)
+    }
+
+    /// The same tree, as the client of the persistent open with these `terms` had it.
+    pub(crate) fn restored_view(&self, terms: &Terms) -> Result<Arc<Self>> {
+        let invoked = Privileges::BACKUP.when(terms.has(Flags::BACKUP_PRIVILEGE))
+            | Privileges::RESTORE.when(terms.has(Flags::RESTORE_PRIVILEGE));
+        if !self.share.privileges.contains(invoked) {
+            return Err(Status::ACCESS_DENIED.into());
+        }
+        let apple = Arc::new(Atomic::new(terms.apple.get()), GFP_KERNEL)?;
+        self.view(|view| {
+            view.put_in_force(invoked);
+            view.apple = apple;
+            view.is_posix = terms.has(Flags::POSIX);
+            view.encrypted = terms.has(Flags::ENCRYPTED);
+        })
     }
 
     /// Whether an open that was made under `old` gives nothing that this withholds.

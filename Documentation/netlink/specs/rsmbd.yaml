@@ -208,6 +208,9 @@ attribute-sets:
         type: flag
         doc: Do not demand signing on dialects below 3.1.1.
       - {name: audit, type: nest, nested-attributes: audit, doc: For logons.}
+      - name: persistent-handles
+        type: flag
+        doc: Some share is continuously available.
   - name: interface
     attributes:
       - {name: name, type: string}
@@ -262,6 +265,11 @@ attribute-sets:
       - {name: offline-files, type: u32, enum: offline-files}
       - {name: privileges, type: u32, enum: privilege, doc: Of the user.}
       - {name: audit, type: nest, nested-attributes: audit}
+      - name: records
+        type: string
+        doc: |
+          Makes the share continuously available. It is the path under which
+          records-commit names the share's directory.
   - name: recycle
     attributes:
       - {name: repository, type: string, doc: Relative to the share.}
@@ -316,6 +324,8 @@ attribute-sets:
         type: nest
         nested-attributes: audit
         doc: That of the share which refuses a tree connect.
+      - {name: offset, type: uint, doc: Of data in the changes to records.}
+      - {name: total, type: uint, doc: The length of all of those changes.}
   - name: counter
     attributes:
       - {name: name, type: string}
@@ -391,6 +401,7 @@ attribute-sets:
       - name: stalled
         type: flag
         doc: Its storage holds up its file, so only id, share, path and access are given.
+      - {name: persistent, type: flag}
   - name: close
     attributes:
       - {name: session, type: uint}
@@ -512,6 +523,30 @@ attribute-sets:
         type: nest
         nested-attributes: audit-record
         multi-attr: true
+  - name: lost-open
+    doc: A persistent open that cannot come back.
+    attributes:
+      - {name: id, type: uint}
+      - {name: status, type: u32, doc: An NTSTATUS.}
+  - name: records
+    doc: The records of the persistent opens in one shared directory.
+    attributes:
+      - {name: path, type: string, doc: Resolved in the helper's context.}
+      - name: data
+        type: binary
+        multi-attr: true
+        doc: The parts of one stream of changes (rust/proto/file/persistent.rs).
+      - {name: share, type: nest, nested-attributes: share}
+      - name: identity
+        type: nest
+        nested-attributes: identity
+        doc: The identity forced by the share.
+      - {name: owner, type: nest, nested-attributes: identity}
+      - {name: peer, type: binary, doc: The owner's address.}
+      - name: instance
+        type: uint
+        doc: A random number that lasts from the server's start to its stop.
+      - {name: lost, type: nest, nested-attributes: lost-open, multi-attr: true}
 
 operations:
   list:
@@ -531,11 +566,11 @@ operations:
              max-sessions, max-open-files, dead-time, upcall-timeout,
              fs-capabilities, listed-interfaces-only, interface,
              signing-algorithms, ciphers, compression, dfs, optional-signing,
-             audit]
+             audit, persistent-handles]
     - name: stop
       doc: |
         Wait for the writes that clients have cached, then stop listening, drop
-        all clients and close their files.
+        all clients and close their files. Persistent opens keep their records.
       attribute-set: server
       flags: [admin-perm]
       do: {}
@@ -573,7 +608,7 @@ operations:
         reply:
           attributes:
             [id, session, share, path, access, share-access, oplock-level,
-             lease-state, durable, locks]
+             lease-state, durable, locks, persistent]
     - name: close
       doc: |
         End a session, a tree connect or an open, after waiting for the writes
@@ -726,3 +761,33 @@ operations:
       attribute-set: upcall
       event:
         attributes: [id, handle]
+    - name: records-prepare
+      doc: |
+        Make the directory for the records below path. The data names the
+        CREATEs that an earlier server began there.
+      attribute-set: records
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [path, data]
+        reply:
+          attributes: [instance]
+    - name: records-restore
+      doc: |
+        Bring back persistent opens of one owner, each with its locks. It fails
+        if one might come back at another try.
+      attribute-set: records
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [data, share, identity, owner, peer]
+        reply:
+          attributes: [lost]
+    - name: records-commit
+      doc: |
+        One part of the changes to the records below path. The last part is
+        answered when all are on the disk. Changes that got no answer, or a
+        failure, are sent again.
+      attribute-set: upcall
+      event:
+        attributes: [id, path, offset, total, data]

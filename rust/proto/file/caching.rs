@@ -184,6 +184,46 @@ impl Grant {
         self.breaking.is_some()
     }
 
+    /// What the client may cache if the server ends now. Cached writes outlast a break that is
+    /// unanswered, but nobody has waited to change what is cached for reading.
+    pub fn lasting_state(&self) -> Caching {
+        match self.breaking {
+            Some(breaking) if !self.state.contains(Caching::WRITE) => breaking.required,
+            _ => self.state,
+        }
+    }
+
+    /// How it was before the break that is under way, for a client that is yet to be told of that.
+    pub fn before_break(&self) -> Self {
+        let has_advanced = self.is_breaking() && self.kind == Kind::LeaseV2;
+        Self {
+            epoch: self.epoch.wrapping_sub(has_advanced.into()),
+            breaking: None,
+            ..*self
+        }
+    }
+
+    pub fn set_epoch(&mut self, epoch: u16) {
+        if self.kind == Kind::LeaseV2 {
+            self.epoch = epoch;
+        }
+    }
+
+    /// For a client that is back with `epoch`, after a time in which no break could reach it. A new
+    /// epoch makes it drop the reads that it has cached (MS-SMB2 3.3.5.9.12).
+    pub fn resume(&mut self, epoch: u16, has_locks: bool) {
+        if self.is_breaking() {
+            return;
+        }
+        self.set_epoch(epoch);
+        if !self.state.contains(Caching::WRITE) {
+            self.state = self.state.when(!has_locks);
+            if !self.state.is_empty() {
+                self.advance_epoch();
+            }
+        }
+    }
+
     fn advance_epoch(&mut self) {
         self.epoch = self.epoch.wrapping_add((self.kind == Kind::LeaseV2).into());
     }

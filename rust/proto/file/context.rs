@@ -19,6 +19,7 @@ const APP_INSTANCE_ID: &[u8] = &0x45bc_a66a_efa7_f74a_9008_fa46_2e14_4d74_u128.t
 const APP_INSTANCE_VERSION: &[u8] = &0xb982_d0b7_3b56_074f_a07b_524a_8116_a010_u128.to_be_bytes();
 const BREAK_IN_PROGRESS: u32 = 0x2;
 const PARENT_LEASE_KEY_SET: u32 = 0x4;
+const PERSISTENT: u32 = 0x2;
 const MIN_NAME_LEN: usize = 4;
 
 wire_struct! {
@@ -124,6 +125,8 @@ pub struct Contexts<'a> {
     pub disk_id: bool,
     pub lease: Option<LeaseRequest>,
     pub durability: Option<DurableRequest>,
+    /// Whether `durability` is about a persistent open.
+    pub is_persistent: bool,
     pub app_instance: Option<AppInstance>,
 }
 
@@ -219,15 +222,21 @@ impl<'a> Contexts<'a> {
                 id: exact::<FileId>(data)?.persistent.get(),
                 create_guid: None,
             },
-            b"DH2Q" if dialect.is_smb3() => exact(data).map(|v2: &DurableRequestV2| RequestV2 {
-                create_guid: v2.create_guid,
-                timeout_ms: v2.timeout.get(),
-            })?,
+            b"DH2Q" if dialect.is_smb3() => {
+                let v2: &DurableRequestV2 = exact(data)?;
+                self.is_persistent = v2.flags.get() & PERSISTENT != 0;
+                RequestV2 {
+                    create_guid: v2.create_guid,
+                    timeout_ms: v2.timeout.get(),
+                }
+            }
             b"DH2C" if dialect.is_smb3() => {
-                exact(data).map(|v2: &DurableReconnectV2| Reconnect {
+                let v2: &DurableReconnectV2 = exact(data)?;
+                self.is_persistent = v2.flags.get() & PERSISTENT != 0;
+                Reconnect {
                     id: v2.file_id.persistent.get(),
                     create_guid: Some(v2.create_guid),
-                })?
+                }
             }
             _ => return Ok(()),
         };
@@ -315,8 +324,9 @@ impl<'a, S: Sink> Writer<'a, S> {
         self.put(b"DHnQ", &[0; 8])
     }
 
-    pub fn durable_v2(&mut self, timeout_ms: u32) -> Result {
-        self.put(b"DH2Q", [timeout_ms, 0].map(U32::new).as_bytes())
+    pub fn durable_v2(&mut self, timeout_ms: u32, is_persistent: bool) -> Result {
+        let flags = if is_persistent { PERSISTENT } else { 0 };
+        self.put(b"DH2Q", [timeout_ms, flags].map(U32::new).as_bytes())
     }
 
     pub fn lease(&mut self, key: Guid, grant: &Grant, parent_key: Option<Guid>) -> Result {

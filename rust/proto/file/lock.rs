@@ -70,6 +70,29 @@ impl Request {
 }
 
 impl Element {
+    /// One that takes a lock, or fails at once.
+    pub fn new(offset: u64, length: u64, is_exclusive: bool) -> Self {
+        let level = if is_exclusive { EXCLUSIVE } else { SHARED };
+        Self {
+            offset: offset.into(),
+            length: length.into(),
+            flags: (level | FAIL_IMMEDIATELY).into(),
+            reserved: U32::ZERO,
+        }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset.get()
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length.get()
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.flags.get() & EXCLUSIVE != 0
+    }
+
     pub fn lock(&self) -> Result<Lock> {
         let range = Range::new(self.offset.get(), self.length.get())?;
         let level = match self.flags.get() & EXCLUSIVE {
@@ -149,33 +172,36 @@ pub enum Level {
     Exclusive,
 }
 
-/// Recognises the replay of a request that succeeded (MS-SMB2 3.3.5.14).
-#[derive(Clone, Copy)]
-pub struct Sequences([Option<u8>; 64]);
-
-impl Default for Sequences {
-    fn default() -> Self {
-        Self([None; 64])
+wire_struct! {
+    /// Recognises the replay of a request that succeeded (MS-SMB2 3.3.5.14).
+    pub struct Sequences {
+        /// For each index, zero or a number with the bit [`IN_USE`].
+        slots: [[u8; 32]; 2],
     }
 }
 
+const IN_USE: u8 = 0x10;
+
 impl Sequences {
-    fn slot(&mut self, sequence: u32) -> Option<(&mut Option<u8>, u8)> {
+    fn slot(&mut self, sequence: u32) -> Option<(&mut u8, u8)> {
         let index = wire::to_usize(sequence >> 4).checked_sub(1)?;
-        Some((self.0.get_mut(index)?, sequence.to_le_bytes()[0] & 0xf))
+        let slot = self.slots.as_flattened_mut().get_mut(index)?;
+        Some((slot, sequence.to_le_bytes()[0] & 0xf | IN_USE))
     }
 
     /// If it is not a replay, the request that had its index is forgotten.
     pub fn is_replay(&mut self, sequence: u32) -> bool {
         self.slot(sequence).is_some_and(|(slot, number)| {
-            *slot = slot.filter(|&known| known == number);
-            slot.is_some()
+            if *slot != number {
+                *slot = 0;
+            }
+            *slot != 0
         })
     }
 
     pub fn record(&mut self, sequence: u32) {
         if let Some((slot, number)) = self.slot(sequence) {
-            *slot = Some(number);
+            *slot = number;
         }
     }
 }

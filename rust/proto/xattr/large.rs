@@ -2,7 +2,7 @@
 
 //! Large streams: the pointer that their xattr holds, and the names of their files.
 
-use crate::names;
+use crate::{file::persistent::DIRECTORY_NAME, names};
 use core::ffi::CStr;
 
 /// The hidden directory that has the files.
@@ -66,10 +66,16 @@ impl Digest {
     }
 }
 
-/// Whether some file system could take `name` for [`STORE_NAME`]. Those that fold case by Unicode
-/// skip invisible characters, and turn a few others into ASCII.
+/// Whether some file system could take `name` for [`STORE_NAME`], or for the directory that has the
+/// records of persistent opens. Those that fold case by Unicode skip invisible characters, and turn
+/// a few others into ASCII.
 pub fn may_name_store(name: &[u8]) -> bool {
-    if name.len() < STORE_NAME.len() {
+    may_name(STORE_NAME, name) || may_name(DIRECTORY_NAME, name)
+}
+
+#[inline]
+fn may_name(own: &[u8], name: &[u8]) -> bool {
+    if name.len() < own.len() {
         return false;
     }
     let letters = names::units(name).flat_map(|unit| match (u8::try_from(unit), unit) {
@@ -78,7 +84,7 @@ pub fn may_name_store(name: &[u8]) -> bool {
         (_, 0xfb05 | 0xfb06) => [Some(b's'), Some(b't')],
         _ => [None, None],
     });
-    letters.flatten().eq(STORE_NAME.iter().copied())
+    letters.flatten().eq(own.iter().copied())
 }
 
 #[cfg(test)]
@@ -108,6 +114,7 @@ mod tests {
     fn the_store_is_known_under_every_folding() {
         for name in [
             ".RSMBD-Streams",
+            ".RSMBD-Handle\u{17f}",
             ".r\u{17f}mbd-\u{fb06}reams",
             "\u{200b}.rsmbd-streams",
         ] {

@@ -45,6 +45,8 @@ pub(super) struct BreakTask {
     /// The session that it was last sent to.
     session: Option<Arc<Session>>,
     has_recalled_others: bool,
+    /// Set while the client is away, and a persistent open waits for it.
+    absence: Option<ProgressMark>,
 }
 
 impl BreakTask {
@@ -56,18 +58,26 @@ impl BreakTask {
             tried: KVec::new(),
             session: None,
             has_recalled_others: false,
+            absence: None,
         }
     }
 
     pub(super) async fn run(mut self, fresh: FreshBreak) {
         let queue = self.subject.queue();
         // A file that its storage keeps locked must not use up the client's time.
-        let next = self.step(&queue).await;
+        let mut next = self.step(&queue).await;
         drop(fresh);
-        self.started = Instant::now();
-        let is_in_time = timeout(self.subject.time, self.wait_for_answer(&queue, next))
-            .await
-            .is_some();
+        let is_in_time = loop {
+            self.started = Instant::now();
+            let answered = timeout(self.subject.time, self.wait_for_answer(&queue, next)).await;
+            let Some(absence) = self.absence.take() else {
+                break answered.is_some();
+            };
+            // The client's time starts over when it is back (MS-SMB2 3.3.5.9.12).
+            self.tried.clear();
+            absence.progress().await;
+            next = self.step(&queue).await;
+        };
         if self.subject.notice.needs_acknowledgment() {
             if !is_in_time {
                 self.clients.counters.count(Counter::BreakTimeouts);
@@ -96,6 +106,10 @@ impl BreakTask {
         let (reachability, mark) = self.subject.reachability();
         let is_over = match reachability {
             Reachability::Unreachable => return None,
+            Reachability::Absent => {
+                self.absence = Some(mark);
+                return None;
+            }
             Reachability::Unannounced => Ok(false),
             Reachability::Reachable(recipient) => self.advance(&recipient),
         };

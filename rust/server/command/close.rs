@@ -31,10 +31,15 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         .flatten();
     reply.put_value(&Response::new(metadata.map(|metadata| metadata.summary())))?;
     let removal = close::close(request, &open).await?;
-    let outcome = listing::check_complete(&open);
+    let stable = open.stabilize_close(removal.as_ref());
+    let mut outcome = listing::check_complete(&open).and(stable);
+    let unsaved = open.unsaved().filter(|_| open.is_persistent());
     // Freeing a deleted file can block, and breaks that began before would overtake the reply.
     request.finish_with_open();
     drop(open);
+    if let Some(unsaved) = unsaved {
+        outcome = outcome.and(request.await_records(unsaved, true).await);
+    }
     drop(removal);
     outcome
 }

@@ -4,12 +4,13 @@
 
 use super::{audit, services::Services, snapshot};
 use crate::{
+    bytes::Bytes,
     error::Result,
     exchange::{Reply, TreeRequest},
     upcall::Upcalls,
 };
 use kapi::task::boxed;
-use kernel::sync::Arc;
+use kernel::{prelude::GFP_KERNEL, sync::Arc};
 use proto::{
     file::{
         context::{Contexts, DurableRequest, Writer},
@@ -17,7 +18,7 @@ use proto::{
     },
     fscc::{reparse::ReparsePoint, Metadata},
     names::path::{below_dfs_root, is_quota_index},
-    smb2::{HeaderFlags, HEADER_LEN},
+    smb2::{negotiate::Capabilities, HeaderFlags, HEADER_LEN},
     wire::Sink,
     Status,
 };
@@ -29,7 +30,7 @@ use store::{
         metadata,
     },
     share::{FruitOptions, ShareOptions},
-    BreakDeferral, Tree,
+    BreakDeferral, Open, Tree, Unsaved,
 };
 
 /// The longest reply, with all of its contexts. It is reserved first, since it must not fail for
@@ -59,11 +60,46 @@ pub(super) async fn handle(
         }
     };
     respond(request, reply, &contexts, &opened).inspect_err(|_| close::abandon(&opened.open))?;
+    if let Some(unsaved) = opened.open.unsaved() {
+        await_records(request, &opened.open, unsaved, contexts.durability).await?;
+    }
     request.set_file(opened.file_id);
     if opened.lease.is_some() {
         reply.hold(BreakDeferral(opened.open));
     }
     Ok(())
+}
+
+/// Waits for the records of the file of `open`, and takes back a new open that gets none.
+async fn await_records(
+    request: &mut TreeRequest<'_>,
+    open: &Arc<Open>,
+    unsaved: Unsaved,
+    durability: Option<DurableRequest>,
+) -> Result {
+    let is_reconnect = matches!(durability, Some(DurableRequest::Reconnect { .. }));
+    let outcome = request.await_records(unsaved, true).await;
+    // A client that has lost its connection can replay the request.
+    if !open.is_persistent() || is_reconnect || request.connection.closed.is_set() {
+        return Ok(());
+    }
+    outcome.inspect_err(|_| close::abandon(open))
+}
+
+/// Whose the open is, if the client asks for a persistent one and can have it.
+fn record_owner(request: &TreeRequest<'_>, contexts: &Contexts<'_>) -> Result<Option<Arc<Bytes>>> {
+    let (share, connection) = (&request.tree.share, request.connection);
+    let is_asked = matches!(contexts.durability, Some(DurableRequest::RequestV2 { .. }));
+    if !(is_asked && contexts.is_persistent && share.records.is_some()) {
+        return Ok(None);
+    }
+    let offered = connection.negotiated()?.capabilities;
+    if !offered.contains(Capabilities::PERSISTENT_HANDLES) {
+        return Ok(None);
+    }
+    let user = request.session.identity()?;
+    let owner = Upcalls::about(&user, connection.peer.ip(), &share.name)?;
+    Ok(Some(Arc::new(owner, GFP_KERNEL)?))
 }
 
 async fn open(
@@ -84,6 +120,7 @@ async fn open(
         channel_sequence: request.header.channel_sequence(),
         may_lease: config.leases,
         may_be_durable: config.durable_handles,
+        record_owner: record_owner(request, contexts)?,
     };
     let is_dfs = request.header.flags().contains(HeaderFlags::DFS_OPERATIONS)
         && tree.share.options.contains(ShareOptions::DFS_ROOT);
@@ -194,7 +231,7 @@ fn put_contexts(
     match (contexts.durability, opened.durable_timeout_ms) {
         (Some(DurableRequest::Request), Some(_)) => writer.durable()?,
         (Some(DurableRequest::RequestV2 { .. }), Some(timeout_ms)) => {
-            writer.durable_v2(timeout_ms)?
+            writer.durable_v2(timeout_ms, opened.open.is_persistent())?
         }
         _ => {}
     }

@@ -91,7 +91,9 @@ pub(super) async fn handle(
         }
         control::OFFLOAD_READ => offload_read(open, input, output),
         control::OFFLOAD_WRITE => boxed(|| offload_write(open, input, output))?.await,
-        control::SET_SPARSE => sparse::set(open, input.first() != Some(&0)),
+        control::SET_SPARSE => {
+            sparse::set(open, input.first() != Some(&0)).and_then(|()| open.stabilize())
+        }
         control::SET_ZERO_DATA => sparse::zero(open, control::parse_zero_data(input)?).await,
         control::QUERY_ALLOCATED_RANGES => query_allocated_ranges(open, input, output),
         control::QUERY_FILE_REGIONS => {
@@ -103,8 +105,10 @@ pub(super) async fn handle(
         control::SET_COMPRESSION => Ok(control::set_compression(input)?),
         control::GET_OBJECT_ID | control::CREATE_OR_GET_OBJECT_ID => output.put(&object_ids(open)?),
         control::GET_REPARSE_POINT => get_reparse_point(open, output),
-        control::SET_REPARSE_POINT => reparse::set(open, input),
-        control::DELETE_REPARSE_POINT => reparse::delete(open, input),
+        control::SET_REPARSE_POINT => reparse::set(open, input).and_then(|()| open.stabilize()),
+        control::DELETE_REPARSE_POINT => {
+            reparse::delete(open, input).and_then(|()| open.stabilize())
+        }
         control::SRV_ENUMERATE_SNAPSHOTS => {
             let tokens = boxed(|| snapshot::list(&services.upcalls, request))?.await?;
             Ok(control::put_snapshots(&tokens, output.room, output.reply)?)

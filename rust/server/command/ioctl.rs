@@ -54,6 +54,7 @@ pub(super) async fn on_disk(
     .await;
     audit::control(&open, ioctl.code, outcome);
     outcome?;
+    request.settle(&open).await;
     finish(&Ioctl { file_id, ..ioctl }, reply)
 }
 

@@ -26,6 +26,7 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
         open.drain(Release::Requested).await;
         request.enter_storage().await;
     }
-    lock::apply(request, &open, operation, sequence, multichannel).await?;
-    reply.put_empty_body()
+    let outcome = lock::apply(request, &open, operation, sequence, multichannel).await;
+    request.settle(&open).await;
+    outcome.and_then(|()| reply.put_empty_body())
 }

@@ -98,6 +98,7 @@ fn settle(
     });
     let on_request = Capabilities::MULTI_CHANNEL
         .when(config.multichannel && signing.allows_binding())
+        | Capabilities::PERSISTENT_HANDLES.when(config.persistent_handles)
         | Capabilities::DIRECTORY_LEASING.when(config.leases)
         | Capabilities::ENCRYPTION.when(has_encryption_bit);
     let capabilities = (Capabilities::LARGE_MTU | Capabilities::LEASING.when(config.leases))

@@ -24,12 +24,19 @@ pub(super) async fn handle(
     if let Ok(body) = request.body::<LeaseAcknowledgment>(LeaseAcknowledgment::SIZE) {
         let (session, state) = (request.session, Caching(body.state.get()));
         store.drain_lease(session.client_guid, body.key).await?;
-        store.acknowledge_lease(&*session.identity()?, session.client_guid, body.key, state)?;
+        let (user, client) = (session.identity()?, session.client_guid);
+        if let Some(unsaved) = store.acknowledge_lease(&user, client, body.key, state)? {
+            // A record that allows more than the client keeps does no harm.
+            let _ = request.await_records(unsaved, true).await;
+        }
         return Ok(reply.put_value(&LeaseAcknowledgment::new(body.key, state))?);
     }
     let body = request.body::<OplockBreak>(OplockBreak::SIZE)?;
     let open = request.open(body.file_id)?;
     open.drain(Release::Acknowledged).await;
     let state = open.acknowledge_oplock(OplockLevel(body.level))?;
+    if let Some(unsaved) = open.unsaved() {
+        let _ = request.await_records(unsaved, true).await;
+    }
     Ok(reply.put_value(&OplockBreak::new(body.file_id, state))?)
 }

@@ -11,7 +11,7 @@ use kapi::task::boxed;
 use kernel::sync::Arc;
 use proto::{
     fscc::{
-        change::Change,
+        change::{Change, Mode, Target},
         command::{InfoType, SetInfo},
         volume,
     },
@@ -20,7 +20,7 @@ use proto::{
 };
 use store::{
     audit::Operations,
-    ops::{acl, audit::status_of, delete, ea, rename, size, times, valid_data},
+    ops::{acl, audit::status_of, delete, ea, persistent, rename, size, times, valid_data},
     Open,
 };
 
@@ -45,9 +45,11 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
             let outcome = boxed(|| acl::set(request, &open, information, input))?.await;
             open.audit(Operations::SET_ACL, status_of(&outcome));
             outcome?;
+            open.stabilize()?;
         }
         InfoType::Quota => return Err(Status::NOT_SUPPORTED.into()),
     }
+    request.settle(&open).await;
     Ok(reply.put_value(&SetInfo::RESPONSE)?)
 }
 
@@ -58,15 +60,33 @@ async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Chang
     }
     open.require(change.required_access())?;
     match change {
-        Change::Basic(basic) => times::set_basic(open, &basic),
-        Change::Rename(to) => boxed(|| rename::rename(request, open, to.name, to.replace))?.await,
+        Change::Basic(basic) => times::set_basic(open, &basic).map(|()| open.save_settings()),
+        Change::Rename(to) => return boxed(|| rename(request, open, to))?.await,
         Change::Link(to) => boxed(|| rename::link(request, open, to.name, to.replace))?.await,
-        Change::Disposition { delete } => delete::set_disposition(request, open, delete).await,
-        Change::Position(position) => open.meta.seek(position, &store::ops::volume::device(open)),
+        Change::Disposition { delete } => {
+            return delete::set_disposition(request, open, delete).await
+        }
+        Change::Position(position) => {
+            return open.meta.seek(position, &store::ops::volume::device(open))
+        }
         Change::FullEa(list) => ea::set(open, list),
-        Change::Mode(mode) => open.meta.set_mode(mode),
+        Change::Mode(mode) => {
+            let promised = Mode::WRITE_THROUGH.when(open.tree.share.records.is_some());
+            return (open.meta.set_mode(mode | promised)).map(|()| open.save_settings());
+        }
         Change::Allocation(allocation) => size::set_allocation(open, allocation).await,
         Change::EndOfFile(size) => size::set_end_of_file(open, size).await,
         Change::ValidDataLength(length) => valid_data::set_length(open, length).await,
-    }
+    }?;
+    open.stabilize()
+}
+
+async fn rename(request: &mut TreeRequest<'_>, open: &Arc<Open>, to: Target<'_>) -> Result {
+    let renamed = async {
+        if let (true, Some(unsaved)) = (rename::announce(open, to.name)?, open.unsaved()) {
+            request.await_records(unsaved, true).await?;
+        }
+        rename::rename(request, open, to.name, to.replace).await
+    };
+    renamed.await.and(persistent::finish_rename(open))
 }

@@ -22,8 +22,8 @@ use kernel::{
 };
 use proto::{
     smb2::session::{
-        ShareFlags, TreeConnectRequest, TreeConnectResponse, SHARE_CAP_DFS, SHARE_TYPE_DISK,
-        SHARE_TYPE_PIPE,
+        ShareFlags, TreeConnectRequest, TreeConnectResponse, SHARE_CAP_CONTINUOUS_AVAILABILITY,
+        SHARE_CAP_DFS, SHARE_TYPE_DISK, SHARE_TYPE_PIPE,
     },
     wire::Sink,
     Status,
@@ -113,15 +113,18 @@ fn connect(
         }
         None => (SHARE_TYPE_PIPE, ShareFlags::NO_CACHING),
     };
+    let is_continuous =
+        session.dialect.is_smb3() && grant.disk.as_ref().is_some_and(|it| it.records.is_some());
+    let capabilities = [
+        (SHARE_CAP_DFS, flags.contains(ShareFlags::DFS)),
+        (SHARE_CAP_CONTINUOUS_AVAILABILITY, is_continuous),
+    ];
+    let [dfs, continuous] = capabilities.map(|(bit, has)| if has { bit } else { 0 });
     reply.put_value(&TreeConnectResponse {
         structure_size: TreeConnectResponse::SIZE.into(),
         share_type,
         share_flags: (flags | ShareFlags::ENCRYPT_DATA.when(encrypted)).0.into(),
-        capabilities: flags
-            .contains(ShareFlags::DFS)
-            .then_some(SHARE_CAP_DFS)
-            .unwrap_or_default()
-            .into(),
+        capabilities: (dfs | continuous).into(),
         maximal_access: grant.maximal_access.0.into(),
         ..Default::default()
     })?;

@@ -23,6 +23,8 @@ pub(super) const OPERATIONS: &[Operation] = &[
     Operation::Request(command::RECALL, RECALL),
     Operation::Dump(command::FAILURE_GET),
     Operation::Request(command::AUDIT_GET, AUDIT_GET),
+    Operation::Request(command::RECORDS_PREPARE, RECORDS_PREPARE),
+    Operation::Request(command::RECORDS_RESTORE, RECORDS_RESTORE),
 ];
 
 #[rustfmt::skip]
@@ -77,6 +79,7 @@ const CONFIGURE: Policy = &[
     Rule::FLAG,                  // dfs
     Rule::FLAG,                  // optional-signing
     Rule::nest(AUDIT),           // audit
+    Rule::FLAG,                  // persistent-handles
 ];
 
 #[rustfmt::skip]
@@ -147,6 +150,7 @@ const SHARE: Policy = &[
     Rule::enumeration(3),        // offline-files
     Rule::flags(0x1f),           // privileges
     Rule::nest(AUDIT),           // audit
+    Rule::STRING,                // records
 ];
 
 #[rustfmt::skip]
@@ -173,6 +177,8 @@ const ANSWER: Policy = &[
     Rule::STRING,                // subpath
     Rule::BINARY,                // claimed-name
     Rule::nest(AUDIT),           // audit
+    Rule::REJECT,                // offset
+    Rule::REJECT,                // total
 ];
 
 #[rustfmt::skip]
@@ -197,4 +203,30 @@ const AUDIT_GET: Policy = &[
     Rule::REJECT,
     Rule::UINT,                  // delivered
     Rule::REJECT,                // record
+];
+
+#[rustfmt::skip]
+const RECORDS_PREPARE: Policy = &[
+    Rule::REJECT,
+    Rule::STRING,                // path
+    Rule::BINARY,                // data
+    Rule::REJECT,                // share
+    Rule::REJECT,                // identity
+    Rule::REJECT,                // owner
+    Rule::REJECT,                // peer
+    Rule::REJECT,                // instance
+    Rule::REJECT,                // lost
+];
+
+#[rustfmt::skip]
+const RECORDS_RESTORE: Policy = &[
+    Rule::REJECT,
+    Rule::REJECT,                // path
+    Rule::BINARY,                // data
+    Rule::nest(SHARE),           // share
+    Rule::nest(IDENTITY),        // identity
+    Rule::nest(IDENTITY),        // owner
+    Rule::BINARY,                // peer
+    Rule::REJECT,                // instance
+    Rule::REJECT,                // lost
 ];

@@ -165,6 +165,7 @@ pub(super) fn open(store: &Store, first_id: u64, sink: &mut Bytes) -> Described 
     }
     sink.text(PATH, &path)?;
     sink.u32(ACCESS, open.access.0)?;
+    sink.flag(PERSISTENT, open.is_persistent())?;
     let Some(held) = holdings(&open) else {
         sink.flag(STALLED, true)?;
         return Ok(Some(open.id));

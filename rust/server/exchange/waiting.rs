@@ -12,7 +12,7 @@ use crate::error::Result;
 use core::{future::Future, pin::Pin};
 use kapi::task::{boxed, boxed_dyn, race, BoxedFuture, Either, Latch, Permit, Semaphore};
 use proto::Status;
-use store::{Wait, Waiter};
+use store::{Open, Unsaved, Wait, Waiter};
 
 impl<S, T> Request<'_, S, T> {
     /// Leaves the storage, sends the interim reply unless it was sent before, and awaits `future`.
@@ -79,6 +79,33 @@ impl TreeRequest<'_> {
             return Err(Status::CANCELLED.into());
         }
         turn
+    }
+
+    /// Waits until changes to persistent opens are on the disk. It gives up its place meanwhile, but
+    /// stays parked, since this is a wait for storage. No CANCEL ends it: the change is made.
+    pub(crate) async fn await_records(&mut self, unsaved: Unsaved, may_fail: bool) -> Result {
+        let had_place = self.place.take().is_some();
+        let outcome = race(unsaved.wait(may_fail), self.connection.closed.wait()).await;
+        if had_place {
+            self.place = Some(self.tree.allowance.enter().await);
+        }
+        match outcome {
+            Either::First(outcome) => outcome,
+            Either::Second(()) => {
+                // Whoever closes it may not have come that far, and no reply would be true.
+                self.connection.link.shut_down();
+                Err(Status::CONNECTION_DISCONNECTED.into())
+            }
+        }
+    }
+
+    /// Holds the reply back until the records of the file of `open` are on the disk. For a
+    /// persistent open that takes as long as it must, since an error would deny a change that holds.
+    pub(crate) async fn settle(&mut self, open: &Open) {
+        if let Some(unsaved) = open.unsaved() {
+            // It fails only if no reply can be sent, or nothing was promised to this client.
+            let _ = self.await_records(unsaved, !open.is_persistent()).await;
+        }
     }
 
     /// For a request that is parked and pending.

@@ -28,6 +28,7 @@ pub(super) fn parse(attributes: Attributes<'_>) -> Result<Share> {
     };
     let root = Path::directory(attributes.c_str(share::PATH)?);
     let nested = |kind| attributes.optional(kind, Attributes::nested);
+    let records = attributes.optional(share::RECORDS, Attributes::text)?;
     let settings = Settings {
         name: to_vec(attributes.text(share::NAME)?.as_bytes())?,
         options: ShareOptions(number(share::OPTIONS, 0)?),
@@ -47,6 +48,7 @@ pub(super) fn parse(attributes: Attributes<'_>) -> Result<Share> {
         privileges: Privileges(number(share::PRIVILEGES, 0)?),
         recycle: nested(share::RECYCLE)?.map(recycle).transpose()?,
         fruit: nested(share::FRUIT)?.map(fruit).transpose()?,
+        records: records.map(|it| to_vec(it.as_bytes())).transpose()?,
     };
     Share::new(root.map_err(|_| Status::BAD_NETWORK_NAME)?, settings)
 }

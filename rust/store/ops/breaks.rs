@@ -22,7 +22,11 @@ impl Break {
             let _ = close::close_if(&open, |handle| handle.attachment.is_none());
         }
         let mut node = self.lock();
-        if node.opens.forfeit(&self.lease) {
+        let is_forfeited = node.opens.forfeit(&self.lease);
+        if is_forfeited || !self.notice.needs_acknowledgment() {
+            node.mark_lease(self.lease.id);
+        }
+        if is_forfeited {
             self.lease_progress.announce();
             node.announce_progress();
         }

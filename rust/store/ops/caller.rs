@@ -3,6 +3,7 @@
 //! The client on whose behalf a file is opened.
 
 use crate::{
+    bytes::Bytes,
     identity::Identity,
     services::Meter,
     state::{store::Store, table::OpenTable},
@@ -30,4 +31,6 @@ pub struct Caller<'a> {
     pub may_lease: bool,
     /// Whether the server offers durable opens.
     pub may_be_durable: bool,
+    /// Whose the open is, for its record. It is `None` unless the open is to be persistent.
+    pub record_owner: Option<Arc<Bytes>>,
 }

@@ -19,7 +19,10 @@ use crate::{
         store::Store,
     },
 };
-use kapi::task::{race, timeout};
+use kapi::{
+    task::{race, timeout},
+    vfs::Path,
+};
 use kernel::{
     sync::{atomic::Relaxed, Arc},
     time::Delta,
@@ -33,6 +36,12 @@ use proto::{
 pub struct Removal {
     store: Arc<Store>,
     removed: Removed,
+}
+
+impl Removal {
+    pub(crate) fn directory(&self) -> &Path {
+        &self.removed.directory
+    }
 }
 
 impl Drop for Removal {
@@ -55,6 +64,7 @@ impl Locked<'_> {
         self.store.opens.lock(&id).remove(&id);
         replay::forget(self.store, open);
         open.closed.set();
+        open.mark();
         self.release_locks_of(open);
         if let Some(key) = self.opens.remove(open.key()).and_then(|lease| lease.key) {
             self.store.leases.lock(&key).remove(&key);
@@ -66,6 +76,13 @@ impl Locked<'_> {
 /// Closes `open` if its handle meets `condition`, and logs what fails, since no client will hear of
 /// it. Any error but `FILE_CLOSED` leaves the open closed all the same.
 pub(crate) fn close_if(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) -> Result {
+    if open.is_persistent() && open.store.backend.stopping.is_set() {
+        // It stays until the others are closed, so that none of those deletes its file.
+        let mut node = open.lock_node();
+        node.opens.detach(open.key())?;
+        node.announce_lease_progress(open);
+        return Ok(());
+    }
     flush_and_finish(open, condition)
         .map(drop)
         .inspect_err(|&error| {
@@ -163,9 +180,16 @@ pub async fn close(waiter: &mut dyn Waiter, open: &Arc<Open>) -> Closed {
     }
 }
 
-/// Closes what is left when no task runs any more.
+/// Closes what is left when no task runs any more. Persistent opens go on in their records, so
+/// nothing is deleted for them.
 pub fn shut_down(store: &Store) {
     store.for_each_open(discard);
+    store.for_each_open(|open| {
+        open.lock_node().deleters.clear();
+        abandon(open);
+    });
+    let journals = core::mem::take(&mut *store.journals.lock());
+    journals.iter().for_each(|journal| journal.clear());
 }
 
 /// Keeps an open whose session has ended. If it returns false, the caller closes it.
@@ -175,7 +199,7 @@ pub(crate) fn preserve(open: &Arc<Open>) -> bool {
         return false;
     };
     let quota = &store.quotas.disconnected;
-    if quota.take().is_err() {
+    if !durability.is_persistent && quota.take().is_err() {
         return false;
     }
     if store
@@ -183,7 +207,7 @@ pub(crate) fn preserve(open: &Arc<Open>) -> bool {
         .spawn(scavenge(open.clone(), durability))
         .is_err()
     {
-        quota.give_back(1);
+        quota.give_back((!durability.is_persistent).into());
         return false;
     }
     let _ = node.opens.detach(open.key());
@@ -201,7 +225,8 @@ async fn scavenge(open: Arc<Open>, durability: Durability) {
     let allowance = open.tree.allowance.clone();
     let _place = allowance.enter().await;
     let _ = close_if(&open, is_absent);
-    open.store.quotas.disconnected.give_back(1);
+    let quota = &open.store.quotas.disconnected;
+    quota.give_back((!durability.is_persistent).into());
     // The last reference releases the file, which can block.
     drop(open);
 }

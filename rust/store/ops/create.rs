@@ -4,10 +4,13 @@
 
 mod admit;
 mod check;
+mod persist;
 mod quota_index;
 mod resume;
 
-use super::{attributes, caller::Caller, ea, size};
+pub use admit::restore::{restore, restore_creations};
+
+use super::{attributes, caller::Caller, close, ea, size};
 use crate::{
     backend::{
         place::{self, Found, Permissions, Place},
@@ -183,6 +186,7 @@ impl<'a> Intent<'a> {
         parameters.attributes = parameters
             .attributes
             .without(fscc::Attributes::READONLY.when(tree.is_posix));
+        parameters.options |= CreateOptions::WRITE_THROUGH.when(tree.share.records.is_some());
         contexts
             .extended_attributes
             .map(fscc::ea::List::parse)
@@ -349,14 +353,18 @@ impl NewOpen<'_> {
     ) -> Result<Outcome> {
         let invoked = arguments.parameters.map(|it| it.invoked_privileges());
         let for_backup = view.backup_view(invoked.unwrap_or_default())?;
-        let intent = if view.is_quota_index {
+        let mut intent = if view.is_quota_index {
             Intent::new(caller, view, &quota_index::stand_in(arguments)?)?
         } else {
             Intent::new(caller, for_backup.as_ref().unwrap_or(view), arguments)?
         };
         intent.check_syntax()?;
+        let mut persistence = intent.persistence(caller.record_owner.as_ref())?;
+        if let Some(persistence) = &mut persistence {
+            boxed(|| intent.prepare_creation(persistence, arguments.is_replay, waiter))?.await?;
+        }
         let (mut reservation, mut backoff) = (reserve(caller)?, Backoff::default());
-        let outcome = loop {
+        let mut outcome = loop {
             let retry = match intent.attempt(&mut reservation).await {
                 Ok(outcome) => break outcome,
                 Err(Retry::Failed(error)) => return Err(error),
@@ -364,10 +372,13 @@ impl NewOpen<'_> {
             };
             boxed(|| backoff.wait(retry, waiter, Wait::Replayable))?.await?;
         };
-        // The index of quotas is opened without its create GUID, and so cannot be replayed.
-        let claim = self.0.filter(|_| !view.is_quota_index);
-        if let (Some(claim), Outcome::Opened(opened)) = (claim, &outcome) {
-            claim.fulfil(&opened.open);
+        if let Outcome::Opened(opened) = &mut outcome {
+            let settled = intent.settle(opened, persistence);
+            settled.inspect_err(|_| close::abandon(&opened.open))?;
+            // The index of quotas is opened without its create GUID, and so cannot be replayed.
+            if let Some(claim) = self.0.filter(|_| !view.is_quota_index) {
+                claim.fulfil(&opened.open);
+            }
         }
         Ok(outcome)
     }

@@ -213,10 +213,10 @@ impl State {
 
     fn publish_delete_pending(&self) {
         for open in self.opens_in(Selection::ALL) {
-            open.delete_pending.store(
-                self.is_delete_pending(open.entry(), open.stream_id()),
-                Release,
-            );
+            let is_pending = self.is_delete_pending(open.entry(), open.stream_id());
+            if open.delete_pending.xchg(is_pending, Release) != is_pending {
+                open.mark();
+            }
         }
     }
 }

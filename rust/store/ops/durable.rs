@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Opens that outlive their session: durable and resilient handles (MS-SMB2 3.3.7.1).
+//! Opens that outlive their session: durable, resilient and persistent handles (MS-SMB2 3.3.7.1).
 
 use super::caller::Caller;
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         table::Reservation,
     },
 };
-use kernel::sync::Arc;
+use kernel::sync::{atomic::Release, Arc};
 use proto::{
     file::opens::Durability,
     smb2::{channel_sequence::ChannelSequence, FileId},
@@ -46,6 +46,10 @@ impl Locked<'_> {
             return Err(Status::ACCESS_DENIED.into());
         }
         let file_id = reservation.fill(open)?;
+        if open.is_persistent() {
+            // A break may be waiting, and must not overtake the reply.
+            open.is_announced.store(false, Release);
+        }
         let table = caller.opens.clone();
         self.opens
             .attach(open.key(), Attachment { table, file_id })?;
@@ -60,5 +64,7 @@ impl Locked<'_> {
 /// Makes `open` wait for a reconnect whatever its client caches (MS-SMB2 3.3.5.15.9).
 pub fn request_resiliency(open: &Open, timeout_ms: u32) -> Result {
     let mut node = open.lock_node();
-    Ok(node.opens.request_resiliency(open.key(), timeout_ms)?)
+    node.opens.request_resiliency(open.key(), timeout_ms)?;
+    open.mark();
+    Ok(())
 }

@@ -6,7 +6,7 @@ use super::{
     audit::{Location, Pending},
     create::Name,
     data_change::DataChange,
-    streams,
+    persistent, streams,
 };
 use crate::{
     audit::Operations,
@@ -73,9 +73,11 @@ fn clear(
     }
 }
 
-/// Whether `other` can be in the way of `open`. POSIX clients do not block each other.
+/// Whether `other` can be in the way of `open`. POSIX clients do not block each other, but a
+/// record cannot follow the rename of a directory above its file.
 fn minds(open: &Open, other: &Handle) -> bool {
     !(open.tree.is_posix && other.open.tree.is_posix)
+        || open.entry().is_directory() && other.open.is_persistent()
 }
 
 /// Fails while anything below a directory is open, which prevents its rename (MS-FSA 2.1.4.2).
@@ -383,6 +385,16 @@ async fn rename_stream(open: &Open, to: Option<stream::Name>, replace: bool) -> 
         open.audit(Operations::WRITE, Status::SUCCESS);
     }
     Ok(())
+}
+
+/// Comes before [`rename`]. If it returns true, the caller awaits [`Open::unsaved`] in between.
+pub fn announce(open: &Open, target: Utf16<'_>) -> Result<bool> {
+    if open.node.journal.as_ref().is_none() {
+        return Ok(false);
+    }
+    let name = Name::parse(&open.store, &open.tree, target)?;
+    let stream = name.stream.as_ref().map(|it| it.text());
+    persistent::announce_rename(open, &name.path, stream).map(|()| true)
 }
 
 /// Gives the link or the stream of `open` the name `target`.

@@ -38,6 +38,8 @@ pub struct Recipient {
 pub enum Reachability {
     /// All of the lease's opens are closed or disconnected.
     Unreachable,
+    /// A persistent open waits for the client, and so does the break.
+    Absent,
     /// The client has not been told of the open yet.
     Unannounced,
     /// It can be sent.
@@ -114,6 +116,12 @@ impl Break {
         // An announcement takes no lock, so the mark must be the older.
         let mark = ProgressMark::new(&self.lease_progress);
         let reachability = match node.opens.first_attached(self.lease.id) {
+            None if node.opens.awaits_client(self.lease.id)
+                && node.opens.is_unanswered(&self.lease)
+                && !self.store.backend.stopping.is_set() =>
+            {
+                Reachability::Absent
+            }
             None => Reachability::Unreachable,
             Some((open, _)) if !open.is_announced.load(Acquire) => Reachability::Unannounced,
             Some((open, attachment)) => Reachability::Reachable(Recipient {

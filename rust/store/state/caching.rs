@@ -13,6 +13,7 @@ use super::{
     io::WRITING,
     node::{Handle, Locked, Node, Opens},
     open::Open,
+    persistence::Unsaved,
     store::Store,
 };
 use crate::{
@@ -113,6 +114,7 @@ impl Locked<'_> {
             self.opens.update_lease(lease.id, |it| it.is_guarded = true);
         }
         self.opens.promote(lease.id, requested, allowed);
+        self.mark_lease(lease.id);
     }
 
     /// Leaves the lease of `open`, if it has one, no more than `keep`.
@@ -175,6 +177,7 @@ impl Locked<'_> {
     ) -> Result<Caching> {
         let send = Break::sender(ACKNOWLEDGMENT_TIME);
         let kept = self.opens.acknowledge(lease, answer, &send);
+        self.mark_lease(lease.id);
         self.announce_lease_progress(open);
         Ok(kept?)
     }
@@ -220,14 +223,14 @@ impl Store {
     }
 
     /// Takes the answer to a break from a user who has an open under the lease (MS-SMB2
-    /// 3.3.5.22.2).
+    /// 3.3.5.22.2). Returns what its reply has to wait for.
     pub fn acknowledge_lease(
         &self,
         user: &Identity,
         client: Guid,
         key: Guid,
         state: Caching,
-    ) -> Result {
+    ) -> Result<Option<Unsaved>> {
         let key = ClientKey { key, client };
         let node = self
             .leased_node(&key)
@@ -240,8 +243,8 @@ impl Store {
             .filter(|open| open.origin.user.is_same_user(user))
             .inspect(|open| open.is_replayable.store(false, Relaxed));
         let open = own.last().ok_or(Status::OBJECT_NAME_NOT_FOUND)?.clone();
-        node.acknowledge(&open, lease, |grant| grant.acknowledge(state))
-            .map(drop)
+        node.acknowledge(&open, lease, |grant| grant.acknowledge(state))?;
+        Ok(open.unsaved())
     }
 
     /// Breaks the leases on a directory whose listing has changed, but for the one named `exempt`.

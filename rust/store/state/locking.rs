@@ -182,7 +182,11 @@ impl Locked<'_> {
     }
 
     /// Takes all of the locks or none.
-    fn try_lock(&mut self, open: &Open, elements: &[Element]) -> Result<Option<Obstacle>> {
+    pub(crate) fn try_lock(
+        &mut self,
+        open: &Open,
+        elements: &[Element],
+    ) -> Result<Option<Obstacle>> {
         self.handle(open).map_err(|_| Status::RANGE_NOT_LOCKED)?;
         check_running(open)?;
         let wanted = elements.iter().map(Element::lock);
@@ -243,10 +247,15 @@ impl Open {
         sequence: u32,
     ) -> Result<Option<Obstacle>> {
         let mut node = self.lock_node();
-        let obstacle = match *operation {
-            Operation::Lock { elements, .. } => node.try_lock(self, elements)?,
-            Operation::Unlock(elements) => node.unlock(self, elements).map(|()| None)?,
+        let (elements, outcome) = match *operation {
+            Operation::Lock { elements, .. } => (elements, node.try_lock(self, elements)),
+            Operation::Unlock(elements) => (elements, node.unlock(self, elements).map(|()| None)),
         };
+        // A request that fails half-way may have changed some.
+        if !matches!(outcome, Ok(Some(_))) && node.handle(self).is_ok() {
+            self.mark_locks(elements.iter().map(Element::offset));
+        }
+        let obstacle = outcome?;
         if obstacle.is_none() {
             node.opens.record_lock_sequence(self.key(), sequence);
         }

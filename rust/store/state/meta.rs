@@ -62,6 +62,10 @@ impl OpenState {
         Ok(())
     }
 
+    pub(crate) fn restore_mode(&self, mode: Mode) {
+        self.mode.store(mode.0, Relaxed);
+    }
+
     pub(crate) fn write_through(&self) -> bool {
         self.mode().contains(Mode::WRITE_THROUGH)
     }

@@ -29,7 +29,7 @@ use kernel::{
     rbtree::{Entry, RBTreeNodeReservation},
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc, MutexGuard,
+        Arc, MutexGuard, SetOnce,
     },
 };
 use proto::file::opens::{LeaseUse, Selection};
@@ -69,6 +69,8 @@ impl Node {
             closing_file <- new_mutex!(()),
             meta <- NodeMetadata::new(),
             cache_gate <- CacheGate::new(),
+            journal: SetOnce::new(),
+            unsaved_round: Atomic::new(0),
         })
     }
 
@@ -162,6 +164,17 @@ impl Store {
     /// For an open or a named stream.
     pub(crate) fn new_id(&self) -> u64 {
         OpenId::nth(self.opens_made.fetch_add(1, Relaxed)).0
+    }
+
+    /// Keeps new opens from getting `id`, which an earlier server gave out.
+    pub(crate) fn reserve_id(&self, id: u64) {
+        let (next, mut made) = (OpenId(id).serial().saturating_add(1), 0);
+        while made < next {
+            made = match self.opens_made.cmpxchg(made, next, Relaxed) {
+                Ok(_) => return,
+                Err(current) => current,
+            };
+        }
     }
 
     pub(crate) fn lock<'a>(&'a self, node: &'a Arc<Node>) -> Locked<'a> {

@@ -9,6 +9,7 @@
 use super::{
     gate::CacheGate,
     io::IoState,
+    journal::Journal,
     kernel_lease::{ChangeListener, KernelLease},
     meta::{NodeMetadata, OpenState},
     quota::{QuotaUnit, Quotas},
@@ -21,6 +22,7 @@ use crate::{
     error::Result,
     identity::Identity,
     retry::Progress,
+    services::RecordKeeper,
     sharded::{OpenId, Sharded},
     tree::Tree,
 };
@@ -33,7 +35,7 @@ use kapi::{
 use kernel::{
     prelude::*,
     rbtree::RBTree,
-    sync::{atomic::Atomic, Arc, Mutex, SpinLock},
+    sync::{atomic::Atomic, Arc, Mutex, SetOnce, SpinLock},
     time::Delta,
 };
 use proto::{
@@ -57,7 +59,13 @@ pub struct Store {
     #[pin]
     pub(crate) backend: Backend,
     pub(crate) clients: Arc<dyn Clients>,
+    pub(crate) record_keeper: Arc<dyn RecordKeeper>,
     pub(crate) spawner: Spawner,
+    /// A random number, by which records can tell whether this store has their opens.
+    pub instance: u64,
+    /// One for each continuously available directory that has been served.
+    #[pin]
+    pub(crate) journals: Mutex<KVec<Arc<Journal<Arc<Open>>>>>,
     /// It starts at random, so that an id from before a restart names nothing.
     pub(crate) opens_made: Atomic<u64>,
     pub(crate) quotas: Quotas,
@@ -118,6 +126,10 @@ pub(crate) struct Node {
     pub(crate) meta: NodeMetadata,
     #[pin]
     pub(crate) cache_gate: CacheGate,
+    /// Set when it gets its first persistent open.
+    pub(crate) journal: SetOnce<Arc<Journal<Arc<Open>>>>,
+    /// The round of that journal that has the latest change to its opens.
+    pub(super) unsaved_round: Atomic<u64>,
 }
 
 /// Gives `proto`'s tables their memory.
@@ -227,6 +239,8 @@ pub struct Open {
     pub(crate) is_announced: Atomic<bool>,
     /// Follows the node's list of what is delete-pending.
     pub(crate) delete_pending: Atomic<bool>,
+    /// Set under the node's lock, when it enters the node's journal.
+    pub(crate) is_persistent: Atomic<bool>,
     /// Tells which requests are older than a channel's failure.
     #[pin]
     pub channel_sequence: SpinLock<ChannelSequence>,

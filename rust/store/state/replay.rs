@@ -25,6 +25,9 @@ pub(crate) enum CreateAttempt<'a> {
 pub(crate) fn claim(store: &Store, key: ClientKey, is_replay: bool) -> Result<CreateAttempt<'_>> {
     let mut creates = store.creates.lock(&key);
     match creates.get(&key) {
+        Some(Some(open)) if is_replay && open.is_persistent() => {
+            return Ok(CreateAttempt::Replay(open.clone()))
+        }
         Some(Some(open)) if !open.is_replayable.load(Relaxed) => {}
         Some(_) if !is_replay => return Err(Status::DUPLICATE_OBJECTID.into()),
         Some(Some(open)) => return Ok(CreateAttempt::Replay(open.clone())),

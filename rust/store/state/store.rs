@@ -12,7 +12,7 @@ use super::{
 use crate::{
     allowance::{Allowance, Allowances},
     backend::{context::Backend, stream},
-    services::{IdMap, Meter},
+    services::{IdMap, Meter, RecordKeeper},
     sharded::{new_sharded, OpenId},
 };
 use kapi::{
@@ -23,6 +23,7 @@ use kapi::{
     vfs::Path,
 };
 use kernel::{
+    new_mutex,
     prelude::*,
     rbtree::RBTree,
     sync::{atomic::Atomic, Arc},
@@ -35,6 +36,8 @@ pub struct Services {
     pub clients: Arc<dyn Clients>,
     /// For ACLs that name other users.
     pub id_map: Arc<dyn IdMap>,
+    /// For persistent opens.
+    pub record_keeper: Arc<dyn RecordKeeper>,
     /// For what is counted for the whole server.
     pub meter: Arc<dyn Meter>,
     /// Runs the store's own tasks, which may block in the VFS.
@@ -51,7 +54,10 @@ impl Store {
         let store = try_pin_init!(Self {
             backend <- backend,
             clients: services.clients,
+            record_keeper: services.record_keeper,
             spawner: services.spawner,
+            instance: u64::from_ne_bytes(kapi::system::random()),
+            journals <- new_mutex!(KVec::new()),
             opens_made: Atomic::new(u64::from_ne_bytes(kapi::system::random()) >> 24),
             quotas: Quotas::new(&services.meter)?,
             allowances <- Allowances::new(),

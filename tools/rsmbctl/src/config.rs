@@ -38,7 +38,10 @@ pub use value::{
 use crate::text::{self, Escaped};
 use anyhow::{bail, Context, Result};
 use reading::ParsedFile;
-use std::{fmt, path::Path};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 use user_map::UserMap;
 
 pub const DEFAULT_PATH: &str = "/etc/rsmbd/rsmbd.conf";
@@ -109,6 +112,22 @@ impl Config {
 
     pub fn has_dfs(&self) -> bool {
         self.shares.iter().any(|(_, share)| self.is_dfs_root(share))
+    }
+
+    /// The directory of `share`, if that is continuously available and so has records.
+    pub fn records_of(&self, share: &Share) -> Option<String> {
+        if !(share.continuous && self.global.persistent_handles) || share.path.is_empty() {
+            return None;
+        }
+        let path = substitute::constant(&rooted(&self.global, &share.path))?;
+        let plain: PathBuf = Path::new(&path).components().collect();
+        plain.to_str().map(Into::into)
+    }
+
+    /// The names and the directories of the shares that are continuously available.
+    pub fn continuous_shares(&self) -> impl Iterator<Item = (&str, String)> {
+        let disks = self.shares.iter().filter(|it| !text::same(&it.0, IPC));
+        disks.filter_map(|(name, share)| Some((name.as_str(), self.records_of(share)?)))
     }
 
     pub fn share(&self, name: &str) -> Option<(&str, &Share)> {

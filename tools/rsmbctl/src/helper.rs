@@ -141,6 +141,8 @@ impl Helper {
         if let Err(error) = availability::publish(&policy.config) {
             log!("`rsmbctl status` cannot name the shares that are refused: {error:#}");
         }
+        // Its keeper has logged each of these.
+        let unrestored = self.link.records().serve(&policy);
         if request == Request::Reload {
             log(&format!(
                 "{warnings}reloaded {}",
@@ -156,7 +158,7 @@ impl Helper {
             .context("the change holds for new connections only; reload again");
         swept
             .inspect_err(|error| log(&format!("{error:#}")))
-            .map(|undecided| warnings + &undecided)
+            .map(|undecided| warnings + &unrestored + &undecided)
     }
 
     /// Does all that can fail; the module's part comes last, and is itself all or nothing.

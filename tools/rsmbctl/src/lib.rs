@@ -26,6 +26,7 @@ mod identity;
 mod kernel;
 mod netlink;
 mod pam;
+mod persistent;
 mod policy;
 mod principal;
 mod rdma_test;

@@ -25,6 +25,8 @@ const GENERIC_HEADER: usize = 4;
 const NLMSGERR_ATTR_MSG: u16 = 1;
 /// Holds an upcall from every connection that the module admits.
 const RECEIVE_BUFFER: usize = 64 << 20;
+/// Holds an open with the most locks, and the tokens of two users.
+const SEND_BUFFER: usize = 1 << 20;
 
 /// An errno, with the kernel's explanation if it gave one.
 #[derive(Debug)]
@@ -157,6 +159,11 @@ impl Socket {
             socket::sockopt::RcvBufForce,
             &RECEIVE_BUFFER,
         )?)
+    }
+
+    pub fn allow_long_requests(&self) -> Result<()> {
+        let option = socket::sockopt::SndBufForce;
+        Ok(socket::setsockopt(&self.socket, option, &SEND_BUFFER)?)
     }
 
     /// Returns the sequence number. Failures are acknowledged whatever the flags.

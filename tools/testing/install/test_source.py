@@ -17,7 +17,7 @@ from system import (
 
 # As Documentation/install.rst lists them.
 TOOLS = """bc bindgen bison build-essential cargo flex git libdw-dev libelf-dev libkrb5-dev
-    libpam0g-dev libssl-dev pahole python3-docutils rust-src rustc rustfmt"""
+    libpam0g-dev libsqlite3-dev libssl-dev pahole python3-docutils rust-src rustc rustfmt"""
 MAKE = "make -C /home/builder/rsmbd"
 INSTALLED = "find /usr/local /usr/lib/modules -name '*rsmb*'"
 

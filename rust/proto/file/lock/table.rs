@@ -5,7 +5,7 @@
 //! The table decides between SMB opens. For everyone else it keeps a mirror up to date, in which
 //! each byte has the level of its strongest lock.
 
-use super::{Level, Lock, Range};
+use super::{Element, Level, Lock, Range};
 use crate::{
     summary_tree::{Entry, Heap, Slot, Summary, SummaryTree},
     Result, Status,
@@ -245,6 +245,19 @@ impl<H: Heap> LockTable<H> {
     /// The number of locks that the open `owner` has.
     pub fn count(&self, owner: u64) -> usize {
         self.held.summarize(owned(owner, u64::MAX)).count
+    }
+
+    /// The locks of the open `owner` that start within `offsets`, as a request would take them.
+    pub fn elements(
+        &self,
+        owner: u64,
+        offsets: RangeInclusive<u64>,
+    ) -> impl Iterator<Item = Element> + '_ {
+        let keys = (owner, *offsets.start(), 0, 0)..=*owned(owner, *offsets.end()).end();
+        self.held.filter(keys, |_| true).map(|held| {
+            let Lock { range, level } = held.lock;
+            Element::new(range.offset, range.length, level == Level::Exclusive)
+        })
     }
 
     /// The lowest offset of any lock on `stream`.

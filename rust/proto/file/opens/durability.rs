@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Opens that outlive their session: durable and resilient handles (MS-SMB2 3.3.7.1).
+//! Opens that outlive their session: durable, resilient and persistent handles (MS-SMB2 3.3.7.1).
 
-use super::{record::Traits, Durability, Handle, Lease, OpenKey, Opens};
+use super::{record::Traits, Durability, Handle, Lease, OpenKey, OpenRecord, Opens, Selection};
 use crate::{
-    file::{caching::Caching, context::DurableRequest},
+    file::{caching::Caching, context::DurableRequest, lock::Sequences},
     summary_tree::Heap,
     Result, Status,
 };
 
 const DEFAULT_TIMEOUT_MS: u32 = 60_000;
+/// An idle client of Linux learns only from its next ECHO, after a minute, that the server is new.
+const DEFAULT_PERSISTENT_TIMEOUT_MS: u32 = 180_000;
 const MAX_TIMEOUT_MS: u32 = 300_000;
 
 impl Durability {
@@ -21,7 +23,35 @@ impl Durability {
         Self {
             timeout_ms,
             is_resilient,
+            is_persistent: false,
+            is_restored: false,
             reconnects: 0,
+        }
+    }
+
+    fn persistent(timeout_ms: u32) -> Self {
+        let timeout_ms = match timeout_ms {
+            0 => DEFAULT_PERSISTENT_TIMEOUT_MS,
+            _ => timeout_ms,
+        };
+        Self {
+            is_persistent: true,
+            ..Self::new(timeout_ms, true)
+        }
+    }
+}
+
+impl OpenRecord {
+    /// The same as a persistent open that an earlier server has left.
+    pub fn restored(self, timeout_ms: u32, lock_sequences: Sequences) -> Self {
+        let durability = Durability {
+            is_restored: true,
+            ..Durability::persistent(timeout_ms)
+        };
+        Self {
+            durability: Some(durability),
+            lock_sequences: Some(lock_sequences),
+            ..self
         }
     }
 }
@@ -57,9 +87,45 @@ impl<O, A, H: Heap> Opens<O, A, H> {
         self.update(key, |Handle { record, .. }| {
             record.durability = Some(Durability {
                 reconnects: record.durability.map_or(0, |it| it.reconnects),
+                is_persistent: record.durability.is_some_and(|it| it.is_persistent),
                 ..Durability::new(timeout_ms, true)
             });
         })
+    }
+
+    /// Makes a new open persistent, and returns how long it will wait for its client.
+    pub fn make_persistent(&mut self, key: OpenKey, timeout_ms: u32) -> Result<u32> {
+        self.update(key, |Handle { record, .. }| {
+            let durability = Durability {
+                reconnects: record.durability.map_or(0, |it| it.reconnects),
+                ..Durability::persistent(timeout_ms)
+            };
+            record.durability.insert(durability).timeout_ms
+        })
+    }
+
+    /// Whether others are refused while a persistent open waits for its client. As on Windows,
+    /// they are unless a lease makes them wait for a break instead.
+    pub fn keeps_others_out(&self, handle: &Handle<O, A>, file_has_locks: bool) -> bool {
+        let lease = self.lease(handle.record.key.lease);
+        let state = lease.map_or(Caching::NONE, |it| it.grant.state());
+        let needed = Caching::HANDLE | Caching::WRITE.when(file_has_locks);
+        let terms = handle.record.durability.filter(|it| it.is_persistent);
+        handle.attachment.is_none()
+            && terms.is_some_and(|it| it.is_restored || !state.contains(needed))
+    }
+
+    /// The opens for which [`Self::keeps_others_out`] holds.
+    pub fn keeping_others_out(&self, file_has_locks: bool) -> impl Iterator<Item = &Handle<O, A>> {
+        let absent = self.select(Selection::ALL.with(Traits::DETACHED_PERSISTENT));
+        absent.filter(move |handle| self.keeps_others_out(handle, file_has_locks))
+    }
+
+    /// Whether the client of the lease `id` is away, and a persistent open waits for it.
+    pub fn awaits_client(&self, id: u64) -> bool {
+        let absent = |lease: &Lease| lease.opens().with(Traits::DETACHED_PERSISTENT);
+        let first = self.lease(id).and_then(|it| self.select(absent(it)).next());
+        first.is_some() && self.first_attached(id).is_none()
     }
 
     /// The terms of an open, if it can do without its client now.
@@ -80,6 +146,7 @@ impl<O, A, H: Heap> Opens<O, A, H> {
             handle.attachment = Some(attachment);
             if let Some(durability) = &mut handle.record.durability {
                 durability.reconnects = durability.reconnects.wrapping_add(1);
+                durability.is_restored = false;
             }
         })
     }

@@ -32,6 +32,10 @@ pub struct Durability {
     pub timeout_ms: u32,
     /// A durable open lasts only while its client caches the handle; a resilient one regardless.
     pub(super) is_resilient: bool,
+    /// It is resilient, and outlives the server too.
+    pub is_persistent: bool,
+    /// It has come from its record, and its client has not been back since.
+    pub(super) is_restored: bool,
     /// Counts the reconnects, so that a timer ends only its own absence.
     pub(super) reconnects: u32,
 }
@@ -43,7 +47,7 @@ pub struct OpenRecord {
     pub access: Access,
     pub sharing: Sharing,
     pub durability: Option<Durability>,
-    pub(super) lock_sequences: Option<Sequences>,
+    pub lock_sequences: Option<Sequences>,
 }
 
 impl OpenRecord {
@@ -76,6 +80,7 @@ flags! {
         ATTACHED = 0x200,
         /// It waits for its client, and only for as long as that caches its handle.
         DETACHED_DURABLE = 0x400,
+        DETACHED_PERSISTENT = 0x800,
     }
 }
 
@@ -105,6 +110,7 @@ impl<O, A> Entry for Handle<O, A> {
     fn summary(&self) -> Traits {
         let (record, is_attached) = (&self.record, self.attachment.is_some());
         let is_resilient = record.durability.is_some_and(|it| it.is_resilient);
+        let is_persistent = record.durability.is_some_and(|it| it.is_persistent);
         Traits::ANY
             | Traits::sharing(record.sharing.uses, record.sharing.denies())
             | Traits::WRITER.when(record.sharing.uses.contains(ShareAccess::WRITE))
@@ -112,6 +118,7 @@ impl<O, A> Entry for Handle<O, A> {
                 .when(Grant::allowed_beside_open(record.access) != Caching::ALL)
             | Traits::ATTACHED.when(is_attached)
             | Traits::DETACHED_DURABLE.when(!is_attached && !is_resilient)
+            | Traits::DETACHED_PERSISTENT.when(!is_attached && is_persistent)
     }
 }
 

@@ -126,7 +126,7 @@ impl Name {
         }
     }
 
-    pub(super) fn try_clone(&self) -> Result<Self> {
+    pub(crate) fn try_clone(&self) -> Result<Self> {
         let xattr = XattrName::new(&[self.xattr().to_bytes()], Status::OBJECT_NAME_INVALID)?;
         Ok(Self {
             text: to_vec(&self.text)?,

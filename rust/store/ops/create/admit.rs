@@ -3,6 +3,7 @@
 //! Adding an open to a node, beside the opens that it has.
 
 mod overwrite;
+pub(super) mod restore;
 
 use super::{create_guid, Intent, Opened};
 use crate::{
@@ -232,7 +233,24 @@ impl Intent<'_> {
                 .into());
         }
         let wanted = (plan.access, self.parameters.share);
-        node.admit(plan.key, wanted, plan.action.truncates())
+        let truncates = plan.action.truncates();
+        // A look at the attributes harms nobody, and the owner's programs go on while its client
+        // comes back for one open after another.
+        let beyond_looking = plan.access.without(Access::READ_CONTROL);
+        let only_looks = !truncates && Grant::allowed_beside_open(beyond_looking) == Caching::ALL;
+        let own = self.opens.client_guid;
+        if !only_looks && node.awaited_clients().any(|client| client != own) {
+            return Err(Status::FILE_NOT_AVAILABLE.into());
+        }
+        match node.admit(plan.key, wanted, truncates) {
+            Err(Retry::Failed(error))
+                if error.status() == Status::SHARING_VIOLATION
+                    && node.awaited_clients().next().is_some() =>
+            {
+                Err(Status::FILE_NOT_AVAILABLE.into())
+            }
+            outcome => outcome,
+        }
     }
 
     /// Opens the file if its data is wanted.
@@ -320,6 +338,7 @@ impl Intent<'_> {
             is_replayable: Atomic::new(true),
             is_announced: Atomic::new(false),
             delete_pending: Atomic::new(false),
+            is_persistent: Atomic::new(false),
             channel_sequence <- new_spinlock!(ChannelSequence::new(self.channel_sequence)),
             closed <- Latch::new(),
             reconnected <- WaitQueue::new(),

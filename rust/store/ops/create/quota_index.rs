@@ -28,6 +28,7 @@ static NO_CONTEXTS: Contexts<'static> = Contexts {
     lease: None,
     durability: None,
     app_instance: None,
+    is_persistent: false,
 };
 
 /// What is opened in its place: the share's root, with no right to list or change that. Clients

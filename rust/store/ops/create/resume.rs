@@ -7,9 +7,9 @@ use crate::{
     backend::place::{locate, Place},
     error::Result,
     ops::caller::Caller,
-    state::open::Open,
+    state::{node::Locked, open::Open, table::Reservation},
 };
-use kernel::sync::Arc;
+use kernel::sync::{atomic::Relaxed, Arc};
 use proto::{
     file::{
         caching::OplockLevel,
@@ -45,6 +45,36 @@ fn names_open(caller: &Caller<'_>, arguments: &Arguments<'_>, open: &Open) -> Re
     )
 }
 
+/// Gives a disconnected open back to its client, which knows its lease to be at `epoch`.
+fn hand_back(
+    node: &mut Locked<'_>,
+    caller: &Caller<'_>,
+    reservation: &mut Reservation<'_>,
+    open: &Arc<Open>,
+    epoch: Option<u16>,
+) -> Result<Opened> {
+    let (is_first, has_locks) = (
+        node.opens.awaits_client(open.lease_id),
+        !node.locks.is_empty(),
+    );
+    let kept_others_out = node.opens.keeps_others_out(node.handle(open)?, has_locks);
+    let file_id = node.reattach(caller, reservation, open)?;
+    if let Some(epoch) = epoch.filter(|_| is_first && kept_others_out) {
+        let state = |node: &Locked<'_>| node.opens.lease(open.lease_id).map(|it| it.grant.state());
+        let before = state(node);
+        let resume = |lease: &mut Lease| lease.grant.resume(epoch, has_locks);
+        node.opens.update_lease(open.lease_id, resume);
+        if state(node) != before {
+            node.mark_lease(open.lease_id);
+        }
+    }
+    let mut opened = Opened::new(node, open.clone(), file_id, Action::Opened)?;
+    if let Some(lease) = opened.lease.as_mut().filter(|_| is_first) {
+        lease.grant = lease.grant.before_break();
+    }
+    Ok(opened)
+}
+
 /// MS-SMB2 3.3.5.9.7 and 3.3.5.9.12.
 pub(super) fn reconnect(
     caller: &Caller<'_>,
@@ -59,6 +89,7 @@ pub(super) fn reconnect(
     let open = store
         .open_by_id(id)
         .filter(has_guid)
+        .filter(|open| arguments.contexts.is_persistent || !open.is_persistent())
         .ok_or(Status::OBJECT_NAME_NOT_FOUND)?;
     if !has_same_lease(
         caller,
@@ -69,16 +100,18 @@ pub(super) fn reconnect(
     }
     let is_leaving =
         open.is_delete_pending() || open.options.contains(CreateOptions::DELETE_ON_CLOSE);
+    // The client of a persistent open may have missed the reply to a rename.
     if arguments.contexts.lease.is_some()
         && !is_leaving
+        && !open.is_persistent()
         && !names_open(caller, arguments, &open).unwrap_or(false)
     {
         return Err(Status::INVALID_PARAMETER.into());
     }
     let mut reservation = reserve(caller)?;
     let mut node = store.lock(&open.node);
-    let file_id = node.reattach(caller, &mut reservation, &open)?;
-    let opened = Opened::new(&node, open.clone(), file_id, Action::Opened)?;
+    let epoch = arguments.contexts.lease.map(|it| it.epoch);
+    let opened = hand_back(&mut node, caller, &mut reservation, &open, epoch)?;
     Ok(Opened {
         durable_timeout_ms: None,
         ..opened
@@ -96,18 +129,35 @@ pub(super) fn replay(
     if !is_owner || !has_same_lease(caller, arguments.contexts, node.opens.lease(open.lease_id)) {
         return Err(Status::ACCESS_DENIED.into());
     }
-    let file_id = match node.handle(&open)?.attachment.clone() {
-        Some(attachment) if Arc::ptr_eq(&attachment.table, caller.opens) => attachment.file_id,
+    if open.is_persistent() && !arguments.contexts.is_persistent {
+        return Err(Status::INVALID_PARAMETER.into());
+    }
+    let was_used = open.is_persistent() && !open.is_replayable.load(Relaxed);
+    let handle = node.handle(&open)?;
+    let is_alike = arguments.parameters.is_ok_and(|it| {
+        it.share == handle.record.sharing.allows
+            && it.options | CreateOptions::WRITE_THROUGH == open.options
+    });
+    let mut opened = match handle.attachment.clone() {
+        Some(_) if was_used => return Err(Status::FILE_NOT_AVAILABLE.into()),
+        Some(attachment) if Arc::ptr_eq(&attachment.table, caller.opens) => {
+            Opened::new(&node, open.clone(), attachment.file_id, Action::Opened)?
+        }
         Some(_) => return Err(Status::DUPLICATE_OBJECTID.into()),
-        None => node.reattach(caller, &mut reserve(caller)?, &open)?,
+        None if was_used && !is_alike => return Err(Status::CONTEXT_MISMATCH.into()),
+        None => {
+            let opened = hand_back(&mut node, caller, &mut reserve(caller)?, &open, None)?;
+            open.is_replayable.store(true, Relaxed);
+            opened
+        }
     };
-    let mut opened = Opened::new(&node, open.clone(), file_id, open.origin.action)?;
+    opened.action = open.origin.action;
     // Like Windows, answer with no more of an oplock than the replay asks for.
     if opened.level != OplockLevel::LEASE {
         opened.level = OplockLevel::of(opened.level.caching() & arguments.oplock.caching());
         opened.durable_timeout_ms = opened
             .durable_timeout_ms
-            .filter(|_| opened.level == OplockLevel::BATCH);
+            .filter(|_| opened.level == OplockLevel::BATCH || open.is_persistent());
     }
     Ok(opened)
 }

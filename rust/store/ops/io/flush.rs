@@ -41,7 +41,7 @@ impl Open {
         Ok(())
     }
 
-    pub(super) fn sync(&self) -> Result {
+    pub(in crate::ops) fn sync(&self) -> Result {
         if let Some(name) = self.stream() {
             streams::sync(self, &name)?;
         }

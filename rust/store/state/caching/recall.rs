@@ -58,7 +58,13 @@ impl Recall<'_> {
         let mut outstanding = Outstanding::default();
         self.for_each(|open| {
             let mut node = open.lock_node();
-            let is_outstanding = node.recall(open, Caching::NONE, self.time()).is_err()
+            if node.opens.awaits_client(open.lease_id) {
+                return;
+            }
+            // A persistent open outlives a stop. Its writes are asked for, since the stop may last.
+            let outlives = matches!(self, Self::All(_)) && open.is_persistent();
+            let keep = (Caching::READ | Caching::HANDLE).when(outlives);
+            let is_outstanding = node.recall(open, keep, self.time()).is_err()
                 || node
                     .opens
                     .lease(open.lease_id)

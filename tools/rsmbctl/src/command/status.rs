@@ -9,6 +9,7 @@ use crate::{
         records::{letters, Connection, Open, Server, Session},
         Closable, Kernel,
     },
+    persistent,
 };
 use anyhow::{bail, Result};
 use serde::Serialize;
@@ -29,7 +30,13 @@ pub fn status(json: bool) -> Result<()> {
     let kernel = Kernel::connect()?;
     let status = Status {
         server: kernel.running_server()?,
-        unavailable_shares: availability::unavailable_shares()?,
+        unavailable_shares: [
+            availability::unavailable_shares()?,
+            persistent::unavailable_shares()?,
+        ]
+        .into_iter()
+        .flatten()
+        .collect(),
         connections: kernel.list()?,
         sessions: kernel.sessions_with_trees()?,
         opens: kernel.list()?,
@@ -111,7 +118,7 @@ fn print_opens(opens: &[Open]) -> io::Result<()> {
             "ACCESS": or_dash(Some(access)),
             "SHARING": known(or_dash(Some(sharing))),
             "CACHING": known(or_dash(one.lease.as_ref().or(one.oplock.as_ref()))),
-            "DURABLE": known(yes_no(one.durable).into()),
+            "DURABLE": known(if one.persistent { "persistent" } else { yes_no(one.durable) }.into()),
             "LOCKS": known(one.locks.to_string()),
             "SHARE": one.share,
             "PATH": one.path,

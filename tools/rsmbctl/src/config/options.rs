@@ -121,6 +121,7 @@ options!(Global {
     netbios_name: String = "", Plain, "netbios name";
     ntlm: Ntlm = "ntlmv2-only", Guard, "ntlm auth";
     obey_pam: bool = "no", Guard, "obey pam restrictions";
+    persistent_handles: bool = "yes", Plain, "persistent handles";
     realm: String = "", Plain, "realm";
     restrict_anonymous: Number<0, 2> = "0", Guard, "restrict anonymous";
     root_directory: String = "", Guard, "root directory" | "root dir" | "root";
@@ -169,6 +170,7 @@ options!(Share {
     browseable: bool = "yes", Guard, "browseable" | "browsable";
     case_sensitive: Case = "auto", Plain, "case sensitive" | "casesignames";
     comment: String = "", Text, "comment";
+    continuous: bool = "no", Plain, "continuous availability";
     copy: String = "", Guard, "copy";
     create_mask: Mode = "0744", Guard, "create mask" | "create mode";
     cross_mounts: bool = "yes", Guard, "crossmnt";

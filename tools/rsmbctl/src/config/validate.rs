@@ -202,6 +202,35 @@ impl Validator<'_> {
         self.module_options(share);
         self.audit(share);
         self.time_machine(name, share, global);
+        if share.continuous && !text::same(name, super::IPC) {
+            self.continuous_availability(name, share, config);
+        }
+    }
+
+    fn continuous_availability(&mut self, name: &str, share: &Share, config: &Config) {
+        const OPTION: &str = "continuous availability";
+        if !config.global.persistent_handles || config.global.max_protocol < Protocol::Smb300 {
+            let message = format!(
+                "[{name}] is not continuously available, since [global] rules that out; see \
+                 \"persistent handles\" and \"server max protocol\""
+            );
+            return self.warning(OPTION, message);
+        }
+        let Some(own) = config.records_of(share) else {
+            let message = format!(
+                "the opens of [{name}] have to be back before any user connects, so it needs a \
+                 path without variables"
+            );
+            return self.error(OPTION, message);
+        };
+        let is_above = |other: &String| *other != own && Path::new(&own).starts_with(other);
+        if let Some((outer, _)) = config.continuous_shares().find(|(_, it)| is_above(it)) {
+            let message = format!(
+                "[{name}] lies within [{outer}], and one file cannot have records in both; make \
+                 only one of them continuously available"
+            );
+            self.error(OPTION, message);
+        }
     }
 
     fn audit(&mut self, share: &Share) {

@@ -7,6 +7,7 @@ use crate::{
     audit,
     expiring::lock,
     netlink::{self, Attributes, Builder, Message, Socket},
+    persistent::Records,
     policy::Policy,
     status::Status,
     uapi::{command, upcall},
@@ -60,7 +61,7 @@ impl Link {
         Ok(link)
     }
 
-    fn spawn(self: &Arc<Self>, run: impl FnOnce(&Self) + Send + 'static) {
+    fn spawn(self: &Arc<Self>, run: impl FnOnce(&Arc<Self>) + Send + 'static) {
         let link = self.clone();
         thread::spawn(move || run(&link));
     }
@@ -72,6 +73,10 @@ impl Link {
     pub fn set_policy(&self, policy: Arc<Policy>) {
         self.audit.follow(&policy.config);
         *lock(&self.policy) = policy;
+    }
+
+    pub fn records(&self) -> &Records {
+        &self.upcalls.records
     }
 
     /// One caller at a time.
@@ -87,7 +92,7 @@ impl Link {
         acknowledgement.recv().unwrap_or(Err(Errno::EPIPE.into()))
     }
 
-    fn receive(&self, work: &SyncSender<Upcall>) {
+    fn receive(self: &Arc<Self>, work: &SyncSender<Upcall>) {
         loop {
             match self.socket.receive() {
                 Ok(messages) => messages
@@ -101,7 +106,7 @@ impl Link {
         }
     }
 
-    fn dispatch(&self, message: Message, work: &SyncSender<Upcall>) {
+    fn dispatch(self: &Arc<Self>, message: Message, work: &SyncSender<Upcall>) {
         match message {
             Message::Data {
                 command: command::STOPPED,
@@ -115,6 +120,15 @@ impl Link {
                 command: command::AUDIT_READY,
                 ..
             } => self.audit.wake(),
+            Message::Data {
+                command: command::RECORDS_COMMIT,
+                attributes,
+            } => {
+                let (link, upcall) = (self.clone(), Attributes(&attributes));
+                let id = upcall.count(upcall::ID);
+                let answer = move |status: Status| link.send_answer(id, status.into());
+                self.records().commit(self.policy(), upcall, answer);
+            }
             Message::Data {
                 command,
                 attributes,
@@ -149,7 +163,11 @@ impl Link {
     }
 
     fn answer(&self, upcall: Attributes, answer: Answer) {
-        let answer = answer.encode(upcall.count(upcall::ID));
+        self.send_answer(upcall.count(upcall::ID), answer);
+    }
+
+    fn send_answer(&self, id: u64, answer: Answer) {
+        let answer = answer.encode(id);
         if let Err(error) = self.socket.send(command::ANSWER, 0, &answer) {
             log!("cannot answer the module: {error}");
         }

@@ -15,6 +15,7 @@ use crate::{
     expiring::Expiring,
     identity::Identity,
     netlink::{Attributes, Builder},
+    persistent::Records,
     policy::{Mapping, Policy, ShareView, UnixId, UNANSWERED},
     rpc::Pipe,
     sid, snapshots,
@@ -24,6 +25,7 @@ use crate::{
 use std::{
     net::IpAddr,
     path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -69,6 +71,7 @@ pub struct Upcalls {
     throttle: Throttle,
     directories: Directories,
     pipes: Expiring<u64, Pipe>,
+    pub records: Records,
 }
 
 fn peer(upcall: Attributes) -> Result<IpAddr> {
@@ -90,6 +93,7 @@ impl Upcalls {
             throttle: Throttle::new(),
             directories: Directories::default(),
             pipes: Expiring::new(PIPE_IDLE_TIME),
+            records: Records::new(),
         }
     }
 
@@ -102,10 +106,10 @@ impl Upcalls {
         closes
     }
 
-    pub fn answer(&self, policy: &Policy, command: u8, upcall: Attributes) -> Answer {
+    pub fn answer(&self, policy: &Arc<Policy>, command: u8, upcall: Attributes) -> Answer {
         let result = match command {
             command::AUTHENTICATE => self.authenticate(policy, upcall),
-            command::TREE_CONNECT => tree_connect(&self.directories, policy, upcall),
+            command::TREE_CONNECT => tree_connect(self, policy, upcall),
             command::SNAPSHOT => snapshot(&self.directories, policy, upcall),
             command::REFERRAL => referral(&self.directories, policy, upcall),
             command::TOKEN_CHANGED => token_changed(policy, upcall),
@@ -195,7 +199,7 @@ fn exchange(policy: &Policy, pipe: &mut Pipe, action: u32, upcall: Attributes) -
     Ok(Answer::new(status, Builder::default().bytes(DATA, &data)))
 }
 
-fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) -> Result<Answer> {
+fn tree_connect(upcalls: &Upcalls, policy: &Arc<Policy>, upcall: Attributes) -> Result<Answer> {
     let (user, peer) = (Identity::read(upcall.nest(IDENTITY)), peer(upcall)?);
     // A guest cannot find out which shares exist by trying names.
     let unknown = if user.is_authenticated() {
@@ -207,7 +211,7 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
         .view(&user, peer, &upcall.text(NAME))
         .ok_or(unknown)?;
     Ok(
-        admit(directories, policy, &view, peer).unwrap_or_else(|status| {
+        admit(upcalls, policy, &view, peer).unwrap_or_else(|status| {
             let audit = audit::label::of_share(&policy.config, &view.name, view.share);
             Answer::new(
                 status,
@@ -218,8 +222,8 @@ fn tree_connect(directories: &Directories, policy: &Policy, upcall: Attributes) 
 }
 
 fn admit(
-    directories: &Directories,
-    policy: &Policy,
+    upcalls: &Upcalls,
+    policy: &Arc<Policy>,
     view: &ShareView,
     peer: IpAddr,
 ) -> Result<Answer> {
@@ -241,7 +245,10 @@ fn admit(
     if let Some(script) = view.preexec(&grant)? {
         run_preexec(policy, view, script)?;
     }
-    let check = |path| directories.check(path);
+    let check = |path| {
+        upcalls.directories.check(path)?;
+        upcalls.records.check(policy, path)
+    };
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {
         log!("[{}] is not available: {reason}", view.name);
         return Err(Status::BAD_NETWORK_NAME);

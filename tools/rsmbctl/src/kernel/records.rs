@@ -260,6 +260,7 @@ pub struct Open {
     pub oplock: Option<String>,
     pub lease: Option<String>,
     pub durable: bool,
+    pub persistent: bool,
     pub locks: u32,
     /// Its storage holds up its file, so only `id`, `share`, `path` and `access` are known.
     pub stalled: bool,
@@ -297,6 +298,7 @@ impl Record for Open {
             ),
             lease: (level == OPLOCK_LEASE).then_some(lease),
             durable: attributes.flag(DURABLE),
+            persistent: attributes.flag(PERSISTENT),
             locks: attributes.count(LOCKS),
             stalled: attributes.flag(STALLED),
         }

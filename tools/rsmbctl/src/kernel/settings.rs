@@ -37,6 +37,10 @@ pub fn server(config: &Config, machine: &Sid, negotiate_token: &[u8]) -> Builder
         .flag(MULTICHANNEL, global.multichannel)
         .flag(LEASES, global.leases)
         .flag(DURABLE_HANDLES, global.durable_handles)
+        .flag(
+            PERSISTENT_HANDLES,
+            config.continuous_shares().next().is_some(),
+        )
         .flag(COMPRESSION, global.compression)
         .flag(DFS, config.has_dfs())
         .flag(SMB_DIRECT, global.smb_direct)
@@ -189,4 +193,5 @@ pub fn share(config: &Config, share: &Share) -> Builder {
             nest.text(VETO_OPLOCK, it)
         })
         .u32(OFFLINE_FILES, share.offline_files.code())
+        .each(config.records_of(share), |nest, it| nest.text(RECORDS, &it))
 }
