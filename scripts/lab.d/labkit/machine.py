@@ -161,6 +161,19 @@ class Machine:
         self._processes.append(self.qemu)
         Machine.running.append(self)
 
+    def cut_power(self) -> None:
+        """Kills it. Only its disk and its exchange directory are left for the next start."""
+        Machine.running.remove(self)
+        while self._processes:
+            self._processes[-1].kill()
+            self._processes.pop().wait()
+        for socket in self.directory.glob("*.sock*"):
+            socket.unlink()
+        if report := self.kernel_report():
+            raise RuntimeError(f"the guest's kernel reported a fault:\n{report}")
+        self.console.write_text("")
+        self._log_checked = 0
+
     def status(self) -> int | None:
         """The job's exit status, if it ran to its end."""
         try:

@@ -96,12 +96,16 @@ class Guest(Machine):
             *("-netdev", f"tap,id=net,ifname={tap},script=no,downscript=no"),
             *("-device", f"virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:{number:02x}"),
         ]
+        self._hardware = nic, cmdline
         try:
-            self.start(nic, cmdline, stdin=subprocess.DEVNULL)
-            self._await_agent()
+            self.power_on()
         except BaseException:
             self.close()
             raise
+
+    def power_on(self) -> None:
+        self.start(*self._hardware, stdin=subprocess.DEVNULL)
+        self._await_agent()
 
     def _await_agent(self) -> None:
         deadline = time.monotonic() + BOOT_SECONDS

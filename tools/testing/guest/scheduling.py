@@ -25,6 +25,8 @@ SLOW = [
     "test_domain.py",
     "test_systemd.py",
     "test_every_fault.py",
+    "test_power_cuts.py",
+    "test_persistent_handles.py",
     "test_cifs.py",
     "test_overload.py",
     "test_stress.py",
