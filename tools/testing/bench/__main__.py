@@ -14,14 +14,14 @@ from typing import Any
 from labkit.machine import Dma
 from labkit.network import Guest
 
-from . import instructions, logon, one_file, report, scale, stall
+from . import instructions, logon, one_file, persistent, report, scale, stall
 from .compare import GMAC, Comparison
 from .rows import ROWS, Row
 from .servers import CONTENDERS
 from .workloads import Workload, workloads
 
 OUTPUT = Path("/src/build/bench")
-PARTS = ["time", "instructions", "logon", "scale", "stall", "one-file"]
+PARTS = ["time", "instructions", "logon", "scale", "stall", "one-file", "persistent"]
 
 
 def compare(options: argparse.Namespace, chosen: list[Workload]) -> dict[str, Any]:
@@ -71,6 +71,7 @@ def main() -> None:
     parser.add_argument("--servers", nargs="+", choices=names, default=names)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--dma", type=Dma, choices=Dma, help="meter an adapter that does real DMA")
+    parser.add_argument("--opens", type=int, default=persistent.OPENS, help="persistent ones")
     options = parser.parse_args()
     chosen = [it for it in (*workloads(), *GMAC) if re.search(options.pattern, it.name)]
     rows = [it for it in ROWS if re.search(options.pattern, it.name)]
@@ -84,6 +85,7 @@ def main() -> None:
         results["logon"] = meter_logons(options)
     OUTPUT.with_suffix(".json").write_text(json.dumps(results, indent=1))
     growth = {"scale": scale.measure, "stall": stall.measure, "one-file": one_file.measure}
+    growth["persistent"] = lambda: persistent.measure(options.opens)
     figures = (it for part in options.parts if part in growth for it in growth[part]())
     for name, value, target in figures:
         print(
