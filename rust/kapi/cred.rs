@@ -102,6 +102,11 @@ impl Cred {
         Self::with_capabilities(uid, gid, groups, set)
     }
 
+    /// Root's credentials that may make its own files immutable.
+    pub fn pinning() -> Result<Self> {
+        Self::with_capabilities(0, 0, &[], 1 << bindings::CAP_LINUX_IMMUTABLE)
+    }
+
     /// Runs `work` under these credentials. Calls may nest.
     #[inline]
     pub fn apply<T>(&self, work: impl FnOnce() -> T) -> T {

@@ -81,6 +81,7 @@ class Server:
         text = GLOBAL + "\n" + textwrap.dedent(SHARES)
         self.guest.run(f"""
             [[ $(</proc/mounts) != *" cifs "* ]] || umount -alf -t cifs
+            [ ! -e /srv/share/.rsmbd-handles ] || chattr -i /srv/share/.rsmbd-handles
             rm -rf /srv/share
             mkdir -m 777 /srv/share
             config={shlex.quote(text)}

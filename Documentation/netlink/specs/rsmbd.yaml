@@ -763,8 +763,8 @@ operations:
         attributes: [id, handle]
     - name: records-prepare
       doc: |
-        Make the directory for the records below path. The data names the
-        CREATEs that an earlier server began there.
+        Make the immutable directory for the records below path. The data names
+        the CREATEs that an earlier server began there.
       attribute-set: records
       flags: [admin-perm]
       do:

@@ -16,6 +16,9 @@
 #include <linux/swap.h>
 #include <linux/uio.h>
 
+/* It includes nothing of what it needs. */
+#include <linux/fileattr.h>
+
 #ifdef __BINDGEN__
 const unsigned int RSMBD_CONST_LOOKUP_AUTOMOUNT = LOOKUP_AUTOMOUNT;
 const unsigned int RSMBD_CONST_LOOKUP_DIRECTORY = LOOKUP_DIRECTORY;
@@ -330,4 +333,16 @@ int rsmbd_helper_d_check_wb_err(struct dentry *dentry, u32 since)
 int rsmbd_helper_start_break_deleg(struct inode *inode)
 {
 	return try_break_deleg(inode, 0, NULL);
+}
+
+int rsmbd_helper_make_immutable(struct mnt_idmap *idmap, struct dentry *dentry)
+{
+	struct file_kattr old = { .flags_valid = true }, new = {};
+	int error = vfs_fileattr_get(dentry, &old);
+
+	if (!error) {
+		fileattr_fill_flags(&new, old.flags | FS_IMMUTABLE_FL);
+		error = vfs_fileattr_set(idmap, dentry, &new);
+	}
+	return error == -ENOIOCTLCMD || error == -ENOTTY ? -EOPNOTSUPP : error;
 }

@@ -20,6 +20,8 @@ use core::ops::RangeInclusive;
 
 /// The hidden directory, at the top of a share, that has the records.
 pub const DIRECTORY_NAME: &[u8] = b".rsmbd-handles";
+/// The directory in that which has the files, since the outer one is immutable.
+pub const INNER_NAME: &[u8] = b"db";
 /// Parts a stored name's path from the name of its stream.
 pub const STREAM_MARK: u8 = 0;
 

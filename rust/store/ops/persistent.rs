@@ -15,7 +15,10 @@ use crate::{
     identity::Identity,
     state::{open::Open, persistence::Journal, store::Store, table::OpenTable},
 };
-use kapi::vfs::{File, Kind, Mode, Path};
+use kapi::{
+    cred::Cred,
+    vfs::{File, Kind, Mode, Path},
+};
 use kernel::{
     prelude::*,
     sync::Arc,
@@ -23,7 +26,7 @@ use kernel::{
 };
 use proto::file::{
     opens::Selection,
-    persistent::{DIRECTORY_NAME, STREAM_MARK},
+    persistent::{DIRECTORY_NAME, INNER_NAME, STREAM_MARK},
 };
 
 /// How long a stop waits for the records. They already have all that a client was told.
@@ -44,14 +47,24 @@ pub(crate) fn journal(store: &Arc<Store>, directory: &[u8]) -> Result<Arc<Journa
     Ok(journal)
 }
 
-/// Makes the directory for the records of the share at `root`, where the helper may not write.
+/// Makes the directory for the records of the share at `root`, where the helper may not write. It is
+/// immutable, so that those who may write there cannot move it or put another in its place.
 pub fn provide_directory(store: &Store, root: &Path) -> kernel::error::Result {
+    let provide = |parent: &Path, name| match parent.child(name) {
+        Err(ENOENT) => Ok(parent.create_directory(name, 0o700)?.0),
+        found => found,
+    };
     store.backend.privileged.apply(|| {
-        if root.child(DIRECTORY_NAME).err() != Some(ENOENT) {
+        let outer = provide(root, DIRECTORY_NAME)?;
+        let stat = outer.stat()?;
+        // The helper refuses what is someone else's, and says why.
+        if stat.immutable || !outer.is_directory() || stat.uid != 0 || stat.mode & 0o077 != 0 {
             return Ok(());
         }
-        root.create_directory(DIRECTORY_NAME, 0o700)?;
-        File::open_created(root, Mode::Read)?.sync()
+        let inner = provide(&outer, INNER_NAME)?;
+        Cred::pinning()?.apply(|| outer.make_immutable())?;
+        let sync = |directory| File::open_created(directory, Mode::Read)?.sync();
+        [&inner, &outer, root].into_iter().try_for_each(sync)
     })
 }
 

@@ -339,11 +339,11 @@ def test_a_full_a_frozen_and_a_failing_disk(node):
 
 def test_clients_cannot_reach_the_records(node):
     Handle("file").open(node.connect())
-    node.run(f"ln -s .rsmbd-handles /srv/share/link; test -s {RECORDS}/opens.db")
+    node.run(f"ln -s .rsmbd-handles /srv/share/link; test -s {RECORDS}/db/opens.db")
     node.server.configure(shares=f"{SHARES}force user = root\ndelete veto files = yes\n")
     assert "handles" not in node.server.smbclient("ls").stdout
     tree = node.connect(share="share")
-    for name in (".rsmbd-handles", r".RSMBD-handles\opens.db", r"link\opens.db"):
+    for name in (".rsmbd-handles", r".RSMBD-handles\db", r"link\db\opens.db"):
         reply = tree.call(requests.create(name, Access.READ, Disposition.OPEN))
         assert reply.status in (Status.OBJECT_NAME_NOT_FOUND, Status.OBJECT_PATH_NOT_FOUND), name
     tree.open("folder", options=Option.DIRECTORY, access=Access.READ)
@@ -351,15 +351,29 @@ def test_clients_cannot_reach_the_records(node):
         tree.open(r"folder\.rsmbd-handles")
 
 
+def test_a_local_user_can_neither_move_the_records_nor_take_their_name(node):
+    def check():
+        for command in (f"mv {RECORDS} /srv/share/x", f"rmdir {RECORDS}", f"mkdir {RECORDS}"):
+            assert node.run(f"runuser -u {USER} -- {command} 2>/dev/null || echo no") == "no\n"
+
+    check()
+    handle = Handle("file").open(node.connect())
+    node.run("rsmbctl stop")
+    check()
+    node.run("rsmbctl serve --detach")
+    handle.reconnect(node.connect())
+
+
 @pytest.mark.parametrize(
-    ("damage", "reason"),
+    ("damage", "reason", "cure"),
     [
-        (f"rm {RECORDS}/*; seq 1000 >{RECORDS}/opens.db", "not a database"),
-        (f"chown {OTHER_USER} {RECORDS}", "is not root's alone"),
+        (f"cd {RECORDS}/db; rm *; seq 1000 >opens.db; cd", "not a database", f"rm {RECORDS}/db/*"),
+        (f"chattr -i {RECORDS}; chown {USER} {RECORDS}", "not root's alone", f"rm -r {RECORDS}"),
+        ("chmod o+w /srv", "others than root can replace /srv/share", "chmod o-w /srv"),
     ],
-    ids=["damaged", "planted"],
+    ids=["damaged", "planted", "replaceable"],
 )
-def test_records_that_cannot_be_trusted_close_the_shares_of_their_files(node, damage, reason):
+def test_records_that_cannot_be_trusted_close_the_shares_of_their_files(node, damage, reason, cure):
     node.run("mkdir -p /srv/elsewhere")
     node.server.configure(shares=f"{SHARES}[above]\npath = /srv\n[apart]\npath = /srv/elsewhere\n")
     Handle("file").open(node.connect())
@@ -370,7 +384,7 @@ def test_records_that_cannot_be_trusted_close_the_shares_of_their_files(node, da
     node.connect(share="apart")
     (refusal,) = node.server.status()["unavailable_shares"]
     assert refusal["share"] == "available" and reason in refusal["reason"]
-    assert reason in node.run(f"rsmbctl reload 2>&1; rm -r {RECORDS}")
+    assert reason in node.run(f"rsmbctl reload 2>&1; {cure}")
     Handle("file").open(node.connect())
     assert node.server.status()["unavailable_shares"] == []
 

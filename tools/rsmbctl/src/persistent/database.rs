@@ -115,7 +115,7 @@ fn explain(directory: &Directory, error: anyhow::Error) -> anyhow::Error {
     match code_of(&error) {
         None | Some(DatabaseCorrupt | NotADatabase | Unknown) => anyhow!(
             "the records in {path} cannot be used: {error:#}; to serve the share without their \
-             opens, remove that directory"
+             opens, empty that directory"
         ),
         _ => error.context(format!("cannot use the records in {path}")),
     }
@@ -297,6 +297,10 @@ fn opens(connection: &Connection) -> Result<Vec<StoredOpen>> {
 }
 
 impl Database {
+    pub fn exists(directory: &Directory) -> Result<bool> {
+        directory.has(NAME)
+    }
+
     /// Opens or makes the database of the server whose SID is `machine`.
     pub fn open(mut directory: Directory, machine: &Sid) -> Result<Self> {
         directory.provide(NAME)?;

@@ -2,8 +2,9 @@
 
 //! The hidden directory that has a share's records.
 //!
-//! Local users who may write to the top of the share can rename it, and put their own in its place.
-//! So nothing counts unless it is root's alone, and is reached through a descriptor.
+//! SQLite opens its files by their paths, at several moments, and believes a journal that it finds.
+//! So nobody but root may be able to change where that path leads: the module makes the directory
+//! immutable, and all above the share must be root's.
 
 use anyhow::{ensure, Context, Result};
 use nix::{
@@ -12,11 +13,11 @@ use nix::{
     sys::stat::Mode,
     unistd::geteuid,
 };
-use proto::file::persistent::DIRECTORY_NAME;
+use proto::file::persistent::{DIRECTORY_NAME, INNER_NAME};
+use rustix::fs::{ioctl_getflags, IFlags};
 use std::{
     ffi::OsStr,
     fs::{self, File, Metadata},
-    io::ErrorKind,
     os::unix::{
         ffi::OsStrExt,
         fs::{MetadataExt, OpenOptionsExt},
@@ -36,37 +37,80 @@ pub struct Directory {
     files: Vec<File>,
 }
 
+fn outer(share: &Path) -> PathBuf {
+    share.join(OsStr::from_bytes(DIRECTORY_NAME))
+}
+
 fn below(share: impl AsRef<Path>) -> PathBuf {
-    share.as_ref().join(OsStr::from_bytes(DIRECTORY_NAME))
+    outer(share.as_ref()).join(OsStr::from_bytes(INNER_NAME))
 }
 
 fn is_same(first: &Metadata, second: &Metadata) -> bool {
     (first.dev(), first.ino()) == (second.dev(), second.ino())
 }
 
-impl Directory {
-    pub fn exists(share: &str) -> Result<bool> {
-        match fs::symlink_metadata(below(share)) {
-            Err(it) if matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                Ok(false)
-            }
-            found => found.map(|_| true).context("cannot look for its records"),
-        }
-    }
+fn is_own(metadata: &Metadata) -> bool {
+    [0, geteuid().as_raw()].contains(&metadata.uid())
+}
 
-    pub fn open(share: &str) -> Result<Self> {
-        let path = below(fs::canonicalize(share)?);
-        let (shown, flags) = (path.display(), OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW);
-        let handle = File::options()
-            .read(true)
-            .custom_flags(flags.bits())
-            .open(&path);
-        let handle = handle.with_context(|| format!("cannot open the directory {shown}"))?;
-        let metadata = handle.metadata()?;
+/// Fails if others can replace a part of `path`. It goes downwards, so what has passed stays so.
+fn check_way(path: &Path, may_have_links: bool) -> Result<()> {
+    let steps: Vec<_> = path.ancestors().zip(path.ancestors().skip(1)).collect();
+    for (entry, parent) in steps.into_iter().rev() {
+        let (above, found) = (fs::metadata(parent)?, fs::symlink_metadata(entry)?);
+        let is_sticky = above.mode() & Mode::S_ISVTX.bits() != 0;
+        let is_fixed = above.mode() & 0o022 == 0 || is_sticky && is_own(&found);
         ensure!(
-            metadata.uid() == geteuid().as_raw() && metadata.mode() & 0o077 == 0,
-            "{shown} is not root's alone, so its records cannot be trusted; remove it"
+            is_own(&above) && is_fixed && (may_have_links || !found.is_symlink()),
+            "others than root can replace {}, and with it the records; let only root own and \
+             write to {}",
+            entry.display(),
+            parent.display()
         );
+    }
+    Ok(())
+}
+
+/// The path of `share` without symbolic links, if only root can make it lead elsewhere.
+pub fn fixed_path(share: &str) -> Result<PathBuf> {
+    let real = fs::canonicalize(share)?;
+    check_way(Path::new(share), true)?;
+    check_way(&real, false).map(|()| real)
+}
+
+fn open_private(path: &Path) -> Result<File> {
+    let (shown, flags) = (path.display(), OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW);
+    let handle = File::options()
+        .read(true)
+        .custom_flags(flags.bits())
+        .open(path);
+    let handle = handle.with_context(|| format!("cannot open the directory {shown}"))?;
+    let metadata = handle.metadata()?;
+    ensure!(
+        is_own(&metadata) && metadata.mode() & 0o077 == 0,
+        "{shown} is not root's alone, so its records cannot be trusted; remove it"
+    );
+    Ok(handle)
+}
+
+/// Fails unless the hidden directory at the top of `share` is root's, and cannot be moved.
+pub fn check_pinned(share: &Path) -> Result<()> {
+    let path = outer(share);
+    let handle = open_private(&path)?;
+    ensure!(
+        ioctl_getflags(&handle)?.contains(IFlags::IMMUTABLE)
+            && is_same(&fs::symlink_metadata(&path)?, &handle.metadata()?),
+        "{} is not immutable, so its records cannot be trusted",
+        path.display()
+    );
+    Ok(())
+}
+
+impl Directory {
+    /// `share` is a [`fixed_path`] that has passed [`check_pinned`].
+    pub fn open(share: &Path) -> Result<Self> {
+        let path = below(share);
+        let (shown, handle) = (path.display(), open_private(&path)?);
         let handle = match Flock::lock(handle, FlockArg::LockExclusiveNonblock) {
             Err((_, Errno::EWOULDBLOCK)) => anyhow::bail!(
                 "{shown} is in use by another server, or by a share that spells its path otherwise"
@@ -101,20 +145,13 @@ impl Directory {
         self.open_file(name, OFlag::O_CREAT).map(drop)
     }
 
-    /// Takes on the file `name`, which SQLite has opened by its path, unless that has led elsewhere.
+    pub fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.path.join(name).try_exists()?)
+    }
+
+    /// Gets the name of a file that SQLite has made to the disk, and keeps room for that file.
     pub fn watch(&mut self, name: &str) -> Result<()> {
-        let (file, path) = (self.open_file(name, OFlag::empty())?, self.path.join(name));
-        let own = file.metadata()?;
-        let descriptors = fs::read_dir("/proc/self/fd")?.flatten().map(|it| it.path());
-        let holders = descriptors
-            .filter(|it| fs::read_link(it).is_ok_and(|target| target == path))
-            .filter(|it| fs::metadata(it).is_ok_and(|found| is_same(&found, &own)));
-        ensure!(
-            holders.count() >= 2,
-            "{} was replaced while it was being opened",
-            path.display()
-        );
-        self.files.push(file);
+        self.files.push(self.open_file(name, OFlag::empty())?);
         Ok(self.handle.sync_all()?)
     }
 

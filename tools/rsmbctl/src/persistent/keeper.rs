@@ -4,7 +4,7 @@
 
 use super::{
     database::{self, Database},
-    directory::Directory,
+    directory::{self, Directory},
     publish, restore, Refusals,
 };
 use crate::{expiring::lock, kernel::Kernel, netlink, policy::Policy, status::Status};
@@ -185,12 +185,16 @@ impl Worker {
         }
         // A disk that has not been mounted may have records.
         self.must_retry = !Path::new(&self.path).exists();
-        if !is_needed && !Directory::exists(&self.path)? {
+        if self.must_retry && !is_needed {
             return Ok(None);
         }
-        let kernel = Kernel::connect()?;
+        let (real, kernel) = (directory::fixed_path(&self.path)?, Kernel::connect()?);
         let instance = restore::prepare(&kernel, &self.path, &[])?;
-        let directory = Directory::open(&self.path)?;
+        directory::check_pinned(&real)?;
+        let directory = Directory::open(&real)?;
+        if !is_needed && !Database::exists(&directory)? {
+            return Ok(None);
+        }
         let mut database = Database::open(directory, &policy.accounts.machine_sid)?;
         if database.instance()? != Some(instance) {
             let lost = restore::all(&kernel, policy, &self.path, &database)?;

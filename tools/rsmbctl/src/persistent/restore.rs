@@ -46,7 +46,7 @@ pub fn prepare(kernel: &Kernel, path: &str, creations: &[Guid]) -> Result<u64> {
     }
     let request = with_stream(Builder::default().text(records::PATH, path), &stream);
     let reply = kernel.0.request(command::RECORDS_PREPARE, &request);
-    let reply = reply.context("cannot make the directory for its records")?;
+    let reply = reply.context("cannot make an immutable directory for its records")?;
     Ok(Attributes(&reply).count(records::INSTANCE))
 }
 

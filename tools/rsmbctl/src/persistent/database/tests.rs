@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::*;
-use crate::{identity::Identity, netlink::Builder, uapi::upcall};
+use crate::{identity::Identity, netlink::Builder, persistent::directory, uapi::upcall};
 use proto::file::persistent::Terms;
 use std::{
     fs::{self, DirBuilder, Permissions},
@@ -18,6 +18,7 @@ impl Share {
     fn new() -> Self {
         let share = Self(TempDir::new().unwrap());
         DirBuilder::new()
+            .recursive(true)
             .mode(0o700)
             .create(share.records())
             .unwrap();
@@ -34,11 +35,11 @@ impl Share {
     }
 
     fn records(&self) -> PathBuf {
-        self.0.path().join(".rsmbd-handles")
+        self.0.path().join(".rsmbd-handles/db")
     }
 
     fn open_as(&self, machine: &str) -> Result<Database> {
-        let directory = Directory::open(self.0.path().to_str().unwrap())?;
+        let directory = Directory::open(self.0.path())?;
         Database::open(directory, &machine.parse()?)
     }
 
@@ -140,7 +141,7 @@ fn damage_is_refused() {
     ] {
         let share = Share::in_use();
         share.edit(sql);
-        assert!(share.refusal().contains("remove that directory"), "{sql}");
+        assert!(share.refusal().contains("empty that directory"), "{sql}");
     }
 }
 
@@ -198,4 +199,9 @@ fn a_directory_that_others_can_reach_is_refused() {
     fs::remove_dir_all(share.records()).unwrap();
     symlink(other.records(), share.records()).unwrap();
     assert!(share.refusal().contains("cannot open the directory"));
+}
+
+#[test]
+fn a_directory_that_can_be_moved_is_refused() {
+    assert!(directory::check_pinned(Share::in_use().0.path()).is_err());
 }
