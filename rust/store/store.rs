@@ -43,7 +43,7 @@ pub mod audit;
 mod backend;
 pub mod bytes;
 pub mod error;
-mod identity;
+pub mod identity;
 pub mod ops;
 mod retry;
 mod services;

@@ -207,6 +207,31 @@ impl Tree {
         })
     }
 
+    /// The same share, for the deletion that `identity` asked for with `privileges` in force.
+    pub(crate) fn deleter_view(
+        &self,
+        identity: Arc<Identity>,
+        privileges: Privileges,
+    ) -> Result<Arc<Self>> {
+        let (uid, gid, groups) = (identity.uid, identity.gid, &identity.groups);
+        let creds = (
+            Cred::new(uid, gid, groups)?,
+            Some(Cred::reading_all(uid, gid, groups)?),
+            Some(Cred::writing_all(uid, gid, groups)?),
+            Cred::privileged(uid, gid, groups)?,
+        );
+        self.view(|view| {
+            (
+                view.plain_cred,
+                view.backup_cred,
+                view.restore_cred,
+                view.privileged,
+            ) = creds;
+            (view.identity, view.in_force, view.is_posix) = (identity, Privileges::NONE, false);
+            view.put_in_force(privileges);
+        })
+    }
+
     /// Whether an open that was made under `old` gives nothing that this withholds.
     pub fn allows_all_of(&self, old: &Self) -> bool {
         self.share.allows_all_of(&old.share)

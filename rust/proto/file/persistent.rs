@@ -12,6 +12,7 @@ use super::{
     lock::{Element, Sequences},
 };
 use crate::{
+    security::Privileges,
     smb2::Guid,
     wire::{self, Sink, I64, U16, U32, U64},
     Result, Status,
@@ -41,6 +42,7 @@ const LEASE_KINDS: [Option<Kind>; 4] = [
 
 flags! {
     pub struct Flags: u32 {
+        /// The open itself has made its file or stream delete-pending.
         DELETE_PENDING = 0x1,
         POSIX = 0x2,
         ENCRYPTED = 0x4,
@@ -87,6 +89,12 @@ wire_struct! {
         pub lease_kind: u8,
         pub action: u8,
         pub lock_sequences: Sequences,
+    }
+
+    struct DeletionHead {
+        is_of_stream: U32,
+        privileges: U32,
+        length: U32,
     }
 
     struct Frame {
@@ -159,6 +167,8 @@ pub struct Record<'a> {
     pub terms: &'a Terms,
     /// From the top of the share.
     pub name: &'a [u8],
+    /// What others have made delete-pending, as [`Deletion::all`] reads it.
+    pub deletions: &'a [u8],
     /// The name that a rename is about to give it.
     pub next_name: Option<&'a [u8]>,
 }
@@ -172,10 +182,13 @@ impl<'a> Record<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let (terms, rest) = wire::split::<Terms>(bytes)?;
         let (&length, rest) = wire::split::<U32>(rest)?;
-        let (name, next_name) = split_at(rest, length)?;
+        let (name, rest) = split_at(rest, length)?;
+        let (&length, rest) = wire::split::<U32>(rest)?;
+        let (deletions, next_name) = split_at(rest, length)?;
         Ok(Self {
             terms,
             name,
+            deletions,
             next_name: (!next_name.is_empty()).then_some(next_name),
         })
     }
@@ -183,7 +196,48 @@ impl<'a> Record<'a> {
     pub fn encode(&self, sink: &mut impl Sink) -> Result {
         sink.put_value(self.terms)?;
         wire::put_counted(sink, |sink| sink.put(self.name))?;
+        wire::put_counted(sink, |sink| sink.put(self.deletions))?;
         sink.put(self.next_name.unwrap_or_default())
+    }
+}
+
+/// A pending deletion that another open has asked for, which may be closed by now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Deletion<'a> {
+    /// It is of the open's named stream, and not of the whole file.
+    pub is_of_stream: bool,
+    /// Those that were in force.
+    pub privileges: Privileges,
+    /// Who asked: the netlink attributes of an identity.
+    pub identity: &'a [u8],
+}
+
+impl<'a> Deletion<'a> {
+    /// The deletions in `list`. They end after an error.
+    pub fn all(mut list: &'a [u8]) -> impl Iterator<Item = Result<Self>> {
+        core::iter::from_fn(move || {
+            let bytes = Some(core::mem::take(&mut list)).filter(|it| !it.is_empty())?;
+            Some(Self::split(bytes).map(|(deletion, rest)| {
+                list = rest;
+                deletion
+            }))
+        })
+    }
+
+    fn split(list: &'a [u8]) -> Result<(Self, &'a [u8])> {
+        let (head, rest) = wire::split::<DeletionHead>(list)?;
+        let (identity, rest) = split_at(rest, head.length)?;
+        let deletion = Self {
+            is_of_stream: head.is_of_stream.get() != 0,
+            privileges: Privileges(head.privileges.get()),
+            identity,
+        };
+        Ok((deletion, rest))
+    }
+
+    pub fn encode(&self, sink: &mut impl Sink) -> Result {
+        sink.put_value(&[self.is_of_stream.into(), self.privileges.0].map(U32::new))?;
+        wire::put_counted(sink, |sink| sink.put(self.identity))
     }
 }
 
@@ -274,6 +328,7 @@ mod tests {
         let record = Record {
             terms: &terms,
             name: b"a/b\0stream",
+            deletions: b"deletions",
             next_name: Some(b"c"),
         };
         let changes = [
@@ -314,6 +369,20 @@ mod tests {
                 assert!(read.len() < changes.len() && changes.starts_with(&read));
             }
         });
+    }
+
+    #[test]
+    fn deletions_read_back() {
+        let deletions = [true, false].map(|is_of_stream| Deletion {
+            is_of_stream,
+            privileges: Privileges::RESTORE,
+            identity: b"who",
+        });
+        let mut list = Vec::new();
+        deletions.iter().for_each(|it| it.encode(&mut list).unwrap());
+        let read: Result<Vec<_>> = Deletion::all(&list).collect();
+        assert_eq!(read.unwrap(), deletions);
+        assert!(Deletion::all(&list[..list.len() - 1]).any(|it| it.is_err()));
     }
 
     #[test]

@@ -33,7 +33,9 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     let removal = close::close(request, &open).await?;
     let stable = open.stabilize_close(removal.as_ref());
     let mut outcome = listing::check_complete(&open).and(stable);
-    let unsaved = open.unsaved().filter(|_| open.is_persistent());
+    // A deletion that stays pending is in the records of the opens that it waits for.
+    let is_recorded = open.is_persistent() || open.is_delete_pending();
+    let unsaved = open.unsaved().filter(|_| is_recorded);
     // Freeing a deleted file can block, and breaks that began before would overtake the reply.
     request.finish_with_open();
     drop(open);

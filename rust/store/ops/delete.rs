@@ -211,10 +211,16 @@ impl State {
             })
     }
 
+    /// The opens that have made what `open` refers to delete-pending.
+    pub(crate) fn deleters_of<'a>(&'a self, open: &'a Open) -> impl Iterator<Item = &'a Arc<Open>> {
+        self.deleters.iter().filter(|deleter| covers(deleter, open))
+    }
+
     fn publish_delete_pending(&self) {
         for open in self.opens_in(Selection::ALL) {
             let is_pending = self.is_delete_pending(open.entry(), open.stream_id());
-            if open.delete_pending.xchg(is_pending, Release) != is_pending {
+            // A record also says who has asked, and for what.
+            if open.delete_pending.xchg(is_pending, Release) || is_pending {
                 open.mark();
             }
         }

@@ -117,14 +117,24 @@ impl Open {
         }
     }
 
+    fn sync_parent(&self) -> Result {
+        if *self.entry() == self.tree.share.root {
+            return Ok(());
+        }
+        sync_directory(&self.store, &self.entry().parent()?)
+    }
+
     /// Like [`Self::stabilize`], after a close that has made `removal`.
     pub fn stabilize_close(&self, removal: Option<&Removal>) -> Result {
         match removal {
             _ if !self.needs_stable_changes() => Ok(()),
             Some(removal) => sync_directory(&self.store, removal.directory()),
-            None if self.is_delete_pending() && self.stream().is_some() => {
-                let sync = || File::open_created(&self.path, Mode::Read)?.sync();
-                Ok(self.privileged(sync)?)
+            // It may have been removed all the same, while the close waited.
+            None if self.is_delete_pending() => {
+                if self.stream().is_some() {
+                    self.privileged(|| File::open_created(&self.path, Mode::Read)?.sync())?;
+                }
+                self.sync_parent()
             }
             None => Ok(()),
         }
@@ -200,9 +210,7 @@ pub fn finish_rename(open: &Open) -> Result {
         return Ok(());
     }
     open.stabilize()?;
-    if *open.entry() != open.tree.share.root {
-        sync_directory(&open.store, &open.entry().parent()?)?;
-    }
+    open.sync_parent()?;
     let node = open.lock_node();
     for other in node.opens_in(Selection::ALL) {
         other.mark_with(|entry| entry.rename = None);

@@ -180,6 +180,36 @@ def test_all_that_an_open_holds_comes_back(node, event):
     assert not {"temporary", "doomed"} & set(node.names())
 
 
+def test_a_pending_deletion_stays_that_of_the_user_who_asked(node):
+    node.run(f"""
+        cd /srv/share; install -d -o {OTHER_USER} theirs
+        for name in file host; do install -m 666 -o {OTHER_USER} /dev/null theirs/$name; done
+    """)
+    tree, other = node.connect(), node.connect(OTHER_USER, "share")
+    names = (r"theirs\file", r"theirs\host:stream", "kept:stream")
+    handles = [Handle(name).open(tree) for name in names]
+    deleting = {"access": Access.DELETE, "options": Option.DELETE_ON_CLOSE}
+    doomed = [other.open(name, **deleting) for name in (names[0], r"theirs\host", names[2])]
+    node.kill_helper()
+    waiting = [other.submit(requests.close(it.id)) for it in doomed]
+    for sent in waiting:
+        other.channel.connection.wait_interim(sent)
+    node.run("rsmbctl serve --detach")
+    for sent in waiting:
+        other.channel.wait(sent).check()
+    for _ in range(2):
+        node.restart()
+        tree = node.connect()
+        for handle in handles:
+            handle.reconnect(tree)
+    assert node.run("ls /srv/share/theirs").split() == ["file", "host"]
+    for handle in handles:
+        handle.file.close()
+    assert (node.run("ls /srv/share/theirs"), node.names()) == ("", ["kept", "theirs"])
+    with refused(Status.OBJECT_NAME_NOT_FOUND):
+        tree.open("kept:stream", disposition=Disposition.OPEN)
+
+
 def test_a_break_waits_for_the_owner_of_cached_writes(node):
     node.add_disk()
     handle = Handle("file", caching=leases.ALL).open(node.connect())

@@ -2,11 +2,12 @@
 
 //! The task that turns the marked opens of one journal into records, and hands those to the helper.
 
-use super::{stored_name, sync_directory};
+use super::stored_name;
 use crate::{
     backend::units::file_time,
     bytes::Bytes,
     error::Result,
+    identity,
     state::{
         journal::{Entry, Key},
         node::{Handle, Locked},
@@ -22,7 +23,7 @@ use kernel::{
     time::{Delta, Instant, Monotonic},
 };
 use proto::{
-    file::persistent::{Change, Flags, Record, Terms},
+    file::persistent::{Change, Deletion, Flags, Record, Terms},
     security::Privileges,
     wire::{narrow, Sink},
     Status,
@@ -56,7 +57,8 @@ impl Sink for Batch {
 fn terms(node: &Locked<'_>, handle: &Handle, entry: &Entry<Arc<Open>>) -> Result<Terms> {
     let (open, record) = (&entry.open, &handle.record);
     let (tree, meta) = (&open.tree, &open.meta);
-    let flags = Flags::DELETE_PENDING.when(open.is_delete_pending())
+    let is_deleter = node.deleters.iter().any(|it| it.id == open.id);
+    let flags = Flags::DELETE_PENDING.when(is_deleter)
         | Flags::POSIX.when(tree.is_posix)
         | Flags::ENCRYPTED.when(tree.encrypted)
         | Flags::BACKUP_PRIVILEGE.when(tree.in_force.contains(Privileges::BACKUP))
@@ -97,6 +99,21 @@ fn terms(node: &Locked<'_>, handle: &Handle, entry: &Entry<Arc<Open>>) -> Result
     Ok(terms)
 }
 
+fn deletions(node: &Locked<'_>, open: &Open) -> Result<Bytes> {
+    let mut list = Bytes::new();
+    for deleter in node.deleters_of(open).filter(|it| it.id != open.id) {
+        let mut asker = Bytes::new();
+        identity::encode(&deleter.tree.identity, &mut asker)?;
+        let deletion = Deletion {
+            is_of_stream: deleter.stream().is_some(),
+            privileges: deleter.tree.in_force,
+            identity: &asker,
+        };
+        deletion.encode(&mut list)?;
+    }
+    Ok(list)
+}
+
 impl Batch {
     /// Adds all that `add` does, or nothing.
     fn atomically(&mut self, add: impl FnOnce(&mut Self) -> Result) -> Result {
@@ -120,6 +137,7 @@ impl Batch {
         let record = Record {
             terms: &terms(node, handle, entry)?,
             name,
+            deletions: &deletions(node, open)?,
             next_name,
         };
         if let Some(owner) = &entry.owner {
@@ -166,9 +184,7 @@ impl Batch {
         // If the record went before the file, a power cut would leave nobody to delete that.
         for (open, is_closed) in &opens {
             if *is_closed && open.is_delete_pending() {
-                let parent = open.entry().parent().map_err(Into::into);
-                let synced = parent.and_then(|it| sync_directory(&open.store, &it));
-                if let Err(error) = synced.and_then(|()| open.stabilize_close(None)) {
+                if let Err(error) = open.stabilize_close(None) {
                     open.log_failure("flush the deletion of", error);
                 }
             }

@@ -11,7 +11,7 @@ use crate::{
     },
     bytes::{to_vec, Bytes},
     error::{Error, Result},
-    identity::Identity,
+    identity::{self, Identity},
     ops::{
         close,
         create::{Intent, Name},
@@ -46,11 +46,12 @@ use proto::{
         create::{Disposition, Parameters},
         lock::Element,
         opens::{OpenKey, OpenRecord, DEFAULT_STREAM},
-        persistent::{Change, Flags, Record, Terms, STREAM_MARK},
+        persistent::{Change, Deletion, Flags, Record, Terms, STREAM_MARK},
         CreateOptions, ShareAccess,
     },
     fscc::{self, Attributes},
     names::path::Implied,
+    netlink,
     wire::Utf16,
     Status,
 };
@@ -192,7 +193,7 @@ fn restore_open(
         wanted_lease: lease.filter(|it| it.kind != Kind::Oplock),
         durability: None,
     };
-    let open = intent.readmit(journal, &found, terms, locks)?;
+    let open = intent.readmit(journal, &found, record, locks)?;
     if let Some(key) = open.origin.create_guid.map(|it| intent.client_key(it)) {
         if let Ok(CreateAttempt::First(claim)) = replay::claim(store, key, false) {
             claim.fulfil(&open);
@@ -255,9 +256,10 @@ impl Intent<'_> {
         &self,
         journal: &Arc<Journal>,
         found: &Found,
-        terms: &Terms,
+        record: Record<'_>,
         locks: &[Element],
     ) -> Result<Arc<Open>> {
+        let terms = record.terms;
         self.store.reserve_id(terms.id.get());
         let node_ref = NodeRef::new(self.store, &found.path)?;
         let unlocked = node_ref.node.clone();
@@ -268,13 +270,15 @@ impl Intent<'_> {
         let file = self.reopen_data(&plan)?;
         let file = file.map(|file| OwnFile::new(file, node.node));
         let open = self.build(&node, &plan, node_ref, file)?;
+        let earlier_deleters = node.deleters.len();
         let revived = self.revive(&mut node, &plan, &open, terms, locks);
         let enrolled = revived.and_then(|()| {
+            self.revive_deletions(&mut node, &plan, &open, record)?;
             let is_enrolled = node.enroll(journal, &open, terms.file, None)?;
             Ok(is_enrolled.then_some(()).ok_or(Status::NOT_SAME_DEVICE)?)
         });
         enrolled.inspect_err(|_| {
-            node.deleters.retain(|it| it.id != open.id);
+            node.deleters.truncate(earlier_deleters);
             node.unregister(&open);
         })?;
         let lease = node.opens.lease(open.lease_id);
@@ -319,12 +323,71 @@ impl Intent<'_> {
         }
         // The record does not say whether the client has used the open.
         open.is_replayable.store(false, Relaxed);
-        if terms.has(Flags::DELETE_PENDING) {
-            match node.set_delete_pending(open) {
-                Err(error) if error.status() == Status::DIRECTORY_NOT_EMPTY => {}
-                outcome => outcome.map(|()| open.delete_pending.store(true, Release))?,
-            }
+        Ok(())
+    }
+
+    /// A closed open that carries out `deletion` as the user who asked for it.
+    fn deleter(
+        &self,
+        node: &Locked<'_>,
+        plan: &Plan<'_>,
+        deletion: Deletion<'_>,
+    ) -> Result<Arc<Open>> {
+        let user = identity::parse(netlink::Attributes::parse(deletion.identity)?)?;
+        let intent = Intent {
+            tree: &self.tree.deleter_view(user.clone(), deletion.privileges)?,
+            user,
+            name: Name {
+                path: Bytes::new(),
+                stream: None,
+                implied: Implied::Nothing,
+            },
+            contexts: &Contexts::default(),
+            ..*self
+        };
+        // The next free id may be that of an open which is yet to come back. These are far off.
+        let (id, stream) = match plan.stream.clone().filter(|_| deletion.is_of_stream) {
+            Some(name) => (plan.id ^ (1 << 46), Some(name)),
+            None => (plan.id ^ (1 << 47), None),
+        };
+        let serial = OpenId(id).serial();
+        let plan = Plan {
+            id,
+            key: OpenKey {
+                stream: stream.as_ref().map_or(DEFAULT_STREAM, |_| plan.key.stream),
+                lease: serial,
+                serial,
+            },
+            stream,
+            access: Access::DELETE,
+            wanted_lease: None,
+            ..*plan
+        };
+        let node_ref = NodeRef::new(self.store, &plan.found.path)?;
+        intent.build(node, &plan, node_ref, None)
+    }
+
+    /// Makes delete-pending again what was so for `open`.
+    fn revive_deletions(
+        &self,
+        node: &mut Locked<'_>,
+        plan: &Plan<'_>,
+        open: &Arc<Open>,
+        record: Record<'_>,
+    ) -> Result {
+        let make_pending = |node: &mut Locked<'_>, deleter| match node.set_delete_pending(&deleter) {
+            Err(error) if error.status() == Status::DIRECTORY_NOT_EMPTY => Ok(()),
+            outcome => outcome,
+        };
+        if record.terms.has(Flags::DELETE_PENDING) {
+            make_pending(node, open.clone())?;
         }
+        for deletion in Deletion::all(record.deletions) {
+            let deleter = self.deleter(node, plan, deletion?)?;
+            make_pending(node, deleter)?;
+        }
+        let is_pending = node.is_delete_pending(open.entry(), open.stream_id());
+        open.delete_pending.store(is_pending, Release);
         Ok(())
     }
 }

@@ -91,6 +91,7 @@ fn opened(user: &str, id: u64, locks: &[Element]) -> Vec<u8> {
         Change::Opened(Record {
             terms,
             name,
+            deletions: &[],
             next_name,
         }),
         Change::Locks { id, offsets, locks },
