@@ -500,4 +500,6 @@ pub mod records {
     pub const PEER: u16 = 6;
     pub const INSTANCE: u16 = 7;
     pub const LOST: u16 = 8;
+    pub const LAST_TRY: u16 = 9;
+    pub const SERVED: u16 = 10;
 }

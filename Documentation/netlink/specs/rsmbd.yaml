@@ -547,6 +547,12 @@ attribute-sets:
         type: uint
         doc: A random number that lasts from the server's start to its stop.
       - {name: lost, type: nest, nested-attributes: lost-open, multi-attr: true}
+      - name: last-try
+        type: flag
+        doc: An open whose file gives an I/O error is lost.
+      - name: served
+        type: flag
+        doc: All opens are back, so their time to wait for their clients begins.
 
 operations:
   list:
@@ -769,7 +775,7 @@ operations:
       flags: [admin-perm]
       do:
         request:
-          attributes: [path, data]
+          attributes: [path, data, served]
         reply:
           attributes: [instance]
     - name: records-restore
@@ -780,7 +786,7 @@ operations:
       flags: [admin-perm]
       do:
         request:
-          attributes: [data, share, identity, owner, peer]
+          attributes: [data, share, identity, owner, peer, last-try]
         reply:
           attributes: [lost]
     - name: records-commit

@@ -216,6 +216,8 @@ const RECORDS_PREPARE: Policy = &[
     Rule::REJECT,                // peer
     Rule::REJECT,                // instance
     Rule::REJECT,                // lost
+    Rule::REJECT,                // last-try
+    Rule::FLAG,                  // served
 ];
 
 #[rustfmt::skip]
@@ -229,4 +231,6 @@ const RECORDS_RESTORE: Policy = &[
     Rule::BINARY,                // peer
     Rule::REJECT,                // instance
     Rule::REJECT,                // lost
+    Rule::FLAG,                  // last-try
+    Rule::REJECT,                // served
 ];

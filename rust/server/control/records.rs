@@ -35,6 +35,9 @@ pub(super) fn prepare(services: &Services, request: &Request<'_>) -> Result {
     let path = path.map_err(to_errno)?;
     persistent::provide_directory(store, &Path::directory(path)?)?;
     create::restore_creations(store, path.to_bytes(), &stream(attributes)?).map_err(to_errno)?;
+    if attributes.has(records::SERVED) {
+        create::finish_restoring(store, path.to_bytes()).map_err(to_errno)?;
+    }
     let mut reply = Bytes::new();
     let encoded = reply.uint(records::INSTANCE, store.instance);
     encoded.map_err(to_errno)?;
@@ -67,7 +70,8 @@ pub(super) fn restore(services: &Services, request: &Request<'_>) -> Result {
         };
         let allowance = store.allowance_of(&share.root)?;
         let tree = Tree::new(connect, allowance, share, grant.maximal_access, acting)?;
-        create::restore(store, &tree, &user, &stream(attributes)?, |id, status| {
+        let (stream, is_last_try) = (stream(attributes)?, attributes.has(records::LAST_TRY));
+        create::restore(store, &tree, &user, &stream, is_last_try, |id, status| {
             Ok(reply.nest(records::LOST, |nest| {
                 nest.uint(lost_open::ID, id)?;
                 nest.u32(lost_open::STATUS, status.0)

@@ -20,7 +20,7 @@ use crate::{
     },
 };
 use kapi::{
-    task::{race, timeout},
+    task::{race, sleep},
     vfs::Path,
 };
 use kernel::{
@@ -221,7 +221,14 @@ async fn scavenge(open: Arc<Open>, durability: Durability) {
     let is_back = || (!open.lock_node().handle(&open).is_ok_and(is_absent)).then_some(());
     let ended = race(open.closed.wait(), open.reconnected.until(is_back));
     let limit = Delta::from_millis(durability.timeout_ms.into());
-    timeout(limit, race(ended, open.store.backend.stopping.wait())).await;
+    let expired = async {
+        let journal = open.node.journal.as_ref();
+        if let Some(journal) = journal.filter(|_| durability.is_persistent) {
+            journal.served().await;
+        }
+        sleep(limit).await;
+    };
+    race(expired, race(ended, open.store.backend.stopping.wait())).await;
     let allowance = open.tree.allowance.clone();
     let _place = allowance.enter().await;
     let _ = close_if(&open, is_absent);

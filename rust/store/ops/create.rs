@@ -8,7 +8,7 @@ mod persist;
 mod quota_index;
 mod resume;
 
-pub use admit::restore::{restore, restore_creations};
+pub use admit::restore::{finish_restoring, restore, restore_creations};
 
 use super::{attributes, caller::Caller, close, ea, size};
 use crate::{

@@ -46,6 +46,8 @@ struct State<O> {
     finished: u64,
     /// Why the records cannot be written just now.
     failure: Option<Status>,
+    /// Not all opens are back, so the share is refused.
+    is_restoring: bool,
 }
 
 /// The persistent opens whose records are kept in one directory. `O` is an open.
@@ -74,6 +76,7 @@ impl<O: Clone + Send + Sync + Unpin> Journal<O> {
                 begun: 0,
                 finished: 0,
                 failure: None,
+                is_restoring: false,
             }),
             work <- WaitQueue::new(),
             progress <- WaitQueue::new(),
@@ -121,6 +124,17 @@ impl<O: Clone + Send + Sync + Unpin> Journal<O> {
     /// Whether this CREATE may have made its file before the server ended.
     pub(crate) fn was_interrupted(&self, create_guid: &Guid) -> bool {
         self.state.lock().interrupted.get(create_guid).is_some()
+    }
+
+    pub(crate) fn set_restoring(&self, is_restoring: bool) {
+        self.state.lock().is_restoring = is_restoring;
+        self.progress.wake_all();
+    }
+
+    /// Resolves when clients can come back for their opens.
+    pub(crate) fn served(&self) -> impl Future<Output = ()> + Send + '_ {
+        self.progress
+            .until(|| (!self.state.lock().is_restoring).then_some(()))
     }
 
     /// Fails while the records cannot be written.

@@ -166,11 +166,13 @@ impl Store {
         OpenId::nth(self.opens_made.fetch_add(1, Relaxed)).0
     }
 
-    /// Keeps new opens from getting `id`, which an earlier server gave out.
+    /// Keeps new opens from getting `id`, which an earlier server gave out, or one of those after it
+    /// that are yet to come back.
     pub(crate) fn reserve_id(&self, id: u64) {
+        const ROOM: u64 = 1 << 20;
         let (next, mut made) = (OpenId(id).serial().saturating_add(1), 0);
         while made < next {
-            made = match self.opens_made.cmpxchg(made, next, Relaxed) {
+            made = match self.opens_made.cmpxchg(made, next.saturating_add(ROOM), Relaxed) {
                 Ok(_) => return,
                 Err(current) => current,
             };

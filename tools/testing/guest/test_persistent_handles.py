@@ -286,6 +286,23 @@ def test_an_owner_who_stays_away_loses_the_open(node):
         handle.reconnect(node.connect())
 
 
+def test_no_open_expires_while_its_share_is_refused(node):
+    def edit(sql):
+        script = f"import sqlite3; sqlite3.connect('{RECORDS}/db/opens.db').execute('{sql}')"
+        return f'flock {RECORDS}/db python3 -c "{script}"'
+
+    how = DELETING | {"options": Option.DELETE_ON_CLOSE}
+    Handle("file", how, timeout_ms=1000).open(node.connect())
+    # This fails the last step of a restore, after the module has the open.
+    node.restart(edit("CREATE TRIGGER fails AFTER UPDATE ON server BEGIN DELETE FROM absent; END"))
+    with refused(Status.BAD_NETWORK_NAME):
+        node.connect()
+    node.run("sleep 2")
+    assert list(node.opens()) == node.names() == ["file"]
+    node.run(edit("DROP TRIGGER fails"))
+    wait_until(lambda: node.names() == [])
+
+
 def test_what_changed_while_the_server_was_down(node):
     tree = node.connect()
     deleting = DELETING | {"options": Option.DELETE_ON_CLOSE}

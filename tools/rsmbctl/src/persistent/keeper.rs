@@ -30,6 +30,8 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// After this long without work, a failure is tried again, and records that have no open are
 /// closed, so that their file system can be unmounted.
 const IDLE_TIME: Duration = Duration::from_secs(1);
+/// A file that gives I/O errors keeps its share refused for this many tries, and then loses its opens.
+const MAX_RESTORE_TRIES: u32 = 10;
 
 /// One part of the changes that are to be written together.
 pub struct Part {
@@ -91,6 +93,7 @@ impl Keeper {
             database: None,
             changes: Vec::new(),
             must_retry: false,
+            failed_restores: 0,
             last_complaint: String::new(),
         };
         thread::spawn(move || worker.run(&queue));
@@ -135,14 +138,18 @@ struct Worker {
     /// The parts that have come so far.
     changes: Vec<u8>,
     must_retry: bool,
+    failed_restores: u32,
     last_complaint: String,
+}
+
+fn errno_of(error: &anyhow::Error) -> Option<Errno> {
+    (error.downcast_ref::<netlink::Error>().map(|it| it.errno))
+        .or(error.downcast_ref::<Errno>().copied())
 }
 
 fn is_full(error: &anyhow::Error) -> bool {
     let is_space = |errno| matches!(errno, Errno::ENOSPC | Errno::EDQUOT);
-    let errno = (error.downcast_ref::<netlink::Error>().map(|it| it.errno))
-        .or(error.downcast_ref::<Errno>().copied());
-    database::is_full(error) || errno.is_some_and(is_space)
+    database::is_full(error) || errno_of(error).is_some_and(is_space)
 }
 
 impl Worker {
@@ -197,9 +204,14 @@ impl Worker {
         }
         let mut database = Database::open(directory, &policy.accounts.machine_sid)?;
         if database.instance()? != Some(instance) {
-            let lost = restore::all(&kernel, policy, &self.path, &database)?;
-            database.adopt(instance, &lost)?;
+            let is_last_try = self.failed_restores >= MAX_RESTORE_TRIES;
+            let lost = restore::all(&kernel, policy, &self.path, &database, is_last_try);
+            let errno = lost.as_ref().err().and_then(errno_of);
+            self.failed_restores += u32::from(errno == Some(Errno::EIO) && !is_last_try);
+            database.adopt(instance, &lost?)?;
         }
+        restore::finish(&kernel, &self.path)?;
+        self.failed_restores = 0;
         self.shared.has_opens.store(database.has_opens()?, Relaxed);
         Ok(Some(self.database.insert(database)))
     }

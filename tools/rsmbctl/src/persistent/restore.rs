@@ -50,6 +50,14 @@ pub fn prepare(kernel: &Kernel, path: &str, creations: &[Guid]) -> Result<u64> {
     Ok(Attributes(&reply).count(records::INSTANCE))
 }
 
+/// Lets the time begin for which the opens below `path` wait for their clients.
+pub fn finish(kernel: &Kernel, path: &str) -> Result<()> {
+    let request = Builder::default().text(records::PATH, path);
+    let request = request.flag(records::SERVED, true);
+    let reply = kernel.0.request(command::RECORDS_PREPARE, &request);
+    reply.map(drop).context("the module cannot serve it")
+}
+
 /// The start of a request for the opens of `owner`, or None if a tree connect would be refused now.
 fn terms(policy: &Policy, path: &str, owner: &Owner) -> Result<Option<Builder>> {
     let view = policy.view(&owner.user, owner.address, &owner.share);
@@ -114,13 +122,20 @@ fn log_loss(open: &StoredOpen, status: Status) {
 }
 
 /// Restores all opens of the shared directory `path`, and returns those that cannot come back.
-pub fn all(kernel: &Kernel, policy: &Policy, path: &str, database: &Database) -> Result<Vec<u64>> {
+/// At the last try, those include the opens of files that give I/O errors.
+pub fn all(
+    kernel: &Kernel,
+    policy: &Policy,
+    path: &str,
+    database: &Database,
+    is_last_try: bool,
+) -> Result<Vec<u64>> {
     let opens = database.opens()?;
-    // No open's time begins to run until all owners are decided.
     let mut granted = HashMap::new();
     for open in &opens {
         if let Entry::Vacant(new) = granted.entry(Rc::as_ptr(&open.owner)) {
-            new.insert(terms(policy, path, &open.owner)?);
+            let terms = terms(policy, path, &open.owner)?;
+            new.insert(terms.map(|it| it.flag(records::LAST_TRY, is_last_try)));
         }
     }
     kernel.0.allow_long_requests()?;

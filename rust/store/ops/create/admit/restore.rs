@@ -65,16 +65,22 @@ fn is_transient(error: Error) -> bool {
 }
 
 /// Brings back the opens in `stream`, all of which `user` had on `tree`. It shows `lost` each that
-/// can never come back, with the reason, and fails if one might later.
+/// can never come back, with the reason, and fails if one might later. At the last try, an I/O
+/// error counts as lasting. No open's time runs before [`finish_restoring`].
 pub fn restore(
     store: &Arc<Store>,
     tree: &Tree,
     user: &Arc<Identity>,
     stream: &[u8],
+    is_last_try: bool,
     mut lost: impl FnMut(u64, Status) -> Result,
 ) -> Result {
     let directory = tree.share.records.as_ref();
     let journal = persistent::journal(store, directory.ok_or(Status::INVALID_PARAMETER)?)?;
+    journal.set_restoring(true);
+    let is_lasting = |error: Error| {
+        !is_transient(error) || is_last_try && error.status() != Status::INSUFFICIENT_RESOURCES
+    };
     let mut changes = Change::all(stream);
     while let Some(change) = changes.next() {
         let (Change::Opened(record), Some(Ok(Change::Locks { locks, .. }))) =
@@ -83,11 +89,16 @@ pub fn restore(
             return Err(Status::INVALID_PARAMETER.into());
         };
         match restore_open(store, &journal, tree, user, record, locks) {
-            Err(error) if !is_transient(error) => lost(record.terms.id.get(), error.status())?,
+            Err(error) if is_lasting(error) => lost(record.terms.id.get(), error.status())?,
             outcome => outcome?,
         }
     }
     Ok(())
+}
+
+/// Says that the shared `directory` is served, with all opens that could come back.
+pub fn finish_restoring(store: &Arc<Store>, directory: &[u8]) -> Result {
+    persistent::journal(store, directory).map(|journal| journal.set_restoring(false))
 }
 
 /// Takes note of the CREATEs in `stream`, which an earlier server began in the shared `directory`.
