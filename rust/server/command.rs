@@ -167,7 +167,7 @@ fn flush(services: &Services, request: &mut TreeRequest<'_>, reply: &mut Reply) 
         // After a reconnect, Linux sends a FLUSH with the old id, and does not mark it as a replay.
         let (session, id) = (request.session, body.file_id.persistent.get());
         let user = session.identity()?;
-        persistent::open_of(&services.store, id, &user, &session.opens).ok_or(error)
+        persistent::open_of(&services.store, request.tree, id, &user, &session.opens).ok_or(error)
     })?;
     open.flush()?;
     reply.put_empty_body()

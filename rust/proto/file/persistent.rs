@@ -60,7 +60,6 @@ wire_struct! {
     /// What tells a file from a later one of the same name, on any machine and after any boot.
     pub struct FileIdentity {
         pub inode: U64,
-        /// Zero where the file system does not keep it.
         pub born: I64,
     }
 
@@ -379,7 +378,9 @@ mod tests {
             identity: b"who",
         });
         let mut list = Vec::new();
-        deletions.iter().for_each(|it| it.encode(&mut list).unwrap());
+        deletions
+            .iter()
+            .for_each(|it| it.encode(&mut list).unwrap());
         let read: Result<Vec<_>> = Deletion::all(&list).collect();
         assert_eq!(read.unwrap(), deletions);
         assert!(Deletion::all(&list[..list.len() - 1]).any(|it| it.is_err()));

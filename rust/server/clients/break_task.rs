@@ -75,7 +75,9 @@ impl BreakTask {
             };
             // The client's time starts over when it is back (MS-SMB2 3.3.5.9.12).
             self.tried.clear();
-            absence.progress().await;
+            if !self.wait_for_return(&queue, &absence).await {
+                break false;
+            }
             next = self.step(&queue).await;
         };
         if self.subject.notice.needs_acknowledgment() {
@@ -90,6 +92,20 @@ impl BreakTask {
         }
         let _turn = queue.turn().await;
         self.subject.conclude();
+    }
+
+    /// Returns false if a local program waits, and the client has been away for the time of a break.
+    async fn wait_for_return(&self, queue: &BreakQueue, absence: &ProgressMark) -> bool {
+        while timeout(self.subject.time, absence.progress())
+            .await
+            .is_none()
+        {
+            let _turn = queue.turn().await;
+            if self.subject.is_awaited_locally() {
+                return false;
+            }
+        }
+        true
     }
 
     /// Ends when the break is answered, or there is nobody to answer it.

@@ -82,11 +82,14 @@ async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Chang
 }
 
 async fn rename(request: &mut TreeRequest<'_>, open: &Arc<Open>, to: Target<'_>) -> Result {
+    let turn = persistent::rename_turn(request, open).await?;
     let renamed = async {
-        if let (true, Some(unsaved)) = (rename::announce(open, to.name)?, open.unsaved()) {
+        let is_announced = turn.is_some() && rename::announce(open, to.name)?;
+        if let Some(unsaved) = open.unsaved().filter(|_| is_announced) {
             request.await_records(unsaved, true).await?;
         }
         rename::rename(request, open, to.name, to.replace).await
     };
-    renamed.await.and(persistent::finish_rename(open))
+    let renamed = renamed.await;
+    renamed.and(persistent::finish_rename(open, turn))
 }

@@ -13,10 +13,14 @@ use crate::{
     bytes::to_vec,
     error::Result,
     identity::Identity,
+    services::{Wait, Waiter},
     state::{open::Open, persistence::Journal, store::Store, table::OpenTable},
+    tree::Tree,
 };
+use core::pin::pin;
 use kapi::{
     cred::Cred,
+    task::Permit,
     vfs::{File, Kind, Mode, Path},
 };
 use kernel::{
@@ -63,8 +67,10 @@ pub fn provide_directory(store: &Store, root: &Path) -> kernel::error::Result {
         }
         let inner = provide(&outer, INNER_NAME)?;
         Cred::pinning()?.apply(|| outer.make_immutable())?;
-        let sync = |directory| File::open_created(directory, Mode::Read)?.sync();
-        [&inner, &outer, root].into_iter().try_for_each(sync)
+        for directory in [&inner, &outer, root] {
+            File::open_created(directory, Mode::Read)?.sync()?;
+        }
+        Ok(())
     })
 }
 
@@ -83,10 +89,19 @@ pub fn save_all(store: &Store) {
     }
 }
 
-/// The persistent open with this `id`, if `user` made it on the client that has `opens`.
-pub fn open_of(store: &Store, id: u64, user: &Identity, opens: &OpenTable) -> Option<Arc<Open>> {
+/// The persistent open with this `id`, if `user` made it in the share of `tree`, on the client that
+/// has `opens`.
+pub fn open_of(
+    store: &Store,
+    tree: &Tree,
+    id: u64,
+    user: &Identity,
+    opens: &OpenTable,
+) -> Option<Arc<Open>> {
     store.open_by_id(id).filter(|open| {
         open.is_persistent()
+            && open.tree.share.name == tree.share.name
+            && open.tree.share.root == tree.share.root
             && open.origin.client == opens.client_guid
             && open.origin.user.is_same_user(user)
     })
@@ -172,6 +187,23 @@ fn stored_name(open: &Open) -> Result<KVec<u8>> {
     with_stream(path, stream.as_ref().map(|it| it.text()))
 }
 
+/// Waits for other renames of the file of `open`, if that can have records. The turn lasts from
+/// before the announcement until after [`finish_rename`].
+pub async fn rename_turn<'a>(
+    waiter: &mut dyn Waiter,
+    open: &'a Open,
+) -> Result<Option<Permit<'a>>> {
+    if !open.needs_stable_changes() {
+        return Ok(None);
+    }
+    let mut turn = open.node.rename_turn.try_acquire(1);
+    if turn.is_none() {
+        let taken = async { turn = Some(open.node.rename_turn.acquire(1).await) };
+        waiter.wait_for(Wait::Announced, pin!(taken))?.await?;
+    }
+    Ok(turn)
+}
+
 /// Gives the records of the opens that `open` is about to rename both names, so that the file is
 /// found whenever the power fails. An empty `path` means that only the stream gets a new name.
 pub(super) fn announce_rename(open: &Open, path: &[u8], stream: Option<&str>) -> Result {
@@ -204,8 +236,8 @@ pub(super) fn announce_rename(open: &Open, path: &[u8], stream: Option<&str>) ->
 }
 
 /// Gets a rename to the disk, and only then leaves the records with one name. Call it also after a
-/// rename that has failed.
-pub fn finish_rename(open: &Open) -> Result {
+/// rename that has failed. One without a `turn` began before the file had records.
+pub fn finish_rename(open: &Open, turn: Option<Permit<'_>>) -> Result {
     if !open.needs_stable_changes() {
         return Ok(());
     }
@@ -213,7 +245,7 @@ pub fn finish_rename(open: &Open) -> Result {
     open.sync_parent()?;
     let node = open.lock_node();
     for other in node.opens_in(Selection::ALL) {
-        other.mark_with(|entry| entry.rename = None);
+        other.mark_with(|entry| drop(entry.rename.take_if(|_| turn.is_some())));
     }
     Ok(())
 }

@@ -65,6 +65,7 @@ impl Node {
             unsent_breaks: Atomic::new(0),
             progress,
             break_turn <- Semaphore::new(1),
+            rename_turn <- Semaphore::new(1),
             state <- new_mutex!(State::default()),
             closing_file <- new_mutex!(()),
             meta <- NodeMetadata::new(),
@@ -172,7 +173,10 @@ impl Store {
         const ROOM: u64 = 1 << 20;
         let (next, mut made) = (OpenId(id).serial().saturating_add(1), 0);
         while made < next {
-            made = match self.opens_made.cmpxchg(made, next.saturating_add(ROOM), Relaxed) {
+            made = match self
+                .opens_made
+                .cmpxchg(made, next.saturating_add(ROOM), Relaxed)
+            {
                 Ok(_) => return,
                 Err(current) => current,
             };

@@ -117,6 +117,9 @@ pub(crate) struct Node {
     /// See `BreakQueue`.
     #[pin]
     pub(super) break_turn: Semaphore,
+    /// A record has room for the names of one rename.
+    #[pin]
+    pub(crate) rename_turn: Semaphore,
     #[pin]
     pub(crate) state: Mutex<State>,
     /// Held while a [`DataFile`] closes.

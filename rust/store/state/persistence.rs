@@ -18,11 +18,12 @@ use proto::{file::persistent::FileIdentity, smb2::Guid};
 
 pub(crate) type Journal = journal::Journal<Arc<Open>>;
 
-pub(crate) fn file_identity(stat: &Stat) -> FileIdentity {
-    FileIdentity {
+/// `None` without a birth time, since a later file can have the same name and inode number.
+pub(crate) fn file_identity(stat: &Stat) -> Option<FileIdentity> {
+    Some(FileIdentity {
         inode: stat.inode.into(),
-        born: stat.born.map_or(0, |time| file_time(time).0).into(),
-    }
+        born: file_time(stat.born?).0.into(),
+    })
 }
 
 /// A round of a journal, which a reply has to wait for.

@@ -112,7 +112,11 @@ def test_only_a_share_that_asks_for_it_is_continuously_available(server):
 def test_a_flush_can_come_before_the_reconnect_as_it_does_from_linux(node):
     flush = requests.flush(Handle("file").open(node.connect()).id)
     node.restart()
-    for other in (node.connect(OTHER_USER, machine=USER), node.connect(machine="another")):
+    for other in (
+        node.connect(OTHER_USER, machine=USER),
+        node.connect(machine="another"),
+        node.connect(share="share"),
+    ):
         assert other.call(flush).status == Status.FILE_CLOSED
     node.connect().call(flush).check()
 
@@ -231,6 +235,37 @@ def test_a_break_waits_for_the_owner_of_cached_writes(node):
     assert other.call(requests.read(file, 3)).check().raw.endswith(b"new")
     node.cut_power()
     assert not handle.reconnect(node.connect()).caching & ~state
+
+
+def test_the_renames_of_a_file_take_turns(node):
+    tree, other = node.connect(), node.connect(OTHER_USER)
+    handle = Handle("file", DELETING, caching=leases.READ | leases.HANDLE).open(tree)
+    first = other.submit(rename(other.open("file", access=Access.DELETE).id, "first"))
+    _, acknowledge = leases.next_break(tree)
+    # It has no break of its own to wait for.
+    second = tree.submit(rename(handle.id, "second"))
+    tree.channel.connection.wait_interim(second)
+    assert node.names() == ["file"]
+    acknowledge()
+    other.channel.wait(first).check()
+    tree.channel.wait(second).check()
+    node.restart()
+    assert list(node.opens()) == node.names() == ["second"]
+
+
+def test_a_file_without_a_birth_time_gets_no_persistent_open(node):
+    node.add_disk("ext4 -F -I 128")
+    tree, handle = node.connect(), Handle("file")
+    assert not handle.take(tree, tree.call(handle.creation())).is_persistent()
+
+
+def test_a_local_program_waits_one_break_for_an_owner_who_is_away(node):
+    tree = node.connect()
+    handle = Handle("file", caching=leases.ALL).open(tree)
+    tree.channel.connection.close()
+    wait_until(lambda: node.opens()["file"]["session"] is None)
+    node.run("cat /srv/share/file", timeout=90)
+    assert handle.reconnect(node.connect()).caching == 0
 
 
 def test_replays_and_application_instances_outlive_the_server(node):

@@ -123,7 +123,9 @@ impl Intent<'_> {
         let Some(persistence) = persistence.filter(can_be_found) else {
             return Ok(());
         };
-        let file = file_identity(&open.path.stat()?);
+        let Some(file) = file_identity(&open.path.stat()?) else {
+            return Ok(());
+        };
         let mut node = open.lock_node();
         node.handle(open)?;
         if node.enroll(&persistence.journal, open, file, Some(persistence.owner))? {

@@ -122,7 +122,7 @@ fn find(store: &Store, tree: &Tree, terms: &Terms, stored: &[u8]) -> Result<(Nam
         return Err(Status::OBJECT_NAME_NOT_FOUND.into());
     };
     let stat = tree.cred.apply(|| found.path.stat())?;
-    if file_identity(&stat) != terms.file
+    if file_identity(&stat) != Some(terms.file)
         || !matches!(stat.kind, FileKind::File | FileKind::Directory)
     {
         return Err(Status::FILE_DELETED.into());
@@ -386,7 +386,8 @@ impl Intent<'_> {
         open: &Arc<Open>,
         record: Record<'_>,
     ) -> Result {
-        let make_pending = |node: &mut Locked<'_>, deleter| match node.set_delete_pending(&deleter) {
+        let make_pending = |node: &mut Locked<'_>, deleter| match node.set_delete_pending(&deleter)
+        {
             Err(error) if error.status() == Status::DIRECTORY_NOT_EMPTY => Ok(()),
             outcome => outcome,
         };
