@@ -35,7 +35,7 @@ def send_all(tree: Tree, handles: list[Handle], make: Callable[[Handle], Request
 def coming_back(server: Server, count: int) -> Figure:
     """From the helper's start, with nothing cached, until the client has all of its opens again."""
     server.configure(shares=SHARES)
-    server.guest.run(f"cd /srv/share; seq {count} | xargs touch; chmod -R a+w .; sync")
+    server.guest.run(f"cd /srv/share; umask 0; seq {count} | xargs touch; sync")
     offer, handles = Offer(), [Handle(str(number + 1)) for number in range(count)]
     forget = "echo 3 >/proc/sys/vm/drop_caches"
     with server.client(Protection.PLAIN, offer) as client:
