@@ -34,7 +34,8 @@ lint_cargo() {
 }
 
 lint_shell() {
-	grep -rlE '^(#!/bin/(ba)?sh|# shellcheck shell=)' .ci scripts tools --exclude-dir=target |
+	grep -rlE '^(#!/bin/(ba)?sh|# shellcheck shell=)' .ci debian/restart-after-upgrade scripts tools \
+		--exclude-dir=target |
 		xargs shellcheck -x
 }
 

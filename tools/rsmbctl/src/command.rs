@@ -63,6 +63,8 @@ enum Command {
         #[arg(long, hide = true)]
         detached: bool,
     },
+    /// Load the module, or replace one of another version that no longer serves
+    Load,
     /// Stop the server and disconnect all clients
     Stop,
     /// Apply the changed configuration, all of it or none
@@ -181,6 +183,7 @@ impl Cli {
                 file, detach: true, ..
             } => serve::detach(&file.config, store),
             Command::Serve { file, .. } => serve::serve(&file.config, store),
+            Command::Load => crate::kernel::module::load().map(drop),
             Command::Stop => serve::stop(),
             Command::Reload => serve::reload(),
             Command::Check { file, verbose } => check::check(&file.config, verbose),

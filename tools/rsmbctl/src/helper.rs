@@ -15,11 +15,11 @@ use crate::{
     auth, availability,
     config::Config,
     expiring::lock,
-    kernel::{settings, Kernel},
+    kernel::{module, settings, Kernel},
     policy::Policy,
-    winbind, VERSION,
+    winbind,
 };
-use anyhow::{anyhow, bail, Context, Result};
+use anyhow::{anyhow, Context, Result};
 use control::Request;
 use link::Link;
 use nix::{
@@ -57,15 +57,7 @@ impl Helper {
         let (config, warnings) = Config::load(config_path)?;
         eprint!("{warnings}");
         winbind::keep_out_of_nss(config.global.is_member());
-        let kernel = Kernel::load()?;
-        let before = kernel.server()?;
-        if before.version != VERSION {
-            bail!(
-                "this rsmbctl is version {VERSION}, but the loaded module is version {}; install \
-                 both from one release, then run `rsmbctl stop; modprobe -r rsmbd` and start again",
-                before.version
-            );
-        }
+        let (kernel, before) = module::load()?;
         let policy = Arc::new(Policy {
             config,
             accounts: Accounts::read_or_create(accounts_path)?,

@@ -4,6 +4,7 @@
 
 pub mod adapter;
 pub mod failure;
+pub mod module;
 pub mod rdma;
 pub mod records;
 pub mod settings;
@@ -12,10 +13,10 @@ use crate::{
     netlink::{self, Attributes, Builder, Socket},
     uapi::{close, command, terms},
 };
-use anyhow::{anyhow, bail, Context, Result};
+use anyhow::{anyhow, bail, Result};
 use nix::errno::Errno;
 use records::{Record, Server, Session, Tree};
-use std::{path::Path, process::Command};
+use std::path::Path;
 
 /// A connection to the module.
 pub struct Kernel(pub Socket);
@@ -40,24 +41,6 @@ impl Kernel {
             ),
             _ => anyhow!("cannot open a netlink socket: {error}"),
         })
-    }
-
-    /// Connects, after loading the module if need be.
-    pub fn load() -> Result<Self> {
-        if let Ok(socket) = Socket::open() {
-            return Ok(Self(socket));
-        }
-        let run = |program| Command::new(program).arg("rsmbd").output();
-        let output = run("modprobe").or_else(|_| run("/sbin/modprobe"));
-        let output = output.context("the rsmbd module is not loaded, and modprobe does not run")?;
-        if !output.status.success() {
-            bail!(
-                "the rsmbd module is not loaded, and loading it failed ({}); build and install it \
-                 for the running kernel, and run this command as root",
-                String::from_utf8_lossy(&output.stderr).trim()
-            );
-        }
-        Self::connect()
     }
 
     pub fn server(&self) -> Result<Server> {

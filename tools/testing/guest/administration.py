@@ -84,3 +84,15 @@ def import_samba(guest, name, differences, script="", edit=""):
     named = [it for line in warnings for it in differences if it in line]
     assert sorted(named) == sorted(differences) and len(warnings) == len(named), report
     assert "left out [" not in report, report
+
+
+def build_of_another_version(guest, version):
+    """The guest's directory with a module and a helper that say 9.y.z for `version` x.y.z."""
+    other = guest.exchange / "other"
+    other.mkdir(exist_ok=True)
+    for name in ("rsmbd.ko", "sbin/rsmbctl"):
+        built = next((guest.exchange / "install").rglob(name))
+        copy = other / built.name
+        copy.write_bytes(built.read_bytes().replace(version.encode(), f"9{version[1:]}".encode()))
+        copy.chmod(0o755)
+    return "/exchange/other"

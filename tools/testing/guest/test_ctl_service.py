@@ -11,6 +11,7 @@ from administration import (
     NATIVE_RSMBCTL,
     NO_LOGON_SERVERS,
     afterwards,
+    build_of_another_version,
     failure,
     logon_status,
     session,
@@ -120,16 +121,16 @@ def test_errors_name_the_cause_and_the_next_step(guest, script, cause, step):
     assert cause in output and step in output
 
 
-def test_a_module_of_another_version(server, guest):
-    version = server.status()["version"].encode()
-    module = next((guest.exchange / "install").rglob("rsmbd.ko")).read_bytes()
-    (guest.exchange / "other.ko").write_bytes(module.replace(version, b"9" + version[1:]))
-    with afterwards(guest, "rmmod rsmbd"):
-        output = failure(
-            guest, "rsmbctl stop; rmmod rsmbd; insmod /exchange/other.ko; rsmbctl serve"
-        )
-    assert f"the loaded module is version 9{version[1:].decode()}" in output
-    assert "modprobe -r rsmbd" in output
+def test_a_module_of_another_version_is_replaced_by_the_installed_one(server, guest):
+    version = server.status()["version"]
+    other = build_of_another_version(guest, version)
+    said = guest.run(f"rsmbctl stop; rmmod rsmbd; insmod {other}/rsmbd.ko; rsmbctl load 2>&1")
+    assert said == f"replaced version 9{version[1:]} of the module\n"
+    guest.run("rsmbctl serve --detach")
+    assert "it is serving; restart the server" in failure(guest, f"{other}/rsmbctl load")
+    assert server.status()["version"] == version
+    output = failure(guest, f"rsmbctl stop; {other}/rsmbctl serve")
+    assert f"the loaded module is version {version}; install both from one release" in output
 
 
 def test_installation(tmp_path):

@@ -8,15 +8,16 @@ from contextlib import closing
 
 import pytest
 
-from administration import afterwards, logon_status
+from administration import afterwards, build_of_another_version, logon_status
 from controller import PASSWORD
 from firm import ntlm
 from harness import CONFIG_PATH, OTHER_USER, USER
 from harness import PASSWORD as LOCAL_PASSWORD
 from labkit.network import HOST_ADDRESS
 from membership import joined  # noqa: F401
+from persistence import EXCLUSIVE, Handle, lock
 from users import read, write
-from winclient import Credentials, Status, Tree
+from winclient import Credentials, Offer, Status, Tree, WindowsClient
 
 # ruff: noqa: F811
 
@@ -25,6 +26,10 @@ SHARES = """
     [share]
     path = /srv/share
     read only = no
+    [available]
+    path = /srv/available
+    read only = no
+    continuous availability = yes
     [awaited]
     path = /srv/awaited
     [late]
@@ -43,6 +48,7 @@ PREPARE = r"""
     while pidof -q winbindd; do sleep 0.2; done
     hostname >/etc/hostname
     mkdir /srv/{awaited,late,unit,homes}
+    mkdir -m 777 /srv/available
     cat >/etc/fstab <<END
 disk /srv/awaited tmpfs x-systemd.requires=slow-disk.service
 disk /srv/late tmpfs noauto,nofail
@@ -169,6 +175,42 @@ def test_sessions_outlive_a_reload_and_the_helper(booted):
         write(tree, "afterwards")
     assert booted.logon_status(ntlm("ben")) == Status.SUCCESS
     assert guest.run("systemctl is-active rsmbd-wsdd") == "active\n"
+
+
+def test_a_persistent_open_outlives_a_restart_and_an_upgrade(booted):
+    guest, offer, version = booted.guest, Offer(), booted.status()["version"]
+    handle, old = Handle("disk", timeout_ms=300_000), build_of_another_version(guest, version)
+    upgrade = "sh /src/debian/restart-after-upgrade 2>&1"
+
+    def lock_once_more(take, count, version):
+        with WindowsClient(booted.address, ntlm("ann"), offer=offer) as client:
+            tree = client.tree("available")
+            tree.call(lock(take(tree).id, count, EXCLUSIVE)).check()
+            status = booted.status()
+            assert ([it["locks"] for it in status["opens"]], status["version"]) == (
+                [count],
+                version,
+            )
+            return status["helper_pid"]
+
+    lock_once_more(handle.open, 1, version)
+    guest.run("systemctl restart rsmbd")
+    lock_once_more(handle.reconnect, 2, version)
+    guest.run(f"""
+        systemctl stop rsmbd; rmmod rsmbd; insmod {old}/rsmbd.ko
+        mv /usr/sbin/rsmbctl /root; cp {old}/rsmbctl /usr/sbin; systemctl start rsmbd
+        rm /usr/sbin/policy-rc.d /usr/sbin/rsmbctl; mv /root/rsmbctl /usr/sbin
+    """)
+    assert f"the old server goes on until version {version} of" in guest.run(upgrade)
+    lock_once_more(handle.reconnect, 3, f"9{version[1:]}")
+    # It stands in for DKMS, which takes too long to build a module here.
+    guest.run(f"""
+        echo 'echo $2, $4, x86_64: installed' >/usr/sbin/dkms; chmod +x /usr/sbin/dkms
+        {upgrade}
+    """)
+    helper = lock_once_more(handle.reconnect, 4, version)
+    assert guest.run(upgrade) == ""
+    assert lock_once_more(handle.reconnect, 5, version) == helper
 
 
 def test_leaving_and_joining_stop_and_start_winbind(booted):
