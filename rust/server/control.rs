@@ -130,6 +130,15 @@ impl Family {
         let _last_reference = self.0.server.lock().take();
     }
 
+    fn restoring(
+        &self,
+        request: &Request<'_>,
+        handle: fn(&Services, &Request<'_>) -> Result,
+    ) -> Result {
+        let services = self.running(request)?.services;
+        store::ops::persistent::restoring(&services.store, || handle(&services, request))
+    }
+
     fn audit_records(&self, request: &Request<'_>) -> Result {
         let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
         let delivered = attributes.optional(uapi::audit_batch::DELIVERED, Attributes::uint);
@@ -173,8 +182,8 @@ impl Handler for Family {
             command::CLOSE => revoke::close(&self.running(request)?.services, request),
             command::RECALL => revoke::recall(&self.running(request)?.services, request),
             command::TREE_SET => revoke::set_tree(&self.running(request)?.services, request),
-            command::RECORDS_PREPARE => records::prepare(&self.running(request)?.services, request),
-            command::RECORDS_RESTORE => records::restore(&self.running(request)?.services, request),
+            command::RECORDS_PREPARE => self.restoring(request, records::prepare),
+            command::RECORDS_RESTORE => self.restoring(request, records::restore),
             command::ANSWER => self.answer(request),
             command::AUDIT_GET => self.audit_records(request),
             _ => Err(EOPNOTSUPP),

@@ -75,7 +75,7 @@ struct Element {
     /// Whether an interim reply was sent.
     is_async: bool,
     /// The open that counts it as outstanding.
-    counted_by: Option<Arc<Open>>,
+    counted_by: Option<(Arc<Open>, proto::smb2::channel_sequence::Counted)>,
 }
 
 /// The state of one message, from its arrival to its last reply. Its task owns it.
@@ -271,9 +271,8 @@ impl Exchange {
 
     #[inline]
     fn leave_channel_sequence(&mut self) {
-        if let Some(open) = self.element.counted_by.take() {
-            let sequence = self.element.header.channel_sequence();
-            open.channel_sequence.lock().finish(sequence);
+        if let Some((open, counted)) = self.element.counted_by.take() {
+            open.channel_sequence.lock().finish(counted);
         }
     }
 

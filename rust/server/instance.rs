@@ -158,6 +158,7 @@ impl Instance {
 impl Drop for Instance {
     fn drop(&mut self) {
         let Services { store, upcalls, .. } = &*self.server.services;
+        persistent::end_restoring(store);
         Recall::All(store).start();
         Recall::All(store).wait(Instant::now());
         if upcalls.helper().is_some() {

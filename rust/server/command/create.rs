@@ -110,6 +110,9 @@ async fn open(
 ) -> Result<Outcome> {
     let (session, tree) = (request.session, request.tree);
     let (config, connection) = (services.config(), request.connection);
+    if let Some(DurableRequest::Reconnect { id, .. }) = contexts.durability {
+        boxed(|| store::ops::durable::await_lost_changes(request, &services.store, id))?.await?;
+    }
     let caller = Caller {
         store: &services.store,
         tree,

@@ -64,7 +64,12 @@ async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Chang
         Change::Rename(to) => return boxed(|| rename(request, open, to))?.await,
         Change::Link(to) => boxed(|| rename::link(request, open, to.name, to.replace))?.await,
         Change::Disposition { delete } => {
-            return delete::set_disposition(request, open, delete).await
+            delete::set_disposition(request, open, delete).await?;
+            // It is in the records of the file's persistent opens, whoever has asked.
+            return match open.unsaved() {
+                Some(unsaved) => request.await_records(unsaved, false).await,
+                None => Ok(()),
+            };
         }
         Change::Position(position) => {
             return open.meta.seek(position, &store::ops::volume::device(open))
@@ -84,8 +89,10 @@ async fn set_file(request: &mut TreeRequest<'_>, open: &Arc<Open>, change: Chang
 async fn rename(request: &mut TreeRequest<'_>, open: &Arc<Open>, to: Target<'_>) -> Result {
     let turn = persistent::rename_turn(request, open).await?;
     let renamed = async {
-        let is_announced = turn.is_some() && rename::announce(open, to.name)?;
-        if let Some(unsaved) = open.unsaved().filter(|_| is_announced) {
+        if turn.is_some() {
+            rename::announce(open, to.name)?;
+        }
+        if let Some(unsaved) = open.unsaved().filter(|_| turn.is_some()) {
             request.await_records(unsaved, true).await?;
         }
         rename::rename(request, open, to.name, to.replace).await

@@ -80,6 +80,7 @@ pub(super) fn restore(services: &Services, request: &Request<'_>) -> Result {
     };
     restore().map_err(|error| match error.status() {
         Status::UNEXPECTED_IO_ERROR | Status::IO_TIMEOUT => EIO,
+        Status::SHARING_VIOLATION => EAGAIN,
         status => to_errno(status),
     })?;
     request.reply(&reply)

@@ -213,13 +213,21 @@ impl TreeRequest<'_> {
             .opens
             .get(self.file_id(id)?, Some(self.tree.id))?;
         let element = &mut self.exchange.element;
-        if self.session.dialect.is_smb3() && element.counted_by.is_none() {
-            let (sequence, replay) = (self.header.channel_sequence(), self.header.is_replay());
-            let modifies = [Command::Write, Command::SetInfo, Command::Ioctl].map(Some);
-            if open.channel_sequence.lock().begin(sequence, replay) {
-                element.counted_by = Some(open.clone());
-            } else if modifies.contains(&self.header.command()) {
-                return Err(Status::FILE_NOT_AVAILABLE.into());
+        if element.counted_by.is_none() {
+            let sequence = (self.session.dialect.is_smb3()).then(|| self.header.channel_sequence());
+            let is_change = matches!(
+                self.header.command(),
+                Some(Command::Write | Command::SetInfo | Command::Ioctl)
+            );
+            let replay = self.header.is_replay();
+            match open
+                .channel_sequence
+                .lock()
+                .begin(sequence, replay, is_change)
+            {
+                Some(counted) => element.counted_by = Some((open.clone(), counted)),
+                None if is_change => return Err(Status::FILE_NOT_AVAILABLE.into()),
+                None => {}
             }
         }
         Ok(open)

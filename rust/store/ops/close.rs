@@ -20,7 +20,7 @@ use crate::{
     },
 };
 use kapi::{
-    task::{race, sleep},
+    task::{race, sleep, Spawner},
     vfs::Path,
 };
 use kernel::{
@@ -84,7 +84,7 @@ pub(crate) fn close_if(open: &Arc<Open>, condition: impl Fn(&Handle) -> bool) ->
         return Ok(());
     }
     flush_and_finish(open, condition)
-        .map(drop)
+        .and_then(|removal| open.stabilize_close(removal.as_ref()))
         .inspect_err(|&error| {
             if error.status() != Status::FILE_CLOSED {
                 open.log_failure("store or delete, on closing it,", error);
@@ -213,6 +213,21 @@ pub(crate) fn preserve(open: &Arc<Open>) -> bool {
     let _ = node.opens.detach(open.key());
     node.announce_lease_progress(open);
     true
+}
+
+/// Keeps the persistent open that `restore` brings back. Nothing may fail after that, since to close
+/// the open would remove its record.
+pub(crate) fn preserve_restored(restore: impl FnOnce() -> Result<Arc<Open>>) -> Result {
+    let memory = Spawner::allocate()?;
+    let open = restore()?;
+    let mut node = open.lock_node();
+    if let Some(durability) = node.durability(&open) {
+        // This fails only after the stop, which waits for restores.
+        let _ = (open.store.spawner).spawn_in(memory, scavenge(open.clone(), durability));
+        let _ = node.opens.detach(open.key());
+        node.announce_lease_progress(&open);
+    }
+    Ok(())
 }
 
 /// Closes `open` unless its client is back in time (MS-SMB2 3.3.6.2, 3.3.6.4).

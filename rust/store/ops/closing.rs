@@ -8,9 +8,9 @@
 use super::close::{discard, preserve};
 use crate::{
     allowance::Allowance,
-    state::{open::Open, table::OpenTable},
+    state::{open::Open, persistence::Unsaved, table::OpenTable},
 };
-use kapi::task::{timeout, Spawner, WaitQueue};
+use kapi::task::{race, timeout, Spawner, WaitQueue};
 use kernel::{
     prelude::*,
     sync::{
@@ -128,15 +128,27 @@ impl Batch {
             });
             self.put_stuck_opens_first();
         }
-        if self.opens.is_empty() {
+        let Some(store) = self.opens.first().map(|it| it.store.clone()) else {
             return;
-        }
-        let _place = self.allowance.enter().await;
+        };
+        let mut records = KVec::<Unsaved>::new();
+        let place = self.allowance.enter().await;
+        // The records count as one more, since whoever asked must not be told before they are gone.
+        tally.left.fetch_add(1, Full);
         for open in self.opens {
             finish(&open, may_survive);
+            if let Some(latest) = open.unsaved() {
+                records.retain(|it| !Arc::ptr_eq(&it.journal, &latest.journal));
+                let _ = records.push(latest, GFP_KERNEL);
+            }
             drop(open);
             tally.count_one();
         }
+        drop(place);
+        for unsaved in &records {
+            race(unsaved.wait(true), store.backend.stopping.wait()).await;
+        }
+        tally.count_one();
     }
 
     /// Their reconnects wait for the same locks, and must not get those first. A sort could panic,

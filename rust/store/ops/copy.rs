@@ -163,6 +163,9 @@ async fn replace_content(source: &Open, target: &Open, length: u64) -> Result<u6
     }
     copy_in_steps(source.file()?, target, head, locks).await?;
     size::set_end_of_file(target, length).await?;
+    if target.meta.write_through() {
+        target.host().sync_fork()?;
+    }
     target.sync_if_write_through().map(|()| length)
 }
 

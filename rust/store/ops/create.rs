@@ -17,7 +17,7 @@ use crate::{
         reparse_point, security, stream,
     },
     bytes::Bytes,
-    error::Result,
+    error::{Error, Result},
     identity::Identity,
     retry::{Attempt, Backoff, Retry},
     services::{Wait, Waiter},
@@ -363,17 +363,21 @@ impl NewOpen<'_> {
         if let Some(persistence) = &mut persistence {
             boxed(|| intent.prepare_creation(persistence, arguments.is_replay, waiter))?.await?;
         }
+        let note_failure =
+            |error: &Error| persistence.iter().for_each(|it| it.note_failure(*error));
         let (mut reservation, mut backoff) = (reserve(caller)?, Backoff::default());
         let mut outcome = loop {
             let retry = match intent.attempt(&mut reservation).await {
                 Ok(outcome) => break outcome,
-                Err(Retry::Failed(error)) => return Err(error),
+                Err(Retry::Failed(error)) => return Err(error).inspect_err(note_failure),
                 Err(retry) => retry,
             };
             boxed(|| backoff.wait(retry, waiter, Wait::Replayable))?.await?;
         };
         if let Outcome::Opened(opened) = &mut outcome {
-            let settled = intent.settle(opened, persistence);
+            let settled = intent
+                .settle(opened, persistence.as_ref())
+                .inspect_err(note_failure);
             settled.inspect_err(|_| close::abandon(&opened.open))?;
             // The index of quotas is opened without its create GUID, and so cannot be replayed.
             if let Some(claim) = self.0.filter(|_| !view.is_quota_index) {

@@ -5,9 +5,12 @@
 use super::caller::Caller;
 use crate::{
     error::Result,
+    retry::{Backoff, Retry},
+    services::{Wait, Waiter},
     state::{
         node::{Attachment, Locked},
         open::Open,
+        store::Store,
         table::Reservation,
     },
 };
@@ -45,6 +48,9 @@ impl Locked<'_> {
         if !open.origin.user.is_same_user(&caller.user) || !new.allows_all_of(old) {
             return Err(Status::ACCESS_DENIED.into());
         }
+        if open.channel_sequence.lock().has_changes() {
+            return Err(Status::FILE_NOT_AVAILABLE.into());
+        }
         let file_id = reservation.fill(open)?;
         if open.is_persistent() {
             // A break may be waiting, and must not overtake the reply.
@@ -59,6 +65,24 @@ impl Locked<'_> {
         self.announce_lease_progress(open);
         Ok(file_id)
     }
+}
+
+/// Comes before a reconnect to the open `id`. A write of the lost session that is still under way
+/// could otherwise land on top of a later one.
+pub async fn await_lost_changes(waiter: &mut dyn Waiter, store: &Store, id: u64) -> Result {
+    let is_away = |open: &Open| {
+        let node = open.lock_node();
+        node.handle(open).is_ok_and(|it| it.attachment.is_none())
+    };
+    let is_busy = |open: Arc<Open>| {
+        let has_changes = open.channel_sequence.lock().has_changes();
+        has_changes && is_away(&open)
+    };
+    let mut backoff = Backoff::default();
+    while store.open_by_id(id).is_some_and(is_busy) && !backoff.is_exhausted() {
+        backoff.wait(Retry::Recall, waiter, Wait::Announced).await?;
+    }
+    Ok(())
 }
 
 /// Makes `open` wait for a reconnect whatever its client caches (MS-SMB2 3.3.5.15.9).

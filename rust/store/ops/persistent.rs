@@ -9,12 +9,18 @@ mod save;
 
 use super::close::Removal;
 use crate::{
-    backend::resolve,
+    backend::{resolve, stream},
     bytes::to_vec,
     error::Result,
     identity::Identity,
     services::{Wait, Waiter},
-    state::{open::Open, persistence::Journal, store::Store, table::OpenTable},
+    state::{
+        node::Locked,
+        open::Open,
+        persistence::{Journal, Renaming},
+        store::Store,
+        table::OpenTable,
+    },
     tree::Tree,
 };
 use core::pin::pin;
@@ -72,6 +78,29 @@ pub fn provide_directory(store: &Store, root: &Path) -> kernel::error::Result {
         }
         Ok(())
     })
+}
+
+/// Runs `restore`, unless a stop has begun. A stop would make opens fail that have to stay.
+pub fn restoring(
+    store: &Store,
+    restore: impl FnOnce() -> kernel::error::Result,
+) -> kernel::error::Result {
+    match &mut *store.restores.lock() {
+        (running, true) => *running = running.saturating_add(1),
+        (_, false) => return Err(ESRCH),
+    }
+    let outcome = restore();
+    let (running, _) = &mut *store.restores.lock();
+    *running = running.saturating_sub(1);
+    outcome
+}
+
+/// Begins a stop: waits for the restores that are under way, and refuses further ones.
+pub fn end_restoring(store: &Store) {
+    store.restores.lock().1 = false;
+    while store.restores.lock().0 != 0 {
+        fsleep(POLL_TIME);
+    }
 }
 
 /// Has all records written once more before a stop, with the names and times of that moment.
@@ -164,10 +193,10 @@ impl Open {
     }
 }
 
-fn with_stream(mut path: KVec<u8>, stream: Option<&str>) -> Result<KVec<u8>> {
+fn with_stream(mut path: KVec<u8>, stream: Option<&stream::Name>) -> Result<KVec<u8>> {
     if let Some(stream) = stream {
         path.push(STREAM_MARK, GFP_KERNEL)?;
-        path.extend_from_slice(stream.as_bytes(), GFP_KERNEL)?;
+        path.extend_from_slice(stream.text().as_bytes(), GFP_KERNEL)?;
     }
     Ok(path)
 }
@@ -184,68 +213,114 @@ fn path_in_share(open: &Open, entry: &Path) -> Result<KVec<u8>> {
 /// The name of `open` as its record has it.
 fn stored_name(open: &Open) -> Result<KVec<u8>> {
     let (path, stream) = (path_in_share(open, open.entry())?, open.stream());
-    with_stream(path, stream.as_ref().map(|it| it.text()))
+    with_stream(path, stream.as_deref())
 }
 
-/// Waits for other renames of the file of `open`, if that can have records. The turn lasts from
-/// before the announcement until after [`finish_rename`].
+/// The right to rename the file of an open. It lasts from before the announcement until after
+/// [`finish_rename`].
+pub struct RenameTurn<'a> {
+    open: &'a Open,
+    _permit: Permit<'a>,
+}
+
+impl Drop for RenameTurn<'_> {
+    fn drop(&mut self) {
+        let ended = self.open.lock_node().renaming.take();
+        drop(ended);
+    }
+}
+
+/// Waits for other renames of the file of `open`, if that can have records.
 pub async fn rename_turn<'a>(
     waiter: &mut dyn Waiter,
     open: &'a Open,
-) -> Result<Option<Permit<'a>>> {
+) -> Result<Option<RenameTurn<'a>>> {
     if !open.needs_stable_changes() {
         return Ok(None);
     }
-    let mut turn = open.node.rename_turn.try_acquire(1);
-    if turn.is_none() {
-        let taken = async { turn = Some(open.node.rename_turn.acquire(1).await) };
+    let mut permit = open.node.rename_turn.try_acquire(1);
+    if permit.is_none() {
+        let taken = async { permit = Some(open.node.rename_turn.acquire(1).await) };
         waiter.wait_for(Wait::Announced, pin!(taken))?.await?;
     }
-    Ok(turn)
+    Ok(permit.map(|_permit| RenameTurn { open, _permit }))
+}
+
+/// Gives the record of `other` both names, if a rename of what it refers to is under way.
+pub(super) fn join_rename(node: &Locked<'_>, other: &Open) -> Result {
+    let Some(Renaming {
+        open,
+        places,
+        streams,
+    }) = node.renaming.as_deref()
+    else {
+        return Ok(());
+    };
+    let link_name = |(directory, name): &(Path, KVec<u8>)| {
+        let mut path = path_in_share(other, directory)?;
+        if !path.is_empty() {
+            path.push(b'/', GFP_KERNEL)?;
+        }
+        path.extend_from_slice(name, GFP_KERNEL)?;
+        with_stream(path, other.stream().as_deref())
+    };
+    let stream_name = |stream: &Option<Arc<stream::Name>>| {
+        with_stream(path_in_share(other, other.entry())?, stream.as_deref())
+    };
+    let [old, new] = match places {
+        Some(places) if other.entry().is_same_entry(open.entry()) => {
+            places.each_ref().map(link_name)
+        }
+        None if other.stream_id() == open.stream_id() => streams.each_ref().map(stream_name),
+        _ => return Ok(()),
+    };
+    let names = Arc::new([old?, new?], GFP_KERNEL)?;
+    other.mark_with(|entry| entry.rename = Some(names));
+    Ok(())
 }
 
 /// Gives the records of the opens that `open` is about to rename both names, so that the file is
 /// found whenever the power fails. An empty `path` means that only the stream gets a new name.
-pub(super) fn announce_rename(open: &Open, path: &[u8], stream: Option<&str>) -> Result {
-    let find = || resolve::parent(&open.store.backend, &open.tree, path);
-    let place = (!path.is_empty()).then(|| open.tree.cred.apply(find));
-    let place = place.transpose()?;
-    let node = open.lock_node();
-    for other in node
+pub(super) fn announce_rename(
+    open: &Arc<Open>,
+    path: &[u8],
+    stream: Option<stream::Name>,
+) -> Result {
+    let places = || -> Result<_> {
+        let find = || resolve::parent(&open.store.backend, &open.tree, path);
+        let ((directory, name), entry) = (open.tree.cred.apply(find)?, open.entry());
+        let old = (entry.parent()?, resolve::name_of(entry)?);
+        Ok([old, (directory, to_vec(name)?)])
+    };
+    let stream = stream.map(|it| Arc::new(it, GFP_KERNEL)).transpose()?;
+    let renaming = Renaming {
+        open: open.clone(),
+        places: (!path.is_empty()).then(places).transpose()?,
+        streams: [open.stream(), stream],
+    };
+    let renaming = KBox::new(renaming, GFP_KERNEL)?;
+    let mut node = open.lock_node();
+    node.renaming = Some(renaming);
+    let mut recorded = node
         .opens_in(Selection::ALL)
-        .filter(|it| it.is_persistent())
-    {
-        let new = match &place {
-            Some((directory, name)) if other.entry().is_same_entry(open.entry()) => {
-                let mut path = path_in_share(other, directory)?;
-                if !path.is_empty() {
-                    path.push(b'/', GFP_KERNEL)?;
-                }
-                path.extend_from_slice(name, GFP_KERNEL)?;
-                path
-            }
-            None if other.stream_id() == open.stream_id() => {
-                with_stream(path_in_share(other, other.entry())?, stream)?
-            }
-            _ => continue,
-        };
-        let names = Arc::new([stored_name(other)?, new], GFP_KERNEL)?;
-        other.mark_with(|entry| entry.rename = Some(names));
-    }
-    Ok(())
+        .filter(|it| it.is_persistent());
+    recorded.try_for_each(|other| join_rename(&node, other))
 }
 
 /// Gets a rename to the disk, and only then leaves the records with one name. Call it also after a
 /// rename that has failed. One without a `turn` began before the file had records.
-pub fn finish_rename(open: &Open, turn: Option<Permit<'_>>) -> Result {
+pub fn finish_rename(open: &Open, turn: Option<RenameTurn<'_>>) -> Result {
     if !open.needs_stable_changes() {
         return Ok(());
     }
     open.stabilize()?;
     open.sync_parent()?;
-    let node = open.lock_node();
+    let mut node = open.lock_node();
+    let ended = node.renaming.take_if(|_| turn.is_some());
     for other in node.opens_in(Selection::ALL) {
         other.mark_with(|entry| drop(entry.rename.take_if(|_| turn.is_some())));
     }
+    drop(node);
+    drop(ended);
     Ok(())
 }

@@ -387,14 +387,10 @@ async fn rename_stream(open: &Open, to: Option<stream::Name>, replace: bool) -> 
     Ok(())
 }
 
-/// Comes before [`rename`]. If it returns true, the caller awaits [`Open::unsaved`] in between.
-pub fn announce(open: &Open, target: Utf16<'_>) -> Result<bool> {
-    if open.node.journal.as_ref().is_none() {
-        return Ok(false);
-    }
+/// Comes before [`rename`], in its turn. The caller awaits [`Open::unsaved`] in between.
+pub fn announce(open: &Arc<Open>, target: Utf16<'_>) -> Result {
     let name = Name::parse(&open.store, &open.tree, target)?;
-    let stream = name.stream.as_ref().map(|it| it.text());
-    persistent::announce_rename(open, &name.path, stream).map(|()| true)
+    persistent::announce_rename(open, &name.path, name.stream)
 }
 
 /// Gives the link or the stream of `open` the name `target`.

@@ -17,6 +17,9 @@ use kernel::{
 };
 use proto::{file::persistent::FileIdentity, smb2::Guid, Status};
 
+/// So many CREATEs that were cut off with their sessions can be replayed.
+const MAX_CUT_OFF: usize = 1024;
+
 /// An open's inode and its id.
 pub(crate) type Key = (InodeKey, u64);
 
@@ -40,6 +43,8 @@ struct State<O> {
     creating: KVVec<Guid>,
     /// Those of such requests that an earlier server did not finish.
     interrupted: RBTree<Guid, ()>,
+    /// Those of the latest that this server did not finish.
+    cut_off: KVVec<Guid>,
     /// The numbers of the last round that is wanted, that has begun and that is on the disk.
     wanted: u64,
     begun: u64,
@@ -72,6 +77,7 @@ impl<O: Clone + Send + Sync + Unpin> Journal<O> {
                 marked: RBTree::new(),
                 creating: KVVec::new(),
                 interrupted: RBTree::new(),
+                cut_off: KVVec::new(),
                 wanted: 0,
                 begun: 0,
                 finished: 0,
@@ -121,9 +127,20 @@ impl<O: Clone + Send + Sync + Unpin> Journal<O> {
         Ok(())
     }
 
-    /// Whether this CREATE may have made its file before the server ended.
+    /// Notes that a CREATE has failed, and may have made its file before.
+    pub(crate) fn add_cut_off(&self, create_guid: Guid) {
+        let cut_off = &mut self.state.lock().cut_off;
+        if cut_off.len() >= MAX_CUT_OFF {
+            let _ = cut_off.remove(0);
+        }
+        // Without it, a replay only fails.
+        let _ = cut_off.push(create_guid, GFP_KERNEL);
+    }
+
+    /// Whether this CREATE may have made its file before its session or the server ended.
     pub(crate) fn was_interrupted(&self, create_guid: &Guid) -> bool {
-        self.state.lock().interrupted.get(create_guid).is_some()
+        let state = self.state.lock();
+        state.interrupted.get(create_guid).is_some() || state.cut_off.contains(create_guid)
     }
 
     pub(crate) fn set_restoring(&self, is_restoring: bool) {

@@ -66,6 +66,9 @@ pub struct Store {
     /// One for each continuously available directory that has been served.
     #[pin]
     pub(crate) journals: Mutex<KVec<Arc<Journal<Arc<Open>>>>>,
+    /// How many requests are bringing persistent opens back, and whether more may come.
+    #[pin]
+    pub(crate) restores: Mutex<(usize, bool)>,
     /// It starts at random, so that an id from before a restart names nothing.
     pub(crate) opens_made: Atomic<u64>,
     pub(crate) quotas: Quotas,
@@ -169,6 +172,18 @@ pub(crate) struct State {
     /// Why a postponed deletion failed, and the id of the open whose CLOSE waits for it.
     pub(crate) failed_removal: Option<(u64, crate::error::Error)>,
     pub(crate) kernel_lease: KernelLease,
+    /// The rename that records have to allow for.
+    pub(crate) renaming: Option<KBox<Renaming>>,
+}
+
+/// A rename, from before it begins until it is on the disk.
+pub(crate) struct Renaming {
+    pub(crate) open: Arc<Open>,
+    /// The directory and the name of the link, before and after. `None` if only the stream of
+    /// `open` is renamed.
+    pub(crate) places: Option<[(Path, KVec<u8>); 2]>,
+    /// The name of that stream, before and after.
+    pub(crate) streams: [Option<Arc<stream::Name>>; 2],
 }
 
 /// A reference that keeps a node in the store's table. An open has one for as long as it has its

@@ -3,6 +3,8 @@
 //! What persistent opens add to a node: changes that are to be saved, and a file that is kept for
 //! a client who is away (MS-SMB2 3.3.5.9).
 
+pub(crate) use super::objects::Renaming;
+
 use super::{
     journal::{self, Entry},
     node::{Locked, State},

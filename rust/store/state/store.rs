@@ -57,6 +57,7 @@ impl Store {
             record_keeper: services.record_keeper,
             spawner: services.spawner,
             instance: u64::from_ne_bytes(kapi::system::random()),
+            restores <- new_mutex!((0, true)),
             journals <- new_mutex!(KVec::new()),
             opens_made: Atomic::new(u64::from_ne_bytes(kapi::system::random()) >> 24),
             quotas: Quotas::new(&services.meter)?,

@@ -253,6 +253,59 @@ def test_the_renames_of_a_file_take_turns(node):
     assert list(node.opens()) == node.names() == ["second"]
 
 
+def test_an_open_that_is_made_while_a_rename_waits_gets_both_names(node):
+    tree, other = node.connect(), node.connect(OTHER_USER)
+    cacher = Handle("old-name", caching=leases.READ | leases.HANDLE).open(tree)
+    renamed = other.submit(rename(other.open("old-name", access=Access.DELETE).id, "new-name"))
+    leases.next_break(tree)
+    late = Handle("old-name").open(node.connect(machine="late"))
+    # The records stay as a power cut leaves them that comes right after the rename.
+    node.kill_helper()
+    closed = tree.submit(requests.close(cacher.id))
+    wait_until(lambda: node.names() == ["new-name"])
+    other.channel.connection.wait_interim(renamed)
+    tree.channel.connection.wait_interim(closed)
+    node.restart()
+    late.reconnect(node.connect(machine="late"))
+
+
+def test_a_reconnect_waits_for_the_writes_of_the_lost_session(node):
+    node.add_disk()
+    lost, tree = node.connect(), node.connect()
+    handle = Handle("file").open(lost)
+    node.run("fsfreeze --freeze /srv/share")
+    try:
+        lost.submit(requests.write(handle.id, b"old"))
+        node.run("until grep -qs percpu_rwsem_wait /proc/*/wchan; do sleep 0.1; done")
+        lost.channel.connection.close()
+        wait_until(lambda: node.opens()["file"]["session"] is None)
+        waiting = tree.submit(handle.reconnection())
+        tree.channel.connection.wait_interim(waiting)
+    finally:
+        node.run("fsfreeze --unfreeze /srv/share")
+    assert handle.take(tree, tree.channel.wait(waiting)).file.read(3) == b"old"
+
+
+def test_an_open_comes_back_once_a_local_program_gives_up_its_lease(node):
+    handle = Handle("file").open(node.connect())
+    holder = "f = open('/srv/share/file'); fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_RDLCK)"
+    node.restart(f"""
+        python3 -c "import fcntl, time; {holder}; time.sleep(300)" &>/dev/null &
+        until grep -q LEASE /proc/locks; do sleep 0.1; done""")
+    wait_until(lambda: "file" in node.opens())
+    handle.reconnect(node.connect())
+
+
+def test_a_tree_disconnect_is_on_the_disk_before_its_reply(node):
+    node.add_disk()
+    tree = node.connect()
+    Handle("file", EXCLUSIVELY).open(tree)
+    tree.open("temporary", options=Option.DELETE_ON_CLOSE, **DELETING)
+    tree.disconnect()
+    node.cut_power()
+    assert (node.opens(), node.names()) == ({}, ["file", "lost+found"])
+
+
 def test_a_file_without_a_birth_time_gets_no_persistent_open(node):
     node.add_disk("ext4 -F -I 128")
     tree, handle = node.connect(), Handle("file")
@@ -309,6 +362,14 @@ def test_a_create_that_was_cut_off_finds_its_own_file_and_no_other(node):
     assert tree.call(replayed(late.creation())).status == Status.OBJECT_NAME_COLLISION
     cut_off.take(tree, tree.call(replayed(cut_off.creation())))
     assert cut_off.is_persistent() and cut_off.file.created.fields("<4xI") == (CREATED,)
+
+
+def test_a_create_that_failed_half_way_finds_its_own_file(node):
+    node.run("mkdir -m 555 /srv/share/closed")
+    tree, handle = node.connect(), Handle(r"closed\new", {"disposition": Disposition.CREATE})
+    assert tree.call(handle.creation()).status == Status.ACCESS_DENIED
+    node.run(f"install -o {USER} /dev/null /srv/share/closed/new")
+    assert handle.take(tree, tree.call(replayed(handle.creation()))).is_persistent()
 
 
 def test_an_owner_who_stays_away_loses_the_open(node):

@@ -8,6 +8,7 @@ use kapi::{
     buffer::Buffer,
     vfs::{File, Mode, Path, Stat, WriteOptions},
 };
+use kernel::error::code::{EACCES, EINVAL};
 use proto::{
     apple::double::{Sidecar, HEADER_LEN},
     wire::{to_u64, SliceSink},
@@ -112,8 +113,15 @@ impl Host<'_> {
         self.reading_fork(|fork| fork.read(offset, len))
     }
 
+    /// It also flushes the directory, since the sidecar may be new or gone.
     pub(crate) fn sync_fork(self) -> Result {
-        self.reading_fork(|fork| Ok(fork.file.sync()?))
+        self.reading_fork(|fork| Ok(fork.file.sync()?))?;
+        let sync = || File::open_created(&self.path.parent()?, Mode::Read)?.sync();
+        match self.tree.privileged(sync) {
+            // It cannot flush directories, or does not let the user open this one.
+            Err(EINVAL | EACCES) => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 
     pub(super) fn write_fork(self, offset: u64, bytes: &[u8]) -> Result {

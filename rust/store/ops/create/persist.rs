@@ -9,7 +9,7 @@ use crate::{
         stream,
     },
     bytes::Bytes,
-    error::Result,
+    error::{Error, Result},
     ops::{metadata, persistent},
     services::{Wait, Waiter},
     state::persistence::{file_identity, Journal},
@@ -17,9 +17,13 @@ use crate::{
 use core::pin::pin;
 use kapi::vfs::Kind;
 use kernel::sync::Arc;
-use proto::file::{
-    context::DurableRequest,
-    create::{Action, Disposition},
+use proto::{
+    file::{
+        context::DurableRequest,
+        create::{Action, Disposition},
+    },
+    smb2::Guid,
+    Status,
 };
 
 /// What a CREATE needs to make its open persistent.
@@ -29,6 +33,18 @@ pub(super) struct Persistence {
     timeout_ms: u32,
     /// It is the replay of a request that made its file, and then was cut off with the server.
     has_made_file: bool,
+    /// Its create GUID, from when it is about to make a file.
+    creating: Option<Guid>,
+}
+
+impl Persistence {
+    /// Lets the replay of a request that has failed with `error` find the file that it has made.
+    pub(super) fn note_failure(&self, error: Error) {
+        let is_cut_off = error.status() != Status::OBJECT_NAME_COLLISION;
+        if let Some(guid) = self.creating.filter(|_| is_cut_off) {
+            self.journal.add_cut_off(guid);
+        }
+    }
 }
 
 impl Intent<'_> {
@@ -49,6 +65,7 @@ impl Intent<'_> {
             owner: owner.clone(),
             timeout_ms,
             has_made_file: false,
+            creating: None,
         }))
     }
 
@@ -92,6 +109,7 @@ impl Intent<'_> {
         match self.occupant_may_be_own() {
             Ok(None) => {
                 let round = journal.note_creation(guid)?;
+                persistence.creating = Some(guid);
                 let ended = async {
                     let _ = journal.outcome(round, true).await;
                 };
@@ -110,9 +128,9 @@ impl Intent<'_> {
 
     /// Gets what the CREATE did to the disk. Only then may its open have a record, since a replay
     /// that finds the record does nothing more.
-    pub(super) fn settle(&self, opened: &mut Opened, persistence: Option<Persistence>) -> Result {
+    pub(super) fn settle(&self, opened: &mut Opened, persistence: Option<&Persistence>) -> Result {
         let open = &opened.open;
-        if persistence.as_ref().is_some_and(|it| it.has_made_file) {
+        if persistence.is_some_and(|it| it.has_made_file) {
             self.furnish(open, open.stream().is_none())?;
             (opened.action, opened.metadata) = (Action::Created, Some(metadata::query(open)?));
         }
@@ -128,10 +146,16 @@ impl Intent<'_> {
         };
         let mut node = open.lock_node();
         node.handle(open)?;
-        if node.enroll(&persistence.journal, open, file, Some(persistence.owner))? {
+        if node.enroll(
+            &persistence.journal,
+            open,
+            file,
+            Some(persistence.owner.clone()),
+        )? {
             let (key, timeout_ms) = (open.key(), persistence.timeout_ms);
             opened.durable_timeout_ms = Some(node.opens.make_persistent(key, timeout_ms)?);
             open.mark();
+            persistent::join_rename(&node, open)?;
         }
         Ok(())
     }

@@ -41,6 +41,8 @@ struct Batch {
     stream: KVVec<u8>,
     /// The last one in the stream.
     owner: Option<Arc<Bytes>>,
+    /// They keep their nodes, so that a new open of one of their files waits for this batch.
+    closed: KVVec<Arc<Open>>,
 }
 
 impl Sink for Batch {
@@ -175,19 +177,18 @@ impl Batch {
                 opens.push((entry.open, is_closed), GFP_KERNEL)?;
                 next = id.checked_add(1);
             }
-            Ok(())
+            Ok(batch.closed.reserve(opens.len(), GFP_KERNEL)?)
         })?;
         for (open, is_closed) in &opens {
             journal.unmark((inode, open.id), *is_closed);
         }
         drop(node);
         // If the record went before the file, a power cut would leave nobody to delete that.
-        for (open, is_closed) in &opens {
-            if *is_closed && open.is_delete_pending() {
-                if let Err(error) = open.stabilize_close(None) {
-                    open.log_failure("flush the deletion of", error);
-                }
+        for (open, _) in opens.into_iter().filter(|(_, is_closed)| *is_closed) {
+            if let Err(error) = open.stabilize_close(None) {
+                open.log_failure("flush the deletion of", error);
             }
+            self.closed.push_within_capacity(open).ok();
         }
         Ok(())
     }
@@ -225,7 +226,9 @@ async fn save(store: &Store, journal: &Journal) {
             keeper.commit(&journal.directory, &batch.stream)?.await?;
             Result::Ok(round)
         };
-        match commit.await {
+        let outcome = commit.await;
+        batch.closed.clear();
+        match outcome {
             Ok(round) => return journal.report(Ok(round)),
             Err(error)
                 if error.status() == Status::IO_TIMEOUT && start.elapsed() < SILENCE_TIME => {}

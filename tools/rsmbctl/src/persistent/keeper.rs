@@ -30,8 +30,9 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// After this long without work, a failure is tried again, and records that have no open are
 /// closed, so that their file system can be unmounted.
 const IDLE_TIME: Duration = Duration::from_secs(1);
-/// A file that gives I/O errors keeps its share refused for this many tries, and then loses its opens.
-const MAX_RESTORE_TRIES: u32 = 10;
+/// A file that gives I/O errors, or whose lease a local program does not give up, keeps its share
+/// refused for this long, and then loses its opens. The kernel breaks a lease after 45 seconds.
+const RESTORE_TIME: Duration = Duration::from_secs(60);
 
 /// One part of the changes that are to be written together.
 pub struct Part {
@@ -93,7 +94,7 @@ impl Keeper {
             database: None,
             changes: Vec::new(),
             must_retry: false,
-            failed_restores: 0,
+            failing_since: None,
             last_complaint: String::new(),
         };
         thread::spawn(move || worker.run(&queue));
@@ -138,7 +139,7 @@ struct Worker {
     /// The parts that have come so far.
     changes: Vec<u8>,
     must_retry: bool,
-    failed_restores: u32,
+    failing_since: Option<Instant>,
     last_complaint: String,
 }
 
@@ -204,14 +205,18 @@ impl Worker {
         }
         let mut database = Database::open(directory, &policy.accounts.machine_sid)?;
         if database.instance()? != Some(instance) {
-            let is_last_try = self.failed_restores >= MAX_RESTORE_TRIES;
+            let is_last_try = self
+                .failing_since
+                .is_some_and(|it| it.elapsed() > RESTORE_TIME);
             let lost = restore::all(&kernel, policy, &self.path, &database, is_last_try);
             let errno = lost.as_ref().err().and_then(errno_of);
-            self.failed_restores += u32::from(errno == Some(Errno::EIO) && !is_last_try);
+            if matches!(errno, Some(Errno::EIO | Errno::EAGAIN)) {
+                self.failing_since.get_or_insert_with(Instant::now);
+            }
             database.adopt(instance, &lost?)?;
         }
         restore::finish(&kernel, &self.path)?;
-        self.failed_restores = 0;
+        self.failing_since = None;
         self.shared.has_opens.store(database.has_opens()?, Relaxed);
         Ok(Some(self.database.insert(database)))
     }

@@ -122,7 +122,7 @@ fn log_loss(open: &StoredOpen, status: Status) {
 }
 
 /// Restores all opens of the shared directory `path`, and returns those that cannot come back.
-/// At the last try, those include the opens of files that give I/O errors.
+/// At the last try, those include the opens of files that give I/O errors or stay leased.
 pub fn all(
     kernel: &Kernel,
     policy: &Policy,

@@ -58,15 +58,17 @@ use proto::{
 
 /// Whether an open might come back at another try.
 fn is_transient(error: Error) -> bool {
-    matches!(
-        error.status(),
-        Status::INSUFFICIENT_RESOURCES | Status::UNEXPECTED_IO_ERROR | Status::IO_TIMEOUT
-    )
+    // This errno says that the kernel is recalling an NFS delegation or a local lease.
+    error.errno() == EAGAIN.to_errno()
+        || matches!(
+            error.status(),
+            Status::INSUFFICIENT_RESOURCES | Status::UNEXPECTED_IO_ERROR | Status::IO_TIMEOUT
+        )
 }
 
 /// Brings back the opens in `stream`, all of which `user` had on `tree`. It shows `lost` each that
-/// can never come back, with the reason, and fails if one might later. At the last try, an I/O
-/// error counts as lasting. No open's time runs before [`finish_restoring`].
+/// can never come back, with the reason, and fails if one might later. At the last try, all but a
+/// lack of memory counts as lasting. No open's time runs before [`finish_restoring`].
 pub fn restore(
     store: &Arc<Store>,
     tree: &Tree,
@@ -204,16 +206,15 @@ fn restore_open(
         wanted_lease: lease.filter(|it| it.kind != Kind::Oplock),
         durability: None,
     };
-    let open = intent.readmit(journal, &found, record, locks)?;
-    if let Some(key) = open.origin.create_guid.map(|it| intent.client_key(it)) {
-        if let Ok(CreateAttempt::First(claim)) = replay::claim(store, key, false) {
-            claim.fulfil(&open);
+    close::preserve_restored(|| {
+        let open = intent.readmit(journal, &found, record, locks)?;
+        if let Some(key) = open.origin.create_guid.map(|it| intent.client_key(it)) {
+            if let Ok(CreateAttempt::First(claim)) = replay::claim(store, key, false) {
+                claim.fulfil(&open);
+            }
         }
-    }
-    if !close::preserve(&open) {
-        close::abandon(&open);
-    }
-    Ok(())
+        Ok(open)
+    })
 }
 
 impl Intent<'_> {
