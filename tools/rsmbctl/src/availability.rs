@@ -49,7 +49,7 @@ pub struct Unavailable {
 }
 
 /// The part of `path` that is above its first variable.
-fn constant_directory(path: &str) -> Option<String> {
+pub fn constant_directory(path: &str) -> Option<String> {
     let mut ancestors = Path::new(path).ancestors();
     let constant = ancestors.find_map(|path| substitute::constant(path.to_str()?));
     constant.filter(|path| path.starts_with('/'))

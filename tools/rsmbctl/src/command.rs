@@ -4,6 +4,7 @@
 
 mod check;
 mod domain;
+mod group;
 mod import;
 mod metrics;
 mod password;
@@ -94,9 +95,9 @@ enum Command {
     /// Manage SMB accounts
     #[command(subcommand)]
     User(User),
-    /// Manage the members of Administrators and Backup Operators
+    /// Hold cluster groups, or manage the members of Administrators and Backup Operators
     #[command(subcommand)]
-    Group(privilege::GroupCommand),
+    Group(group::GroupCommand),
     /// Say who may back up, restore, audit and take over files
     #[command(subcommand)]
     Privilege(privilege::PrivilegeCommand),

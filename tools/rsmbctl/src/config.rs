@@ -9,6 +9,7 @@ mod dialect;
 mod differences;
 pub mod edit;
 mod foreign;
+pub mod groups;
 pub mod hosts;
 mod include;
 mod interfaces;

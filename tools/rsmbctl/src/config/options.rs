@@ -5,6 +5,7 @@
 use super::{
     algorithms::{Ciphers, SigningAlgorithms},
     audit::{Facility, Operations, Priority},
+    groups::{GroupAddresses, GroupName},
     hosts::Hosts,
     interfaces::Interfaces,
     share_acl::ShareAcl,
@@ -169,6 +170,8 @@ options!(Share {
     available: bool = "yes", Guard, "available";
     browseable: bool = "yes", Guard, "browseable" | "browsable";
     case_sensitive: Case = "auto", Plain, "case sensitive" | "casesignames";
+    cluster_addresses: GroupAddresses = "", Guard, "cluster addresses";
+    cluster_group: GroupName = "", Guard, "cluster group";
     comment: String = "", Text, "comment";
     continuous: bool = "no", Plain, "continuous availability";
     copy: String = "", Guard, "copy";

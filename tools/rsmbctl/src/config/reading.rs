@@ -108,6 +108,7 @@ impl ParsedFile {
             let later_globals = &entries[section.earlier_globals..];
             reading.define(section, later_globals, dialect);
         }
+        reading.require_group_addresses();
         if reading.shares.len() == 1 {
             let message = "there is no share; add a [name] with a \"path\"";
             reading.problems.warning(&place, message);
@@ -159,6 +160,21 @@ impl ParsedFile {
             is_printer,
         });
         self.problems.0.extend(problems.0);
+    }
+
+    fn require_group_addresses(&mut self) {
+        let groups = self.config.groups();
+        for group in groups.iter().filter(|it| it.addresses.is_empty()) {
+            let mut sections = self.shares.iter_mut();
+            if let Some(first) = sections.find(|it| group.shares.contains(&it.name)) {
+                let message = format!(
+                    "the group {} has no address; add \"cluster addresses\" to one of its shares",
+                    group.name
+                );
+                self.problems.error(&first.place, message);
+                first.is_sound = false;
+            }
+        }
     }
 
     fn follow_ksmbd(&self, name: &str, place: &Place, own: &mut Settings, problems: &mut Problems) {

@@ -295,3 +295,46 @@ fn the_manual_has_every_option() {
         );
     }
 }
+
+const GROUPED: &str = "[a]\npath = /tmp/a\ncontinuous availability = yes\ncluster group = one\n";
+
+#[test]
+fn a_group_has_the_addresses_that_any_of_its_shares_gives() {
+    let (config, problems) = parse(&format!(
+        "{GROUPED}[b]\ncopy = a\npath = /tmp/b\ncluster addresses = fd00::1, ::ffff:10.0.0.1\n\
+         [c]\ncopy = b\npath = /tmp/c\ncluster addresses = 10.0.0.1 fd00::1\n[d]\npath = /tmp/d"
+    ));
+    assert_eq!(problems.errors(), 0, "{problems}");
+    let expected = groups::Group {
+        name: "one".into(),
+        addresses: vec!["10.0.0.1".parse().unwrap(), "fd00::1".parse().unwrap()],
+        shares: vec!["a".into(), "b".into(), "c".into()],
+    };
+    assert_eq!(config.groups(), [expected]);
+}
+
+#[test]
+fn groups_that_could_not_move_are_refused() {
+    let judged = |lines: &str| parse(&format!("{GROUPED}cluster addresses = 10.0.0.1\n[b]\n{lines}")).1;
+    for (lines, expected) in [
+        ("path = /b\ncluster group = two", "two has no address"),
+        ("path = /b\ncluster addresses = 10.0.0.2", "but no group"),
+        ("path = /b\ncluster group = ../x", "letters, digits"),
+        ("path = /b\ncluster group = ONE", "only in case"),
+        ("path = /b/%U\ncluster group = one", "without variables"),
+        ("copy = a\ncluster addresses = 10.0.0.2", "other addresses"),
+        ("copy = a\ncluster addresses = 10.0.0.1/8", "no prefix"),
+        ("copy = a\ncluster addresses = ::", "cannot move"),
+        ("copy = a\npath = /b\ncluster group = two", "already belongs"),
+        ("path = /tmp/a", "[b] lies within [a]"),
+        ("path = /tmp/a/%U", "[b] lies within [a]"),
+        ("path = /tmp", "crossmnt = no"),
+    ] {
+        let problems = judged(lines);
+        let is_refused = problems.errors() != 0 && problems.to_string().contains(expected);
+        assert!(is_refused, "{lines}: {problems}");
+    }
+    assert_eq!(judged("path = /tmp\ncrossmnt = no").errors(), 0);
+    let plain = judged("path = /b\ncluster group = one");
+    assert!(plain.errors() == 0 && plain.to_string().contains("lose their open files"));
+}

@@ -2,6 +2,7 @@
 
 //! Checks that need several options at once, or a look at this machine.
 
+mod groups;
 mod lists;
 
 use super::{
@@ -202,6 +203,7 @@ impl Validator<'_> {
         self.module_options(share);
         self.audit(share);
         self.time_machine(name, share, global);
+        self.cluster_group(name, share, config);
         if share.continuous && !text::same(name, super::IPC) {
             self.continuous_availability(name, share, config);
         }
