@@ -35,6 +35,9 @@ pub mod command {
     pub const RECORDS_PREPARE: u8 = 26;
     pub const RECORDS_RESTORE: u8 = 27;
     pub const RECORDS_COMMIT: u8 = 28;
+    pub const GROUP_START: u8 = 29;
+    pub const GROUP_STOP: u8 = 30;
+    pub const GROUP_GET: u8 = 31;
 }
 
 pub mod transport_value {
@@ -118,6 +121,12 @@ pub mod id_kind_value {
     pub const DOMAIN_ONLY: u32 = 3;
 }
 
+pub mod group_state_value {
+    pub const STARTING: u32 = 0;
+    pub const SERVED: u32 = 1;
+    pub const STOPPING: u32 = 2;
+}
+
 pub mod share_option_value {
     pub const FOLLOW_SYMLINKS: u32 = 1;
     pub const CROSS_MOUNTS: u32 = 2;
@@ -143,6 +152,7 @@ pub mod share_option_value {
     pub const CASE_SENSITIVE: u32 = 2097152;
     pub const HIDE_SPECIAL: u32 = 4194304;
     pub const EXECUTE_READABLE: u32 = 8388608;
+    pub const CLUSTER: u32 = 16777216;
 }
 
 pub mod offline_files_value {
@@ -238,6 +248,20 @@ pub mod config {
     pub const OPTIONAL_SIGNING: u16 = 30;
     pub const AUDIT: u16 = 31;
     pub const PERSISTENT_HANDLES: u16 = 32;
+    pub const GROUP: u16 = 33;
+}
+
+pub mod group {
+    pub const NAME: u16 = 1;
+    pub const SERVER_GUID: u16 = 2;
+    pub const ADDRESS: u16 = 3;
+    pub const STATE: u16 = 4;
+}
+
+pub mod holding {
+    pub const NAME: u16 = 1;
+    pub const READY: u16 = 2;
+    pub const GROUP: u16 = 3;
 }
 
 pub mod interface {
@@ -327,6 +351,7 @@ pub mod upcall {
     pub const AUDIT: u16 = 21;
     pub const OFFSET: u16 = 22;
     pub const TOTAL: u16 = 23;
+    pub const GROUP: u16 = 24;
 }
 
 pub mod counter {
@@ -360,6 +385,7 @@ pub mod connection {
     pub const RDMA_SIGNING: u16 = 8;
     pub const RDMA_ENCRYPTION: u16 = 9;
     pub const COUNTER: u16 = 10;
+    pub const GROUP: u16 = 11;
 }
 
 pub mod tree {
@@ -502,4 +528,5 @@ pub mod records {
     pub const LOST: u16 = 8;
     pub const LAST_TRY: u16 = 9;
     pub const SERVED: u16 = 10;
+    pub const GROUP: u16 = 11;
 }

@@ -2,11 +2,15 @@
 
 //! The server's settings. A connection keeps those under which it was accepted.
 
+mod group;
+
+pub(crate) use group::Group;
+
 use crate::{
     bytes::{to_vec, try_collect},
     error::Result,
 };
-use core::ops::RangeInclusive;
+use core::{net::IpAddr, ops::RangeInclusive};
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use proto::{
     netlink::Attributes,
@@ -162,6 +166,8 @@ pub(crate) struct Config {
     pub(crate) fs_capabilities: u32,
     /// For logons.
     pub(crate) audit: Option<Arc<AuditSettings>>,
+    /// All cluster groups, whether this node holds them or not.
+    pub(crate) groups: KVec<Arc<Group>>,
 }
 
 /// One for each `bytes` of the machine's memory, up to `most`.
@@ -174,6 +180,12 @@ fn affordable(bytes: usize, most: u32) -> u32 {
 }
 
 impl Config {
+    /// The group that has this local address.
+    pub(crate) fn group_at(&self, address: IpAddr) -> Option<&Arc<Group>> {
+        let address = address.to_canonical();
+        self.groups.iter().find(|it| it.addresses.contains(&address))
+    }
+
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
         let attributes = Attributes::parse(bytes)?;
         let number = |kind, default: u32| -> Result<u32> {
@@ -249,6 +261,7 @@ impl Config {
             upcall_timeout: seconds(config::UPCALL_TIMEOUT, 30)?,
             fs_capabilities: number(config::FS_CAPABILITIES, 0)?,
             audit: AuditSettings::parse(attributes, config::AUDIT)?,
+            groups: try_collect(attributes.all(config::GROUP).map(Group::parse))?,
         };
         let valid = this.network.tcp_port != 0
             && this.min_dialect.is_known()

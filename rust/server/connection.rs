@@ -12,7 +12,7 @@ pub(crate) use budget::{Budgets, Charge};
 pub(crate) use negotiated::{Negotiated, Sizes};
 
 use crate::{
-    config::Config,
+    config::{Config, Group},
     counters::{Counter, Counters},
     error::Result,
 };
@@ -29,7 +29,7 @@ use kernel::{
     types::ScopeGuard,
 };
 use proto::{
-    smb2::{credits::Window, keys::PreauthHash, transform},
+    smb2::{credits::Window, keys::PreauthHash, transform, Guid},
     Status,
 };
 use transport::{Link, Outgoing, Peer};
@@ -44,6 +44,8 @@ pub(crate) const MAX_UNAUTHENTICATED: usize = 8;
 pub(crate) struct Connection {
     pub(crate) id: u64,
     pub(crate) config: Arc<Config>,
+    /// That of its local address.
+    pub(crate) group: Option<Arc<Group>>,
     pub(crate) budgets: Arc<Budgets>,
     _counted: budget::Counted,
     pub(crate) link: Link,
@@ -94,9 +96,11 @@ impl Connection {
         shared: &Arc<Budgets>,
     ) -> Result<Arc<Self>> {
         let (local, peer) = link.addresses();
+        let group = config.group_at(local.ip()).cloned();
         let connection = pin_init!(Self {
             id,
             config,
+            group,
             budgets: shared.clone(),
             _counted: budget::Counted::new(shared),
             link,
@@ -122,6 +126,17 @@ impl Connection {
             preauth <- new_mutex!([0; 64]),
         });
         Ok(Arc::pin_init(connection, GFP_KERNEL)?)
+    }
+
+    /// It is empty on the node's own addresses.
+    pub(crate) fn group_name(&self) -> &[u8] {
+        Group::name_of(self.group.as_ref())
+    }
+
+    /// A group has the same on every node, and another than any node or other group.
+    pub(crate) fn server_guid(&self) -> Guid {
+        let group = self.group.as_ref();
+        group.map_or(self.config.server_guid, |it| it.server_guid)
     }
 
     /// In seconds.

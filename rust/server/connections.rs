@@ -142,8 +142,13 @@ impl Connections {
     }
 
     pub(crate) fn close_all(&self) {
+        self.close_if(|_| true);
+    }
+
+    pub(crate) fn close_if(&self, condition: impl Fn(&Connection) -> bool) {
         let all = self.all.lock();
-        all.values().for_each(|it| it.connection.close());
+        let chosen = all.values().filter(|it| condition(&it.connection));
+        chosen.for_each(|it| it.connection.close());
     }
 
     fn first_table_from(&self, id: u64) -> Option<Arc<SessionTable>> {
@@ -156,14 +161,15 @@ impl Connections {
         Some(self.first_table_from(id)?.connection.clone())
     }
 
-    /// The oldest connection on which `client` can be reached.
-    pub(crate) fn first_of_client(&self, client: Guid) -> Option<Arc<Connection>> {
+    /// The oldest connection on which `client` can be reached by the server of `group`.
+    pub(crate) fn first_of_client(&self, client: Guid, group: &[u8]) -> Option<Arc<Connection>> {
         let (by_client, mut next) = (self.by_client.lock(), 0);
         loop {
             let cursor = by_client.cursor_lower_bound(&(client, next))?;
             let (_, table) = Some(cursor.current()).filter(|((its, _), _)| *its == client)?;
             // One that the client has replaced lingers, and takes data that never arrives.
-            if !table.connection.closed.is_set() && table.has_session() {
+            let is_usable = !table.connection.closed.is_set() && table.has_session();
+            if is_usable && table.connection.group_name() == group {
                 return Some(table.connection.clone());
             }
             next = table.connection.id.checked_add(1)?;

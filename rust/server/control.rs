@@ -2,6 +2,7 @@
 
 //! The netlink family (Documentation/netlink/specs/rsmbd.yaml).
 
+mod groups;
 mod policy;
 mod records;
 mod revoke;
@@ -130,6 +131,15 @@ impl Family {
         let _last_reference = self.0.server.lock().take();
     }
 
+    /// Has `handle` work on the store that a request about records names.
+    fn restoring(&self, request: &Request<'_>, handle: fn(&Services, &Request<'_>) -> Result) -> Result {
+        let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
+        let group = attributes.optional(uapi::records::GROUP, Attributes::text);
+        let (group, server) = (group.map_err(to_errno)?, self.running(request)?);
+        let restore = |services: &Services| handle(services, request);
+        server.groups.restoring(group.map(str::as_bytes), restore)
+    }
+
     fn audit_records(&self, request: &Request<'_>) -> Result {
         let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
         let delivered = attributes.optional(uapi::audit_batch::DELIVERED, Attributes::uint);
@@ -170,11 +180,14 @@ impl Handler for Family {
                 let instance = self.0.instance.lock();
                 request.reply(&status::server(instance.as_ref()).map_err(to_errno)?)
             }
-            command::CLOSE => revoke::close(&self.running(request)?.services, request),
-            command::RECALL => revoke::recall(&self.running(request)?.services, request),
+            command::CLOSE => revoke::close(&self.running(request)?, request),
+            command::RECALL => revoke::recall(&self.running(request)?, request),
             command::TREE_SET => revoke::set_tree(&self.running(request)?.services, request),
-            command::RECORDS_PREPARE => records::prepare(&self.running(request)?.services, request),
-            command::RECORDS_RESTORE => records::restore(&self.running(request)?.services, request),
+            command::RECORDS_PREPARE => self.restoring(request, records::prepare),
+            command::RECORDS_RESTORE => self.restoring(request, records::restore),
+            command::GROUP_START => groups::start(&self.running(request)?.groups, request),
+            command::GROUP_STOP => groups::stop(&self.running(request)?.groups, request),
+            command::GROUP_GET => groups::list(self.server().map(|it| it.groups).as_deref(), request),
             command::ANSWER => self.answer(request),
             command::AUDIT_GET => self.audit_records(request),
             _ => Err(EOPNOTSUPP),
@@ -187,7 +200,6 @@ impl Handler for Family {
         };
         let Services {
             sessions,
-            store,
             addresses,
             ..
         } = &*server.services;
@@ -198,7 +210,10 @@ impl Handler for Family {
             command::SESSION_GET => each(dump, |id, sink| status::session(sessions, id, sink)),
             command::TREE_GET => each(dump, |key, sink| status::tree(sessions, key, sink)),
             command::SHARE_GET => each(dump, |id, sink| status::share(&sessions.shares, id, sink)),
-            command::OPEN_GET => each(dump, |id, sink| status::open(store, id, sink)),
+            command::OPEN_GET => {
+                let stores = server.groups.stores()?;
+                each(dump, |id, sink| status::open(&stores, id, sink))
+            }
             command::PORT_GET => each(dump, |id, sink| addresses.describe_port(id, sink)),
             command::ADDRESS_GET => each(dump, |id, sink| addresses.describe_address(id, sink)),
             command::FAILURE_GET => each(dump, |id, sink| addresses.describe_failure(id, sink)),

@@ -5,40 +5,37 @@
 use crate::{
     audit::{AuditLog, Queue},
     bytes::Bytes,
-    clients::Clients,
     command::Services,
     config::Config,
-    connection::Budgets,
+    connection::{Budgets, Connection},
     connections::Connections,
-    intake::{Intake, Spawners},
+    groups::Groups,
+    intake::Intake,
     session::Sessions,
     upcall::Upcalls,
+    workers::{Surroundings, Workers},
 };
 use kapi::{
     buffer::Pool,
     net::Namespace,
     system::total_memory,
-    task::{Affinity, Executor, Latch, Semaphore},
+    task::{Latch, Semaphore},
 };
 use kernel::{new_mutex, prelude::*, sync::Arc, time::Instant};
 use proto::{netlink::PutAttribute, uapi};
 use store::{
     ops::{close, persistent},
-    Recall, Store,
+    Recall,
 };
 use transport::{Addresses, Network};
-
-/// How many tasks of the transports may block at once, per CPU.
-const MAX_TRANSPORT_WORKERS: u16 = 128;
-/// The kernel's most for a workqueue. It is more than all file systems together are allowed, so
-/// requests that need no storage always find a worker.
-const MAX_REQUEST_WORKERS: u16 = 2048;
 
 /// What the netlink commands look at and change. It stays valid after the stop.
 #[derive(Clone)]
 pub(crate) struct Server {
+    /// With the store for the node's own addresses.
     pub(crate) services: Arc<Services>,
     pub(crate) connections: Arc<Connections>,
+    pub(crate) groups: Arc<Groups>,
 }
 
 /// Owns a server's threads and listeners. Dropping it stops the server and waits for that.
@@ -46,102 +43,76 @@ pub(crate) struct Instance {
     pub(crate) server: Server,
     /// `None` while it starts and stops.
     pub(crate) network: Option<Network>,
-    /// Every wait that no connection ends must end with this.
+    /// That of its workers.
     stopping: Arc<Latch>,
-    /// In the order in which they run dry: each starts tasks only on itself and later ones.
-    executors: Option<[Executor; 3]>,
+    workers: Option<Workers>,
 }
 
 impl Server {
-    fn new(
-        config: Config,
-        queue: Arc<Queue>,
-        spawners: &Spawners,
-        stopping: &Arc<Latch>,
-    ) -> Result<Self> {
-        let first_config = Arc::new(config, GFP_KERNEL)?;
+    fn new(config: Config, queue: Arc<Queue>, workers: &Workers) -> Result<Self> {
+        let config = Arc::new(config, GFP_KERNEL)?;
         let upcalls = Arc::pin_init(Upcalls::new(), GFP_KERNEL)?;
-        let sessions = Arc::pin_init(Sessions::new(stopping.clone()), GFP_KERNEL)?;
-        let connections = Connections::new(stopping.clone())?;
-        let clients = Clients {
-            connections: connections.clone(),
-            sessions: sessions.clone(),
-            counters: connections.counters.clone(),
-            spawner: spawners.requests.clone(),
+        let sessions = Arc::pin_init(Sessions::new(workers.stopping.clone()), GFP_KERNEL)?;
+        let connections = Connections::new(workers.stopping.clone())?;
+        let around = Surroundings {
+            connections: &connections,
+            sessions: &sessions,
+            upcalls: &upcalls,
         };
-        let store = Store::new(store::Services {
-            clients: Arc::<Clients>::new(clients, GFP_KERNEL)?,
-            id_map: upcalls.clone(),
-            record_keeper: upcalls.clone(),
-            meter: connections.counters.clone(),
-            spawner: spawners.requests.clone(),
-            stopping: stopping.clone(),
-        })?;
+        let store = workers.start_store(around, &[], None)?;
         let audit = AuditLog {
             queue,
             upcalls: upcalls.clone(),
             counters: connections.counters.clone(),
         };
-        let for_commands = connections.clone();
-        let services = try_pin_init!(Services {
-            config <- new_mutex!(first_config),
+        let services = Services {
+            config: Arc::pin_init(new_mutex!(config), GFP_KERNEL)?,
             store,
-            connections: for_commands,
+            connections: connections.clone(),
             sessions,
             upcalls,
             audit,
             addresses: Addresses::new()?,
             pipe_budget: Arc::pin_init(Semaphore::new(total_memory() / 1024), GFP_KERNEL)?,
-        });
+        };
+        let services = Arc::new(services, GFP_KERNEL)?;
+        let groups = Groups::new(Intake {
+            services: services.clone(),
+            connections: connections.clone(),
+            budgets: Arc::pin_init(Budgets::new(), GFP_KERNEL)?,
+            spawners: workers.spawners.clone(),
+        })?;
         Ok(Self {
-            services: Arc::pin_init(services, GFP_KERNEL)?,
+            services,
             connections,
+            groups,
         })
     }
 }
 
 impl Instance {
     pub(crate) fn start(namespace: Namespace, config: Config, audit: Arc<Queue>) -> Result<Self> {
-        let transports = Executor::new(c"rsmbd-net", Affinity::Waker, MAX_TRANSPORT_WORKERS)?;
-        let bulk = Executor::new(c"rsmbd-bulk", Affinity::Any, MAX_REQUEST_WORKERS)?;
-        let requests = Executor::new(c"rsmbd", Affinity::Waker, MAX_REQUEST_WORKERS)?;
-        let spawners = Spawners {
-            transports: transports.spawner(),
-            requests: requests.spawner(),
-            bulk: bulk.spawner(),
-        };
-        let stopping = Arc::pin_init(Latch::new(), GFP_KERNEL)?;
+        let workers = Workers::new()?;
+        let spawners = workers.spawners.clone();
         let mut this = Self {
-            server: Server::new(config, audit, &spawners, &stopping)?,
+            server: Server::new(config, audit, &workers)?,
             network: None,
-            stopping,
-            executors: Some([transports, bulk, requests]),
+            stopping: workers.stopping.clone(),
+            workers: Some(workers),
         };
-        let (store, connections) = (&this.server.services.store, &this.server.connections);
-        spawners.requests.spawn(connections.clone().reap())?;
-        spawners.requests.spawn(store.clone().serve_recalls())?;
-        spawners.bulk.spawn(store.clone().serve_sweeps())?;
-        this.network = Some(this.listen(namespace, spawners)?);
-        Ok(this)
-    }
-
-    fn listen(&self, namespace: Namespace, spawners: Spawners) -> Result<Network> {
-        let (services, spawner) = (&self.server.services, spawners.transports.clone());
-        let intake = Intake {
-            services: services.clone(),
-            connections: self.server.connections.clone(),
-            budgets: Arc::pin_init(Budgets::new(), GFP_KERNEL)?,
-            spawners,
-        };
+        let server = &this.server;
+        spawners.requests.spawn(server.connections.clone().reap())?;
         let for_network = transport::Services {
-            host: Arc::<Intake>::new(intake, GFP_KERNEL)?,
+            host: server.groups.clone(),
             namespace,
             pool: Pool::new((total_memory() / 32).min(512 << 20))?,
-            spawner,
-            stopping: self.stopping.clone(),
+            spawner: spawners.transports,
+            stopping: this.stopping.clone(),
         };
-        let settings = services.config().network.clone();
-        Network::start(for_network, services.addresses.clone(), settings)
+        let settings = server.services.config().network.clone();
+        let addresses = server.services.addresses.clone();
+        this.network = Some(Network::start(for_network, addresses, settings)?);
+        Ok(this)
     }
 
     /// Applies all of `config` or, if the new port cannot be had, none.
@@ -150,7 +121,10 @@ impl Instance {
         if let Some(network) = &mut self.network {
             network.reconfigure(config.network.clone())?;
         }
-        *self.server.services.config.lock() = config;
+        *self.server.services.config.lock() = config.clone();
+        let is_on_new_group =
+            |it: &Connection| it.group.is_none() && config.group_at(it.local.ip()).is_some();
+        self.server.connections.close_if(is_on_new_group);
         Ok(())
     }
 }
@@ -158,18 +132,20 @@ impl Instance {
 impl Drop for Instance {
     fn drop(&mut self) {
         let Services { store, upcalls, .. } = &*self.server.services;
+        Groups::stop_all(&self.server.groups);
         Recall::All(store).start();
         Recall::All(store).wait(Instant::now());
         if upcalls.helper().is_some() {
             persistent::save_all(store);
         }
+        self.server.groups.wait_for_recalls();
         // A client that will come back must not be told of a request that the stop has cut short.
         self.server.connections.close_all();
         self.stopping.set();
         let helper = upcalls.detach(None);
         self.server.connections.close_all();
         self.network = None;
-        self.executors = None;
+        self.workers = None;
         close::shut_down(store);
         let mut event = Bytes::new();
         if let (Some(helper), Ok(())) = (helper, event.uint(uapi::upcall::ID, 0)) {

@@ -7,6 +7,7 @@ mod round;
 
 use crate::{
     command::Services,
+    config::Config,
     connection::{Budgets, Charge, Connection},
     connections::Connections,
     counters::Counter,
@@ -19,7 +20,7 @@ use kapi::{
 };
 use kernel::{prelude::*, sync::Arc};
 use round::Round;
-use transport::{Event, Host, Inbox, Link, MemoryBackoff};
+use transport::{Event, Inbox, Link, MemoryBackoff};
 
 /// Where tasks run.
 #[derive(Clone)]
@@ -33,7 +34,7 @@ pub(crate) struct Spawners {
     pub(crate) bulk: Spawner,
 }
 
-/// What it takes to serve a connection. The transports hand it their new links.
+/// What it takes to serve a connection from one store.
 #[derive(Clone)]
 pub(crate) struct Intake {
     pub(crate) services: Arc<Services>,
@@ -42,9 +43,10 @@ pub(crate) struct Intake {
     pub(crate) spawners: Spawners,
 }
 
-impl Host for Intake {
-    fn serve(&self, link: Link) -> bool {
-        let (id, config) = (self.connections.new_id(), self.services.config());
+impl Intake {
+    /// Takes a client that has just connected. Returns `false` if it is refused.
+    pub(crate) fn serve(&self, link: Link, config: Arc<Config>) -> bool {
+        let id = self.connections.new_id();
         let context = Connection::new(id, link, config, &self.budgets).and_then(|connection| {
             let sessions = self.services.sessions.clone();
             Context::new(connection, sessions, self.spawners.requests.clone())
@@ -68,16 +70,14 @@ impl Host for Intake {
         is_served
     }
 
-    fn record(&self, event: Event, times: u64) {
+    pub(crate) fn record(&self, event: Event, times: u64) {
         let counter = match event {
             Event::LimitRefusal => Counter::LimitRefusals,
             Event::RdmaFailure => Counter::RdmaFailures,
         };
         self.connections.counters.add(counter, times);
     }
-}
 
-impl Intake {
     async fn run(self, context: Arc<Context>) {
         let connection = context.connection();
         // The link is polled first, so that what it completes is there for the messages.

@@ -34,6 +34,7 @@ const MAX_DATA: usize = 60 * 1024;
 pub(crate) struct Opener<'a> {
     pub(crate) user: &'a Identity,
     pub(crate) peer: IpAddr,
+    pub(crate) group: &'a [u8],
     /// Whether it may have more pipes than the reserve.
     pub(crate) is_authenticated: bool,
     pub(crate) counters: &'a Counters,
@@ -89,7 +90,8 @@ impl Pipes {
 
     pub(crate) async fn open(&self, opener: Opener<'_>, name: &[u8]) -> Result<FileId> {
         let handle = self.upcalls.new_id();
-        let start = Upcalls::about(opener.user, opener.peer, name)?;
+        let mut start = Upcalls::about(opener.user, opener.peer, name)?;
+        Upcalls::put_group(&mut start, opener.group)?;
         let answer = self
             .upcalls
             .ask(command::PIPE, question(start, handle, action::OPEN)?)

@@ -7,6 +7,7 @@
 //!
 //! - `control`: the netlink family.
 //! - `instance`: the start and the stop.
+//! - `groups`: the cluster groups that are held, each with a store of its own.
 //! - `intake`: the task of each connection, which turns messages into exchanges.
 //! - `command`: one handler for each command.
 //! - `exchange`: one message. It admits the requests, and finishes and sends their replies.
@@ -15,7 +16,7 @@
 //!
 //! # Lock order
 //!
-//! 1. The instance, then the reference to the running server.
+//! 1. The instance, then the reference to the running server, or the list of groups.
 //! 2. The list of connections and then their list by client, or the list of sessions.
 //! 3. A connection's parked requests.
 //! 4. A session's state.
@@ -45,6 +46,7 @@ mod connections;
 mod control;
 mod counters;
 mod exchange;
+mod groups;
 mod identity;
 mod instance;
 mod intake;
@@ -53,6 +55,7 @@ mod session;
 mod share;
 mod tree;
 mod upcall;
+mod workers;
 
 pub use control::Control;
 

@@ -21,6 +21,7 @@ pub(crate) use table::SessionTable;
 
 use crate::{
     bytes::try_collect,
+    config::Group,
     connection::{Connection, Sizes},
     error::Result,
     identity::Identity,
@@ -89,6 +90,8 @@ struct State {
 pub(crate) struct Session {
     pub(crate) id: u64,
     pub(crate) client_guid: Guid,
+    /// That of all of its connections. Its opens are in that group's store.
+    group: Option<Arc<Group>>,
     pub(crate) dialect: Dialect,
     pub(crate) signing: SigningAlgorithm,
     pub(crate) cipher: Option<Cipher>,
@@ -124,6 +127,7 @@ impl Session {
             apple,
             id,
             client_guid: negotiated.client_guid,
+            group: connection.group.clone(),
             dialect: negotiated.dialect,
             signing: negotiated.signing,
             cipher: negotiated.cipher,
@@ -141,6 +145,10 @@ impl Session {
             opens,
         });
         Ok(Arc::pin_init(session, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn group_name(&self) -> &[u8] {
+        Group::name_of(self.group.as_ref())
     }
 
     /// The user who logged on last. Fails while the first logon is under way.

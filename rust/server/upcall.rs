@@ -23,7 +23,7 @@ use kernel::{
     rbtree::RBTree,
     sync::{
         atomic::{Atomic, Relaxed},
-        Mutex,
+        Arc, Mutex,
     },
     time::Delta,
     types::ScopeGuard,
@@ -184,9 +184,11 @@ impl Upcalls {
         &self,
         user: &Identity,
         peer: IpAddr,
+        group: &[u8],
         share: &[u8],
     ) -> Result<KBox<Answer>> {
-        let question = Self::about(user, peer, share)?;
+        let mut question = Self::about(user, peer, share)?;
+        Self::put_group(&mut question, group)?;
         self.ask(command::TREE_CONNECT, question).await
     }
 
@@ -217,6 +219,7 @@ impl Upcalls {
         &self,
         user: &Identity,
         peer: IpAddr,
+        group: &[u8],
         request: [&[u8]; 2],
         max_len: u32,
     ) -> Result<KBox<Answer>> {
@@ -227,6 +230,7 @@ impl Upcalls {
             request.iter().try_for_each(|part| sink.put(part))
         })?;
         question.u32(upcall::MAX_DATA, max_len)?;
+        Self::put_group(&mut question, group)?;
         self.ask(command::REFERRAL, question).await?.success()
     }
 
@@ -237,6 +241,14 @@ impl Upcalls {
         question.address(upcall::PEER, peer)?;
         question.text(upcall::NAME, name)?;
         Ok(question)
+    }
+
+    /// Says which cluster group a question concerns, unless that name is empty.
+    pub(crate) fn put_group(question: &mut Bytes, group: &[u8]) -> Result {
+        if !group.is_empty() {
+            question.text(upcall::GROUP, group)?;
+        }
+        Ok(())
     }
 
     async fn map_sid(&self, sid: &Sid) -> Result<Mapping> {
@@ -262,11 +274,12 @@ impl Upcalls {
         Ok(answer.success()?.sid)
     }
 
-    async fn commit_records(&self, directory: &[u8], changes: &[u8]) -> Result {
+    async fn commit_records(&self, group: &[u8], directory: &[u8], changes: &[u8]) -> Result {
         let mut offset = 0usize;
         for part in changes.chunks(RECORDS_PART) {
             let mut question = Bytes::new();
             question.text(upcall::PATH, directory)?;
+            Self::put_group(&mut question, group)?;
             question.uint(upcall::OFFSET, to_u64(offset))?;
             question.uint(upcall::TOTAL, to_u64(changes.len()))?;
             question.bytes(upcall::DATA, part)?;
@@ -280,13 +293,27 @@ impl Upcalls {
     }
 }
 
-impl RecordKeeper for Upcalls {
+/// The way to the records of one cluster group or, with an empty name, of the node's own shares.
+pub(crate) struct GroupRecords {
+    upcalls: Arc<Upcalls>,
+    group: KVec<u8>,
+}
+
+impl GroupRecords {
+    pub(crate) fn new(upcalls: Arc<Upcalls>, name: &[u8]) -> kernel::error::Result<Self> {
+        let mut group = KVec::new();
+        group.extend_from_slice(name, GFP_KERNEL)?;
+        Ok(Self { upcalls, group })
+    }
+}
+
+impl RecordKeeper for GroupRecords {
     fn commit<'a>(
         &'a self,
         directory: &'a [u8],
         changes: &'a [u8],
     ) -> Result<BoxedFuture<'a, Result>> {
-        Ok(boxed_dyn(|| self.commit_records(directory, changes))?)
+        Ok(boxed_dyn(|| self.upcalls.commit_records(&self.group, directory, changes))?)
     }
 }
 

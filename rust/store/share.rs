@@ -44,6 +44,7 @@ proto::flags! {
         CASE_SENSITIVE = option::CASE_SENSITIVE,
         HIDE_SPECIAL = option::HIDE_SPECIAL,
         EXECUTE_READABLE = option::EXECUTE_READABLE,
+        CLUSTER = option::CLUSTER,
     }
 }
 

@@ -3,6 +3,7 @@
 //! What the transports are given by the server that runs them.
 
 use crate::link::Link;
+use core::net::IpAddr;
 use kapi::{
     buffer::Pool,
     net::Namespace,
@@ -21,6 +22,9 @@ pub enum Event {
 
 /// The server, as the listeners see it.
 pub trait Host: Send + Sync {
+    /// Whether clients may connect to this address just now.
+    fn takes(&self, local: IpAddr) -> bool;
+
     /// Takes a client that has just connected. Returns `false` if it is refused.
     fn serve(&self, link: Link) -> bool;
 

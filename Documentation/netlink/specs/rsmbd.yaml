@@ -76,6 +76,10 @@ definitions:
       The gid of an owning-group is also free as a uid. A SID that is
       domain-only has no id, but a domain's user or an administrator may have it.
     entries: [user, group, owning-group, domain-only]
+  - name: group-state
+    type: enum
+    doc: A group that is starting takes no connection yet.
+    entries: [starting, served, stopping]
   - name: share-option
     type: flags
     entries:
@@ -103,6 +107,7 @@ definitions:
       - case-sensitive
       - hide-special
       - execute-readable
+      - cluster
   - name: offline-files
     type: enum
     doc: Which files clients may keep for use without the server.
@@ -211,6 +216,22 @@ attribute-sets:
       - name: persistent-handles
         type: flag
         doc: Some share is continuously available.
+      - {name: group, type: nest, nested-attributes: group, multi-attr: true}
+  - name: group
+    doc: |
+      A cluster group. Its addresses take connections only while it is served,
+      and those are to a server of its own.
+    attributes:
+      - {name: name, type: string}
+      - {name: server-guid, type: binary, checks: {exact-len: 16}}
+      - {name: address, type: binary, multi-attr: true}
+      - {name: state, type: u32, enum: group-state}
+  - name: holding
+    doc: The requests about the groups that are held.
+    attributes:
+      - {name: name, type: string}
+      - {name: ready, type: flag, doc: Its persistent opens are back.}
+      - {name: group, type: nest, nested-attributes: group, multi-attr: true}
   - name: interface
     attributes:
       - {name: name, type: string}
@@ -326,6 +347,9 @@ attribute-sets:
         doc: That of the share which refuses a tree connect.
       - {name: offset, type: uint, doc: Of data in the changes to records.}
       - {name: total, type: uint, doc: The length of all of those changes.}
+      - name: group
+        type: string
+        doc: That of the connection, or of the records. Absent, there is none.
   - name: counter
     attributes:
       - {name: name, type: string}
@@ -364,6 +388,7 @@ attribute-sets:
         type: nest
         nested-attributes: counter
         multi-attr: true
+      - {name: group, type: string, doc: That of its local address.}
   - name: tree
     attributes:
       - {name: id, type: u32}
@@ -545,7 +570,7 @@ attribute-sets:
       - {name: peer, type: binary, doc: The owner's address.}
       - name: instance
         type: uint
-        doc: A random number that lasts from the server's start to its stop.
+        doc: A random number that lasts from the start of the server, or group, to its stop.
       - {name: lost, type: nest, nested-attributes: lost-open, multi-attr: true}
       - name: last-try
         type: flag
@@ -553,6 +578,7 @@ attribute-sets:
       - name: served
         type: flag
         doc: All opens are back, so their time to wait for their clients begins.
+      - {name: group, type: string, doc: The cluster group that has the directory.}
 
 operations:
   list:
@@ -572,7 +598,7 @@ operations:
              max-sessions, max-open-files, dead-time, upcall-timeout,
              fs-capabilities, listed-interfaces-only, interface,
              signing-algorithms, ciphers, compression, dfs, optional-signing,
-             audit, persistent-handles]
+             audit, persistent-handles, group]
     - name: stop
       doc: |
         Wait for the writes that clients have cached, then stop listening, drop
@@ -596,7 +622,7 @@ operations:
         reply:
           attributes:
             [id, peer, local, client-guid, dialect, signing-algorithm, cipher,
-             rdma-signing, rdma-encryption, counter]
+             rdma-signing, rdma-encryption, counter, group]
     - name: session-get
       doc: List the logged-on sessions.
       attribute-set: session
@@ -662,7 +688,7 @@ operations:
         and identity if the share forces one. The kernel keeps no share table.
       attribute-set: upcall
       event:
-        attributes: [id, identity, peer, name]
+        attributes: [id, identity, peer, name, group]
     - name: map-sid
       doc: |
         Translate a sid, or an id-kind and unix-id. The answer has the other,
@@ -679,7 +705,7 @@ operations:
       attribute-set: upcall
       event:
         attributes:
-          [id, handle, pipe-action, name, identity, peer, data, max-data]
+          [id, handle, pipe-action, name, identity, peer, data, max-data, group]
     - name: stopped
       doc: The server has stopped, and the helper may exit.
       attribute-set: upcall
@@ -706,7 +732,7 @@ operations:
         RESP_GET_DFS_REFERRAL of at most max-data bytes (MS-DFSC 2.2).
       attribute-set: upcall
       event:
-        attributes: [id, identity, peer, data, max-data]
+        attributes: [id, identity, peer, data, max-data, group]
     - name: tree-get
       doc: List the tree connects of all sessions.
       attribute-set: tree
@@ -775,7 +801,7 @@ operations:
       flags: [admin-perm]
       do:
         request:
-          attributes: [path, data, served]
+          attributes: [path, data, served, group]
         reply:
           attributes: [instance]
     - name: records-restore
@@ -786,7 +812,7 @@ operations:
       flags: [admin-perm]
       do:
         request:
-          attributes: [data, share, identity, owner, peer, last-try]
+          attributes: [data, share, identity, owner, peer, last-try, group]
         reply:
           attributes: [lost]
     - name: records-commit
@@ -796,4 +822,30 @@ operations:
         failure, are sent again.
       attribute-set: upcall
       event:
-        attributes: [id, path, offset, total, data]
+        attributes: [id, path, offset, total, data, group]
+    - name: group-start
+      doc: |
+        Hold a group of the configuration, so that its persistent opens can be
+        restored. With ready, take connections for a group that is held. It
+        fails with EBUSY while the group is stopping.
+      attribute-set: holding
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [name, ready]
+    - name: group-stop
+      doc: |
+        Begin to do for one group what stop does for the server. Once group-get
+        no longer lists it, the module holds nothing of its files.
+      attribute-set: holding
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [name]
+    - name: group-get
+      doc: The name and the state of each group that is held.
+      attribute-set: holding
+      flags: [admin-perm]
+      do:
+        reply:
+          attributes: [group]

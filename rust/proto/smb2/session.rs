@@ -32,6 +32,7 @@ flags! {
 
 pub const SHARE_CAP_DFS: u32 = 0x8;
 pub const SHARE_CAP_CONTINUOUS_AVAILABILITY: u32 = 0x10;
+pub const SHARE_CAP_CLUSTER: u32 = 0x40;
 pub const SHARE_TYPE_DISK: u8 = 1;
 pub const SHARE_TYPE_PIPE: u8 = 2;
 

@@ -4,6 +4,7 @@
 
 use super::{audit, fsctl, services::Services};
 use crate::{
+    config::Group,
     error::Result,
     exchange::{Reply, Request, TreeRequest},
     session::Session,
@@ -90,10 +91,13 @@ pub(super) async fn without_file<T>(
         ioctl::QUERY_NETWORK_INTERFACE_INFO
             if connection.config.multichannel && !request.session.is_authenticated() => {}
         ioctl::QUERY_NETWORK_INTERFACE_INFO if connection.config.multichannel => {
+            let config = services.config();
+            let lead_here = |address| Group::name_of(config.group_at(address)) == connection.group_name();
             let with_rdma = services.addresses.list_interfaces(
                 reply,
                 ioctl.max_output,
                 connection.link.is_rdma(),
+                &lead_here,
             )?;
             request.session.rdma.listed_interfaces(with_rdma);
         }
@@ -101,7 +105,7 @@ pub(super) async fn without_file<T>(
             let (user, room) = (request.session.identity()?, wire::narrow(ioctl.max_output)?);
             let upcalls = &services.upcalls;
             let answer =
-                upcalls.referral(&user, connection.peer.ip(), ioctl.referral_request()?, room);
+                upcalls.referral(&user, connection.peer.ip(), connection.group_name(), ioctl.referral_request()?, room);
             reply.put(&answer.await?.data)?;
         }
         ioctl::DFS_GET_REFERRALS | ioctl::DFS_GET_REFERRALS_EX => {
@@ -139,7 +143,7 @@ fn validate_negotiate<T>(
     }
     Ok(reply.put_value(&ValidateNegotiate {
         capabilities: negotiated.capabilities.0.into(),
-        guid: config.server_guid,
+        guid: request.connection.server_guid(),
         security_mode: negotiated.security_mode.0.into(),
         dialects: negotiated.dialect.0.into(),
     })?)

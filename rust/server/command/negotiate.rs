@@ -152,7 +152,7 @@ fn encode(
         structure_size: Response::SIZE.into(),
         security_mode: negotiated.security_mode.0.into(),
         dialect: negotiated.dialect.0.into(),
-        server_guid: connection.config.server_guid,
+        server_guid: connection.server_guid(),
         capabilities: negotiated.capabilities.0.into(),
         max_transact_size: U32::new(narrow(negotiated.max_transact)?),
         max_read_size: U32::new(narrow(negotiated.max_read)?),

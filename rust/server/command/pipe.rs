@@ -70,6 +70,7 @@ async fn open(request: &mut PipeRequest<'_>, reply: &mut Reply) -> Result {
     let opener = Opener {
         user: &user,
         peer: request.connection.peer.ip(),
+        group: request.connection.group_name(),
         is_authenticated: request.connection.is_authenticated(),
         counters: &request.connection.counters,
     };

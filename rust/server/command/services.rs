@@ -6,19 +6,17 @@ use crate::{
     audit::AuditLog, config::Config, connections::Connections, session::Sessions, upcall::Upcalls,
 };
 use kapi::task::Semaphore;
-use kernel::{
-    prelude::*,
-    sync::{Arc, Mutex},
-};
+use kernel::sync::{Arc, Mutex};
 use store::Store;
 use transport::Addresses;
 
 /// The server's state. The dispatcher hands each command the parts that it needs.
-#[pin_data]
+///
+/// Each cluster group that is held has a copy, which differs only in its store.
+#[derive(Clone)]
 pub(crate) struct Services {
     /// The latest configuration. A connection negotiates by the one under which it was accepted.
-    #[pin]
-    pub(crate) config: Mutex<Arc<Config>>,
+    pub(crate) config: Arc<Mutex<Arc<Config>>>,
     pub(crate) store: Arc<Store>,
     pub(crate) connections: Arc<Connections>,
     pub(crate) sessions: Arc<Sessions>,

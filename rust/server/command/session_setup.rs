@@ -315,6 +315,7 @@ fn end_previous(
     // Guests all count as one user, and must not end each other's sessions.
     let is_own = |old: &Arc<Session>| {
         old.id != new.id
+            && old.group_name() == new.group_name()
             && old.identity().is_ok_and(|owner| owner.is_same_user(user))
             && (user.is_authenticated() || old.client_guid == new.client_guid)
     };

@@ -23,14 +23,14 @@ use kernel::{
 use proto::{
     smb2::session::{
         ShareFlags, TreeConnectRequest, TreeConnectResponse, SHARE_CAP_CONTINUOUS_AVAILABILITY,
-        SHARE_CAP_DFS, SHARE_TYPE_DISK, SHARE_TYPE_PIPE,
+        SHARE_CAP_CLUSTER, SHARE_CAP_DFS, SHARE_TYPE_DISK, SHARE_TYPE_PIPE,
     },
     wire::Sink,
     Status,
 };
 use store::{
     audit::{Event, Operations},
-    share::ShareOptions,
+    share::{Share, ShareOptions},
 };
 
 pub(super) async fn handle(
@@ -44,7 +44,8 @@ pub(super) async fn handle(
         .put_utf8(&mut name)
         .map_err(|_| Status::BAD_NETWORK_NAME)?;
     let (user, peer) = (request.session.identity()?, request.connection.peer.ip());
-    let answer = services.upcalls.tree_connect(&user, peer, &name).await?;
+    let group = request.connection.group_name();
+    let answer = services.upcalls.tree_connect(&user, peer, group, &name).await?;
     let of_grant = answer.grant.as_ref().and_then(|it| it.audit.as_ref());
     let audit = of_grant.or(answer.audit.as_ref()).cloned();
     let outcome = answer
@@ -115,16 +116,19 @@ fn connect(
     };
     let is_continuous =
         session.dialect.is_smb3() && grant.disk.as_ref().is_some_and(|it| it.records.is_some());
+    let is_in_group = |it: &Share| it.options.contains(ShareOptions::CLUSTER);
+    let is_clustered = session.dialect.is_smb3() && grant.disk.as_ref().is_some_and(is_in_group);
     let capabilities = [
         (SHARE_CAP_DFS, flags.contains(ShareFlags::DFS)),
         (SHARE_CAP_CONTINUOUS_AVAILABILITY, is_continuous),
+        (SHARE_CAP_CLUSTER, is_clustered),
     ];
-    let [dfs, continuous] = capabilities.map(|(bit, has)| if has { bit } else { 0 });
+    let [dfs, continuous, cluster] = capabilities.map(|(bit, has)| if has { bit } else { 0 });
     reply.put_value(&TreeConnectResponse {
         structure_size: TreeConnectResponse::SIZE.into(),
         share_type,
         share_flags: (flags | ShareFlags::ENCRYPT_DATA.when(encrypted)).0.into(),
-        capabilities: (dfs | continuous).into(),
+        capabilities: (dfs | continuous | cluster).into(),
         maximal_access: grant.maximal_access.0.into(),
         ..Default::default()
     })?;

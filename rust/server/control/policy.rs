@@ -25,6 +25,9 @@ pub(super) const OPERATIONS: &[Operation] = &[
     Operation::Request(command::AUDIT_GET, AUDIT_GET),
     Operation::Request(command::RECORDS_PREPARE, RECORDS_PREPARE),
     Operation::Request(command::RECORDS_RESTORE, RECORDS_RESTORE),
+    Operation::Request(command::GROUP_START, GROUP_START),
+    Operation::Request(command::GROUP_STOP, GROUP_STOP),
+    Operation::Request(command::GROUP_GET, &[]),
 ];
 
 #[rustfmt::skip]
@@ -43,6 +46,15 @@ const AUDIT: Policy = &[
     Rule::flags(0x7ffff),        // success
     Rule::flags(0x7ffff),        // failure
     Rule::BINARY,                // label
+];
+
+#[rustfmt::skip]
+const GROUP: Policy = &[
+    Rule::REJECT,
+    Rule::STRING,                // name
+    Rule::exact_len(16),         // server-guid
+    Rule::BINARY,                // address
+    Rule::enumeration(2),        // state
 ];
 
 #[rustfmt::skip]
@@ -80,6 +92,7 @@ const CONFIGURE: Policy = &[
     Rule::FLAG,                  // optional-signing
     Rule::nest(AUDIT),           // audit
     Rule::FLAG,                  // persistent-handles
+    Rule::nest(GROUP),           // group
 ];
 
 #[rustfmt::skip]
@@ -134,7 +147,7 @@ const SHARE: Policy = &[
     Rule::STRING,                // name
     Rule::STRING,                // path
     Rule::U32,                   // maximal-access
-    Rule::flags(0xffffff),       // options
+    Rule::flags(0x1ffffff),      // options
     Rule::enumeration(3),        // encryption
     Rule::U32,                   // create-mask
     Rule::U32,                   // directory-mask
@@ -179,6 +192,7 @@ const ANSWER: Policy = &[
     Rule::nest(AUDIT),           // audit
     Rule::REJECT,                // offset
     Rule::REJECT,                // total
+    Rule::REJECT,                // group
 ];
 
 #[rustfmt::skip]
@@ -218,6 +232,7 @@ const RECORDS_PREPARE: Policy = &[
     Rule::REJECT,                // lost
     Rule::REJECT,                // last-try
     Rule::FLAG,                  // served
+    Rule::STRING,                // group
 ];
 
 #[rustfmt::skip]
@@ -233,4 +248,21 @@ const RECORDS_RESTORE: Policy = &[
     Rule::REJECT,                // lost
     Rule::FLAG,                  // last-try
     Rule::REJECT,                // served
+    Rule::STRING,                // group
+];
+
+#[rustfmt::skip]
+const GROUP_START: Policy = &[
+    Rule::REJECT,
+    Rule::STRING,                // name
+    Rule::FLAG,                  // ready
+    Rule::REJECT,                // group
+];
+
+#[rustfmt::skip]
+const GROUP_STOP: Policy = &[
+    Rule::REJECT,
+    Rule::STRING,                // name
+    Rule::REJECT,                // ready
+    Rule::REJECT,                // group
 ];

@@ -6,6 +6,7 @@ use super::{refuse, to_errno};
 use crate::{
     command::Services,
     identity,
+    instance::Server,
     session::{End, Session},
     share::ShareGrant,
 };
@@ -29,7 +30,7 @@ enum Subject {
 }
 
 impl Subject {
-    fn find(services: &Services, request: &Request<'_>) -> Result<Self> {
+    fn find(server: &Server, request: &Request<'_>) -> Result<Self> {
         let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
         let id = |kind| {
             attributes
@@ -37,10 +38,13 @@ impl Subject {
                 .map_err(to_errno)
         };
         let found = match (id(close::SESSION)?, id(close::TREE)?, id(close::OPEN)?) {
-            (None, None, Some(open)) => services.store.open_by_id(open).map(Self::Open),
+            (None, None, Some(open)) => {
+                let stores = server.groups.stores()?;
+                stores.iter().find_map(|it| it.open_by_id(open)).map(Self::Open)
+            }
             (Some(session), tree, None) => {
                 let tree = tree.map(u32::try_from).transpose()?;
-                let session = services.sessions.get(session);
+                let session = server.services.sessions.get(session);
                 session.map(|session| Self::Session(session, tree))
             }
             _ => {
@@ -65,16 +69,16 @@ impl Subject {
     }
 }
 
-pub(super) fn recall(services: &Services, request: &Request<'_>) -> Result {
-    Subject::find(services, request)?.recall();
+pub(super) fn recall(server: &Server, request: &Request<'_>) -> Result {
+    Subject::find(server, request)?.recall();
     Ok(())
 }
 
-pub(super) fn close(services: &Services, request: &Request<'_>) -> Result {
-    let subject = Subject::find(services, request)?;
+pub(super) fn close(server: &Server, request: &Request<'_>) -> Result {
+    let subject = Subject::find(server, request)?;
     let (recall, started) = subject.recall();
     recall.wait(started);
-    let (sessions, mut closing) = (&services.sessions, Closing::default());
+    let (sessions, mut closing) = (&server.services.sessions, Closing::default());
     match &subject {
         // Its client may have answered the break by closing it.
         Subject::Open(open) => closing.add_open(open),

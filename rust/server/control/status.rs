@@ -8,7 +8,7 @@ use crate::{
 };
 use kernel::{
     prelude::GFP_KERNEL,
-    sync::atomic::Relaxed,
+    sync::{atomic::Relaxed, Arc},
     time::{Instant, Monotonic},
 };
 use proto::{
@@ -72,6 +72,9 @@ pub(super) fn connection(connections: &Connections, first_id: u64, sink: &mut By
     sink.uint(ID, connection.id)?;
     put_endpoint(sink, PEER, connection.peer, rdma)?;
     put_endpoint(sink, LOCAL, connection.local, rdma)?;
+    if let Some(group) = &connection.group {
+        sink.text(GROUP, &group.name)?;
+    }
     if let Ok(negotiated) = connection.negotiated() {
         let uses = |transform| rdma && negotiated.rdma_transforms.contains(transform);
         sink.bytes(CLIENT_GUID, &negotiated.client_guid)?;
@@ -150,9 +153,10 @@ pub(super) fn share(shares: &ActiveShares, first_id: u64, sink: &mut Bytes) -> D
     Ok(Some(usage.id))
 }
 
-pub(super) fn open(store: &Store, first_id: u64, sink: &mut Bytes) -> Described {
+pub(super) fn open(stores: &[Arc<Store>], first_id: u64, sink: &mut Bytes) -> Described {
     use uapi::open::*;
-    let Some(open) = store.open_from(first_id) else {
+    let firsts = stores.iter().filter_map(|it| it.open_from(first_id));
+    let Some(open) = firsts.min_by_key(|it| it.id) else {
         return Ok(None);
     };
     sink.uint(ID, open.id)?;

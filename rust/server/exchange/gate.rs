@@ -111,7 +111,11 @@ impl Exchange {
             Some(Command::SessionSetup)
                 if known.is_none() && setup.is_ok_and(|it| it.is_binding()) =>
             {
-                self.context.sessions.get(id).map(Channel::new).transpose()
+                // Another group is another server, which does not know the session.
+                let group = self.context.connection().group_name();
+                let session = self.context.sessions.get(id);
+                let session = session.filter(|it| it.group_name() == group);
+                session.map(Channel::new).transpose()
             }
             Some(Command::SessionSetup | Command::Logoff) => Ok(known),
             _ => Ok(known.filter(|channel| channel.is_established())),

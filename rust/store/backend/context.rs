@@ -31,8 +31,8 @@ pub(crate) struct Backend {
     /// The next number for a temporary name. It starts at random, so that no name from before a
     /// restart is in the way.
     spare_names: Atomic<u64>,
-    #[pin]
-    pub(super) indexes: Indexes,
+    /// They hold no reference to any file, so all stores of a server can have the same.
+    pub(crate) indexes: Arc<Indexes>,
     #[pin]
     pub(super) tunnel: Tunnel,
     #[pin]
@@ -49,6 +49,7 @@ impl Backend {
         meter: Arc<dyn Meter>,
         id_map: Arc<dyn IdMap>,
         stopping: Arc<Latch>,
+        indexes: Arc<Indexes>,
     ) -> impl PinInit<Self, kernel::error::Error> {
         try_pin_init!(Self {
             privileged: Cred::privileged(0, 0, &[])?,
@@ -56,7 +57,7 @@ impl Backend {
             stopping,
             id_map,
             spare_names: Atomic::new(u64::from_ne_bytes(kapi::system::random()) >> 8),
-            indexes <- Indexes::new(),
+            indexes,
             tunnel <- Tunnel::new(),
             ids <- id_cache::Cache::new(),
             acl_locks <- pin_init::pin_init_array_from_fn(|_| new_mutex!(())),

@@ -9,12 +9,14 @@ use crate::{
         units::{file_time, volume_digest},
     },
     error::Result,
+    share::{Share, ShareOptions},
     state::open::Open,
 };
-use kapi::vfs::extent::BlockDevice;
+use kapi::vfs::{extent::BlockDevice, Stat};
 use proto::fscc::{
     quota::{Control, Mode},
     sectors::Device,
+    short_name::digest,
     volume::{Capabilities, Class, Volume},
 };
 
@@ -41,8 +43,16 @@ pub fn cluster_size(open: &Open) -> Result<u32> {
 /// The volume's serial number, which is that of the file system that holds the share's root, since
 /// file ids are relative to it.
 pub fn serial(open: &Open) -> Result<u64> {
-    let root = &open.tree.share.root;
-    Ok(volume_digest(root, &root.stat()?))
+    let share = &open.tree.share;
+    Ok(serial_of(share, &share.root.stat()?))
+}
+
+/// A file system without a UUID is known by its device number, which differs from node to node.
+fn serial_of(share: &Share, root: &Stat) -> u64 {
+    if share.options.contains(ShareOptions::CLUSTER) && share.root.file_system_uuid().is_none() {
+        return digest(share.name.iter().copied());
+    }
+    volume_digest(&share.root, root)
 }
 
 /// What works on the file system that holds `open`, ACLs and quotas aside, and what the administrator has
@@ -80,7 +90,7 @@ pub fn describe(open: &Open, class: Class, added: Capabilities) -> Result<Volume
     };
     let mut volume = Volume {
         label: core::str::from_utf8(&share.name).unwrap_or_default(),
-        serial: volume_digest(&share.root, &root),
+        serial: serial_of(share, &root),
         created: root.born.map(file_time).unwrap_or_default(),
         capabilities: capabilities(open, added)
             | Capabilities::PERSISTENT_ACLS.when(has_acls)

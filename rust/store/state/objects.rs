@@ -53,7 +53,7 @@ use proto::{
     Status,
 };
 
-/// All files that are open on one server.
+/// All files that are open on one server, or in one of its cluster groups.
 #[pin_data]
 pub struct Store {
     #[pin]
@@ -68,9 +68,9 @@ pub struct Store {
     pub(crate) journals: Mutex<KVec<Arc<Journal<Arc<Open>>>>>,
     /// It starts at random, so that an id from before a restart names nothing.
     pub(crate) opens_made: Atomic<u64>,
-    pub(crate) quotas: Quotas,
-    #[pin]
-    pub(super) allowances: Allowances,
+    /// These two are those of all stores of the server.
+    pub(crate) quotas: Arc<Quotas>,
+    pub(super) allowances: Arc<Allowances>,
     /// The inodes that are open, each with the number of its `NodeRef`s.
     #[pin]
     pub(crate) nodes: Sharded<RBTree<InodeKey, (Arc<Node>, usize)>>,
@@ -91,6 +91,16 @@ pub struct Store {
     pub(crate) open_hook: OpenHook,
     /// The server is about to stop, and grants no more caching.
     pub(crate) is_draining: Atomic<bool>,
+    /// It is last, and so is dropped after all that can hold a file.
+    pub(super) dropped: SetOnDrop,
+}
+
+pub(super) struct SetOnDrop(pub(super) Arc<Latch>);
+
+impl Drop for SetOnDrop {
+    fn drop(&mut self) {
+        self.0.set();
+    }
 }
 
 /// One inode that is open, and what its opens have in common.

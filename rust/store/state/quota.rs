@@ -74,7 +74,7 @@ impl Drop for QuotaUnit {
     }
 }
 
-/// The quotas of one store.
+/// The quotas of one server.
 pub(crate) struct Quotas {
     pub(crate) opens: Arc<Quota>,
     pub(crate) locks: Quota,

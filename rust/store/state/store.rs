@@ -5,13 +5,13 @@
 pub use super::objects::Store;
 
 use super::{
-    objects::{Clients, Open},
+    objects::{Clients, Open, SetOnDrop},
     quota::Quotas,
     watch::Watches,
 };
 use crate::{
     allowance::{Allowance, Allowances},
-    backend::{context::Backend, stream},
+    backend::{context::Backend, index_cache::Indexes, stream},
     services::{IdMap, Meter, RecordKeeper},
     sharded::{new_sharded, OpenId},
 };
@@ -48,9 +48,17 @@ pub struct Services {
 
 impl Store {
     /// A store in which nothing is open. Run [`Self::serve_recalls`] and [`Self::serve_sweeps`]
-    /// beside it.
-    pub fn new(services: Services) -> Result<Arc<Self>> {
-        let backend = Backend::new(services.meter.clone(), services.id_map, services.stopping);
+    /// beside it. With a `sibling`, the two have their limits in common.
+    pub fn new(services: Services, sibling: Option<&Self>) -> Result<Arc<Self>> {
+        let (quotas, allowances, indexes) = match sibling {
+            Some(it) => (it.quotas.clone(), it.allowances.clone(), it.backend.indexes.clone()),
+            None => (
+                Arc::new(Quotas::new(&services.meter)?, GFP_KERNEL)?,
+                Arc::pin_init(Allowances::new(), GFP_KERNEL)?,
+                Arc::pin_init(Indexes::new(), GFP_KERNEL)?,
+            ),
+        };
+        let backend = Backend::new(services.meter, services.id_map, services.stopping, indexes);
         let store = try_pin_init!(Self {
             backend <- backend,
             clients: services.clients,
@@ -59,8 +67,8 @@ impl Store {
             instance: u64::from_ne_bytes(kapi::system::random()),
             journals <- new_mutex!(KVec::new()),
             opens_made: Atomic::new(u64::from_ne_bytes(kapi::system::random()) >> 24),
-            quotas: Quotas::new(&services.meter)?,
-            allowances <- Allowances::new(),
+            quotas,
+            allowances,
             nodes <- new_sharded!(RBTree::new()),
             opens <- new_sharded!(RBTree::new()),
             leases <- new_sharded!(RBTree::new()),
@@ -70,8 +78,14 @@ impl Store {
             leased_inodes: Group::new()?,
             open_hook <- OpenHook::new(),
             is_draining: Atomic::new(false),
+            dropped: SetOnDrop(Arc::pin_init(Latch::new(), GFP_KERNEL)?),
         });
         Arc::pin_init(store, GFP_KERNEL)
+    }
+
+    /// A latch that is set when the store is gone, with all of its opens.
+    pub fn dropped(&self) -> Arc<Latch> {
+        self.dropped.0.clone()
     }
 
     /// The allowance of the file system that has `path`.

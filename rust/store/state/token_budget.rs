@@ -46,7 +46,7 @@ impl Claim {
     }
 }
 
-/// The claims of all tokens of one store.
+/// The claims of all tokens of one server.
 #[pin_data]
 pub(crate) struct TokenBudget {
     #[pin]

@@ -3,7 +3,7 @@
 //! What clients and the administrator can ask about the server's addresses and RDMA devices.
 
 use super::{failures::Failures, table::Table};
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -41,18 +41,21 @@ impl Addresses {
         Ok(copy)
     }
 
-    /// Appends the interface list (MS-SMB2 2.2.32.5), and returns whether it offers RDMA.
+    /// Appends the interface list (MS-SMB2 2.2.32.5), and returns whether it offers RDMA. It has only
+    /// addresses that `lead_here`: to the same server as the one that the client has asked.
     pub fn list_interfaces(
         &self,
         sink: &mut impl Sink,
         max_len: usize,
         over_rdma: bool,
+        lead_here: &dyn Fn(IpAddr) -> bool,
     ) -> proto::Result<bool> {
         let table = self.table.lock();
         let listed = |rdma| {
             let listed = table
                 .entries
                 .iter()
+                .filter(move |it| lead_here(it.address.ip))
                 .filter_map(move |it| it.listing(over_rdma));
             listed.filter(move |interface| interface.rdma == rdma)
         };

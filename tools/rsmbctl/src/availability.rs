@@ -61,7 +61,8 @@ impl Needs {
         let is_local = |name: &String| !name.is_empty() && domain_name(global, name).is_none();
         let constant =
             |name| Some(unix_name(global, &substitute::constant(name).filter(is_local)?).into());
-        let has_path = !text::same(name, config::IPC) && !share.path.is_empty();
+        // A group's disk is on another node for much of the time, and its start checks it.
+        let has_path = !text::same(name, config::IPC) && !share.path.is_empty() && share.group(name).is_none();
         Self {
             share: name.into(),
             directory: constant_directory(&config::rooted(global, &share.path))

@@ -3,8 +3,8 @@
 //! The command line.
 
 mod check;
+mod cluster;
 mod domain;
-mod group;
 mod import;
 mod metrics;
 mod password;
@@ -92,12 +92,15 @@ enum Command {
     /// End a session, or close an open file
     #[command(subcommand)]
     Close(Close),
+    /// Serve groups of shares as one node of a cluster
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
     /// Manage SMB accounts
     #[command(subcommand)]
     User(User),
-    /// Hold cluster groups, or manage the members of Administrators and Backup Operators
+    /// Manage the members of Administrators and Backup Operators
     #[command(subcommand)]
-    Group(group::GroupCommand),
+    Group(privilege::GroupCommand),
     /// Say who may back up, restore, audit and take over files
     #[command(subcommand)]
     Privilege(privilege::PrivilegeCommand),
@@ -194,6 +197,7 @@ impl Cli {
             },
             Command::Top(top) => top.run(),
             Command::Metrics => metrics::metrics(),
+            Command::Cluster(command) => command.run(),
             Command::User(command) => command.run(store),
             Command::Group(command) => command.run(store),
             Command::Privilege(command) => command.run(store),

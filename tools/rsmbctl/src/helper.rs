@@ -15,7 +15,9 @@ use crate::{
     auth, availability,
     config::Config,
     expiring::lock,
+    group::{self, Groups},
     kernel::{settings, Kernel},
+    persistent::Records,
     policy::Policy,
     winbind, VERSION,
 };
@@ -43,6 +45,20 @@ pub struct Helper {
     config_path: PathBuf,
     accounts_path: PathBuf,
     reloading: Mutex<()>,
+    /// Held for the part of a reload that puts the new policy in force, which waits for no client.
+    changing: Mutex<()>,
+    groups: Groups,
+}
+
+impl group::Site for Helper {
+    fn records(&self) -> &Records {
+        self.link.records()
+    }
+
+    fn without_reload<T>(&self, work: impl FnOnce(&Arc<Policy>) -> T) -> T {
+        let _no_change = lock(&self.changing);
+        work(&self.link.policy())
+    }
 }
 
 fn signals() -> SigSet {
@@ -78,6 +94,8 @@ impl Helper {
             config_path: path::absolute(config_path)?,
             accounts_path: path::absolute(accounts_path)?,
             reloading: Mutex::default(),
+            changing: Mutex::default(),
+            groups: Groups::default(),
         });
         helper.configure(&policy)?;
         helper.link.audit.start();
@@ -92,9 +110,26 @@ impl Helper {
 
     fn take_requests(self: &Arc<Self>) -> Result<()> {
         let (listener, helper) = (control::Listener::bind()?, self.clone());
-        thread::spawn(move || listener.serve(|request| helper.reload(request)));
+        for name in group::sort_out(&self.link.policy().config)? {
+            let helper = self.clone();
+            thread::spawn(move || {
+                if let Err(error) = helper.groups.resume(&*helper, &name) {
+                    log!("cannot go on with the group {name}: {error:#}");
+                }
+            });
+        }
+        thread::spawn(move || listener.serve(|request| helper.answer(request)));
         // Accounts may have changed just now, and anything may have while no helper ran.
         self.reload(Request::ReloadAccounts).map(drop)
+    }
+
+    fn answer(&self, request: Request) -> Result<String> {
+        let no_warnings = |()| String::new();
+        match request {
+            Request::Reload | Request::ReloadAccounts => self.reload(request),
+            Request::StartGroup(name) => self.groups.start(self, &name).map(no_warnings),
+            Request::StopGroup(name) => self.groups.stop(self, &name).map(no_warnings),
+        }
     }
 
     pub fn run(&self) -> Result<()> {
@@ -133,11 +168,13 @@ impl Helper {
     fn reload(&self, request: Request) -> Result<String> {
         let _one_at_a_time = lock(&self.reloading);
         let log = |text: &str| text.lines().for_each(|line| log!("{line}"));
-        let prepared = self.prepare(request).context("nothing was changed");
+        let changing = lock(&self.changing);
+        let prepared = self.prepare(&request).context("nothing was changed");
         let (policy, warnings) = prepared.inspect_err(|error| log(&format!("{error:#}")))?;
         let policy = Arc::new(policy);
         winbind::keep_out_of_nss(policy.config.global.is_member());
         self.link.set_policy(policy.clone());
+        drop(changing);
         if let Err(error) = availability::publish(&policy.config) {
             log!("`rsmbctl status` cannot name the shares that are refused: {error:#}");
         }
@@ -162,12 +199,16 @@ impl Helper {
     }
 
     /// Does all that can fail; the module's part comes last, and is itself all or nothing.
-    fn prepare(&self, request: Request) -> Result<(Policy, String)> {
+    fn prepare(&self, request: &Request) -> Result<(Policy, String)> {
         let old = self.link.policy();
         let (config, warnings) = match request {
             Request::Reload => Config::load(&self.config_path)?,
-            Request::ReloadAccounts => (old.config.clone(), Default::default()),
+            _ => (old.config.clone(), Default::default()),
         };
+        if *request == Request::Reload {
+            group::check_reload(&old.config, &config)?;
+            self.link.records().check_reload(&config)?;
+        }
         let policy = Policy {
             config,
             accounts: Accounts::read_or_create(&self.accounts_path)?,

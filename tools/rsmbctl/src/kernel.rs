@@ -4,6 +4,7 @@
 
 pub mod adapter;
 pub mod failure;
+pub mod groups;
 pub mod rdma;
 pub mod records;
 pub mod settings;
@@ -40,6 +41,14 @@ impl Kernel {
             ),
             _ => anyhow!("cannot open a netlink socket: {error}"),
         })
+    }
+
+    /// None if the module is not loaded.
+    pub fn connect_if_loaded() -> Result<Option<Self>> {
+        match Self::connect() {
+            Err(_) if !Path::new("/sys/module/rsmbd").exists() => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     /// Connects, after loading the module if need be.

@@ -20,6 +20,7 @@ mod expiring;
 mod files;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod group;
 mod gssapi;
 mod helper;
 mod identity;

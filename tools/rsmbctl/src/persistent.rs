@@ -12,10 +12,10 @@ mod owner;
 mod restore;
 
 use crate::{
-    availability::Unavailable, expiring::lock, files, netlink::Attributes, policy::Policy,
+    availability::Unavailable, config::{Config, Share, IPC}, text, expiring::lock, files, netlink::Attributes, policy::Policy,
     status::Status, uapi::upcall,
 };
-use anyhow::Result;
+use anyhow::{bail, Result};
 use keeper::{Keeper, Part};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -33,13 +33,39 @@ const CONNECT_TIME: Duration = Duration::from_secs(20);
 const START_TIME: Duration = Duration::from_secs(3);
 /// How long a reload waits to tell whether the records are back.
 const RELOAD_TIME: Duration = Duration::from_secs(5);
+/// How long the start of a cluster group waits for its opens.
+const GROUP_TIME: Duration = Duration::from_secs(600);
 
 /// For each directory whose records are not back, its shares and the reason.
 type Refusals = BTreeMap<String, Vec<(String, String)>>;
 
+/// A shared directory that has records.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Home {
+    /// The cluster group whose store has its opens, or nothing.
+    group: String,
+    path: String,
+}
+
+impl Home {
+    fn of(config: &Config, share: &Share) -> Option<Self> {
+        Some(Self {
+            group: share.cluster_group.0.clone(),
+            path: config.records_of(share)?,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Keepers {
+    by_home: BTreeMap<Home, Arc<Keeper>>,
+    /// The directories of other groups have no keeper, so that nothing touches them.
+    held_groups: BTreeSet<String>,
+}
+
 /// The keepers of all directories that have been continuously available.
 pub struct Records {
-    keepers: Mutex<BTreeMap<String, Arc<Keeper>>>,
+    keepers: Mutex<Keepers>,
     refusals: Arc<Mutex<Refusals>>,
     started: Instant,
 }
@@ -65,9 +91,9 @@ pub fn unavailable_shares() -> Result<Vec<Unavailable>> {
     Ok(refusals.into_values().flatten().map(unavailable).collect())
 }
 
-fn directories(policy: &Policy) -> BTreeSet<String> {
-    let shares = policy.config.continuous_shares();
-    shares.map(|(_, directory)| directory).collect()
+fn homes(config: &Config) -> BTreeSet<Home> {
+    let disks = config.shares.iter().filter(|it| !text::same(&it.0, IPC));
+    disks.filter_map(|it| Home::of(config, &it.1)).collect()
 }
 
 impl Records {
@@ -79,29 +105,80 @@ impl Records {
         }
     }
 
-    fn keeper(&self, directory: &str) -> Arc<Keeper> {
+    /// None for the directory of a group that is not held.
+    fn keeper(&self, home: &Home) -> Option<Arc<Keeper>> {
         let mut keepers = lock(&self.keepers);
-        let start = || Keeper::start(directory, self.refusals.clone());
-        keepers
-            .entry(directory.into())
-            .or_insert_with(start)
-            .clone()
+        if !home.group.is_empty() && !keepers.held_groups.contains(&home.group) {
+            return None;
+        }
+        let start = || Keeper::start(home, self.refusals.clone());
+        Some(keepers.by_home.entry(home.clone()).or_insert_with(start).clone())
+    }
+
+    fn keepers_of(&self, policy: &Policy, group: &str) -> Vec<Arc<Keeper>> {
+        let homes = homes(&policy.config);
+        let own = homes.iter().filter(|it| it.group == group);
+        own.filter_map(|it| self.keeper(it)).collect()
+    }
+
+    /// Brings back the opens of a cluster group, and keeps their records from now on.
+    pub fn hold(&self, policy: &Arc<Policy>, group: &str) -> Result<(), String> {
+        lock(&self.keepers).held_groups.insert(group.into());
+        let (keepers, deadline) = (self.keepers_of(policy, group), Instant::now() + GROUP_TIME);
+        keepers.iter().try_for_each(|it| it.restore(policy, deadline))
+    }
+
+    /// Closes the records of a cluster group, however long that takes. Returns whether it was held.
+    pub fn release(&self, group: &str) -> bool {
+        let mut keepers = lock(&self.keepers);
+        let was_held = keepers.held_groups.remove(group);
+        let all = std::mem::take(&mut keepers.by_home).into_iter();
+        let (own, others): (BTreeMap<_, _>, _) = all.partition(|(home, _)| home.group == group);
+        keepers.by_home = others;
+        drop(keepers);
+        for (home, keeper) in own {
+            keeper.close();
+            let mut refusals = lock(&self.refusals);
+            if refusals.remove(&home.path).is_some() {
+                publish(&refusals);
+            }
+        }
+        was_held
+    }
+
+    /// Fails if `config` gives a group a directory that has persistent opens outside it.
+    pub fn check_reload(&self, config: &Config) -> Result<()> {
+        let keepers = lock(&self.keepers);
+        for Home { group, path } in homes(config).into_iter().filter(|it| !it.group.is_empty()) {
+            let before = Home {
+                group: String::new(),
+                path,
+            };
+            if keepers.by_home.get(&before).is_some_and(|it| it.has_opens()) {
+                bail!(
+                    "{} has persistent opens, and so cannot join the group {group} in a reload; \
+                     restart the server, and they come back when the group starts",
+                    before.path
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Brings back the opens of all shares that `policy` has. Returns a warning for each that fails.
     pub fn serve(&self, policy: &Arc<Policy>) -> String {
-        let (served, deadline) = (directories(policy), Instant::now() + RELOAD_TIME);
-        for (directory, keeper) in lock(&self.keepers).iter() {
-            if !served.contains(directory) {
+        let (served, deadline) = (homes(&policy.config), Instant::now() + RELOAD_TIME);
+        for (home, keeper) in &lock(&self.keepers).by_home {
+            if !served.contains(home) {
                 keeper.retire(policy);
             }
         }
         let mut refusals = lock(&self.refusals);
-        refusals.retain(|directory, _| served.contains(directory));
+        refusals.retain(|directory, _| served.iter().any(|it| it.path == *directory));
         publish(&refusals);
         drop(refusals);
         let waits: Vec<_> = (served.iter())
-            .map(|directory| (directory, self.keeper(directory).prepare(policy)))
+            .filter_map(|home| Some((&home.path, self.keeper(home)?.prepare(policy))))
             .collect();
         let warn = |(directory, wait): (_, keeper::Wait)| {
             let reason = wait.until(deadline).err()?;
@@ -111,11 +188,8 @@ impl Records {
     }
 
     /// Fails, with the reason, unless the persistent opens of all files below `path` are back.
-    pub fn check(&self, policy: &Arc<Policy>, path: &str) -> Result<(), String> {
-        let keepers: Vec<_> = directories(policy)
-            .iter()
-            .map(|it| self.keeper(it))
-            .collect();
+    pub fn check(&self, policy: &Arc<Policy>, group: &str, path: &str) -> Result<(), String> {
+        let keepers = self.keepers_of(policy, group);
         if keepers.is_empty() {
             return Ok(());
         }
@@ -147,6 +221,14 @@ impl Records {
             data: upcall.bytes(upcall::DATA).unwrap_or_default().into(),
             answer: Box::new(answer),
         };
-        self.keeper(&upcall.text(upcall::PATH)).commit(policy, part);
+        let home = Home {
+            group: upcall.text(upcall::GROUP),
+            path: upcall.text(upcall::PATH),
+        };
+        match self.keeper(&home) {
+            Some(keeper) => keeper.commit(policy, part),
+            // A new helper has yet to take up the group, and the module tries again.
+            None => (part.answer)(Status::IO_TIMEOUT),
+        }
     }
 }

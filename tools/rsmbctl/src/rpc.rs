@@ -80,6 +80,7 @@ struct Caller<'a> {
     policy: &'a Policy,
     user: &'a Identity,
     peer: IpAddr,
+    group: &'a str,
 }
 
 impl Caller<'_> {
@@ -115,6 +116,8 @@ pub struct Pipe {
     name: &'static str,
     user: Identity,
     pub peer: IpAddr,
+    /// The cluster group to whose address the client has connected, or nothing.
+    group: String,
     contexts: BTreeMap<u16, &'static Interface>,
     max_fragment: u16,
     /// A packet that is not complete yet.
@@ -125,6 +128,10 @@ pub struct Pipe {
 }
 
 impl Pipe {
+    pub fn in_group(self, group: String) -> Self {
+        Self { group, ..self }
+    }
+
     pub fn open(name: &str, user: Identity, peer: IpAddr) -> Result<Self> {
         let name = name.trim_start_matches(['\\', '/']);
         let interface = INTERFACES
@@ -134,6 +141,7 @@ impl Pipe {
             name: interface.ok_or(Status::OBJECT_NAME_NOT_FOUND)?.pipe,
             user,
             peer,
+            group: String::new(),
             contexts: BTreeMap::new(),
             max_fragment: MAX_FRAGMENT,
             input: Vec::new(),
@@ -294,6 +302,7 @@ impl Pipe {
             policy,
             user: &self.user,
             peer: self.peer,
+            group: &self.group,
         };
         let outputs = method(&caller, &mut Reader::new(stub)).ok_or(FAULT_BAD_STUB)?;
         Ok(Ndr::encode(&outputs))

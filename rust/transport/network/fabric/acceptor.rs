@@ -178,7 +178,8 @@ async fn serve(context: Arc<Context>, admission: Arc<Admission>, origin: Origin,
     }
 }
 
-/// Negotiates, and hands the link to the server. Returns `None` if the server stops meanwhile.
+/// Negotiates, and hands the link to the server. Returns `None` if the server stops meanwhile, or
+/// does not hold the address. Neither is a failure of RDMA.
 async fn handshake(
     context: &Arc<Context>,
     admission: &Admission,
@@ -188,6 +189,9 @@ async fn handshake(
     let table = &context.addresses.table;
     if !table.lock().admits(local, |it| it.address.wants_listener()) {
         return Err(Failure::refusal(c"address not served by RDMA"));
+    }
+    if !context.services.host.takes(local) {
+        return Ok(None);
     }
     let Some(_permit) = admission.handshakes.try_acquire(1) else {
         context.services.host.record(Event::LimitRefusal, 1);

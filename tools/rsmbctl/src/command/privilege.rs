@@ -66,11 +66,11 @@ pub enum PrivilegeCommand {
 
 #[derive(Subcommand)]
 pub enum GroupCommand {
-    /// Add a user or a group to a group of users
+    /// Add a user or a group to a group
     Add(Member),
     /// Remove a member
     Del(Member),
-    /// List the groups of users, and their members
+    /// List the groups and their members
     List(List),
 }
 

@@ -15,6 +15,7 @@ use std::{
         net::{UnixListener, UnixStream},
     },
     path::Path,
+    thread,
     time::Duration,
 };
 
@@ -22,11 +23,13 @@ const PATH: &str = "/run/rsmbd/control";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a command asks of the helper.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Reload,
     /// Leaves the configuration alone: its file may be in the middle of an edit.
     ReloadAccounts,
+    StartGroup(String),
+    StopGroup(String),
 }
 
 /// Warnings, or why nothing changed.
@@ -47,7 +50,8 @@ impl Listener {
         bind().with_context(|| format!("cannot create {PATH}; make its directory writable"))
     }
 
-    pub fn serve(&self, handle: impl Fn(Request) -> Result<String>) {
+    /// Each request has a thread, since a group whose disk stalls must not hold up the others.
+    pub fn serve(&self, handle: impl Fn(Request) -> Result<String> + Sync) {
         let converse = |stream: UnixStream| -> Result<()> {
             if getsockopt(&stream, PeerCredentials)?.uid() != 0 {
                 bail!("it is not root's");
@@ -57,11 +61,18 @@ impl Listener {
                 handle(serde_json::from_reader(&stream)?).map_err(|error| format!("{error:#}"));
             Ok(serde_json::to_writer(&stream, &outcome)?)
         };
-        for stream in self.0.incoming().flatten() {
+        let answer = &|stream| {
             if let Err(error) = converse(stream) {
                 log!("dropped a control connection: {error}");
             }
-        }
+        };
+        thread::scope(|scope| {
+            for stream in self.0.incoming().flatten() {
+                if let Err(error) = thread::Builder::new().spawn_scoped(scope, move || answer(stream)) {
+                    log!("dropped a control connection: {error}");
+                }
+            }
+        });
     }
 }
 

@@ -4,6 +4,7 @@
 
 use crate::{
     kernel::{
+        groups::State,
         records::{Connection, Session, Tree},
         Closable, Kernel,
     },
@@ -71,10 +72,16 @@ fn close(kernel: &Kernel, ending: &Ending) -> Result<()> {
 
 /// Updates what may go on and recalls the rest, which it returns with the warnings.
 fn judge(kernel: &Kernel, policy: &Policy, sessions: &[Session]) -> Result<(Ending, String)> {
-    let connections = kernel.list::<Connection>()?;
+    let (connections, groups) = (kernel.list::<Connection>()?, kernel.groups()?);
     let (mut ending, mut undecided) = (Vec::new(), BTreeSet::new());
     for session in sessions {
         let (id, user) = (session.id.0, &session.identity.name);
+        let group = session.connections(&connections).find_map(|it| it.group.as_deref());
+        // Its stop ends it, and keeps the persistent opens that a close would drop.
+        if group.is_some_and(|it| groups.get(it) != Some(&State::Served)) {
+            continue;
+        }
+        let group = group.unwrap_or_default();
         let peers: Vec<_> = session
             .connections(&connections)
             .map(|one| one.peer.address)
@@ -85,7 +92,7 @@ fn judge(kernel: &Kernel, policy: &Policy, sessions: &[Session]) -> Result<(Endi
             continue;
         }
         for tree in &session.trees {
-            let goes_on = update(kernel, policy, session, &peers, tree)?;
+            let goes_on = update(kernel, policy, session, (&peers, group), tree)?;
             if goes_on.is_none() {
                 undecided.insert(format!(
                     "warning: winbind does not answer, so clients of [{}] keep their earlier \
@@ -116,13 +123,15 @@ fn update(
     kernel: &Kernel,
     policy: &Policy,
     session: &Session,
-    peers: &[IpAddr],
+    (peers, group): (&[IpAddr], &str),
     tree: &Tree,
 ) -> Result<Option<bool>> {
     // The module does not say over which of the channels a tree was connected.
     let verdicts: Vec<_> = peers
         .iter()
-        .filter_map(|&peer| Some(policy.view(&session.identity, peer, &tree.share)?.grant()))
+        .filter_map(|&peer| policy.view(&session.identity, peer, &tree.share))
+        .filter(|view| view.is_served_in(group))
+        .map(|view| view.grant())
         .collect();
     if verdicts.iter().any(|it| matches!(it, Err(UNANSWERED))) {
         return Ok(None);

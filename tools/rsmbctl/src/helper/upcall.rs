@@ -162,7 +162,8 @@ impl Upcalls {
                 &upcall.text(NAME),
                 Identity::read(upcall.nest(IDENTITY)),
                 peer(upcall)?,
-            )?,
+            )?
+            .in_group(upcall.text(GROUP)),
             _ => self.pipes.take(handle).ok_or(Status::PIPE_DISCONNECTED)?,
         };
         let result = exchange(policy, &mut pipe, action, upcall);
@@ -209,6 +210,7 @@ fn tree_connect(upcalls: &Upcalls, policy: &Arc<Policy>, upcall: Attributes) -> 
     };
     let view = policy
         .view(&user, peer, &upcall.text(NAME))
+        .filter(|view| view.is_served_in(&upcall.text(GROUP)))
         .ok_or(unknown)?;
     Ok(
         admit(upcalls, policy, &view, peer).unwrap_or_else(|status| {
@@ -247,7 +249,7 @@ fn admit(
     }
     let check = |path| {
         upcalls.directories.check(path)?;
-        upcalls.records.check(policy, path)
+        upcalls.records.check(policy, &view.share.cluster_group.0, path)
     };
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {
         log!("[{}] is not available: {reason}", view.name);
@@ -317,7 +319,7 @@ fn snapshot(directories: &Directories, policy: &Policy, upcall: Attributes) -> R
 fn referral(directories: &Directories, policy: &Policy, upcall: Attributes) -> Result<Answer> {
     let request = dfs::Request::parse(upcall.bytes(DATA).unwrap_or_default())?;
     let response = with_share(policy, upcall, request.share(), |share, root| {
-        if !policy.config.is_dfs_root(share) {
+        if !policy.config.is_dfs_root(share) || share.cluster_group.0 != upcall.text(GROUP) {
             return Err(Status::NOT_FOUND);
         }
         let checked = directories.check(root);

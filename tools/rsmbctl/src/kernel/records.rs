@@ -122,6 +122,8 @@ pub struct Connection {
     pub cipher: Option<String>,
     pub rdma_signing: bool,
     pub rdma_encryption: bool,
+    /// The cluster group that has its local address.
+    pub group: Option<String>,
     pub counters: Counters,
 }
 
@@ -151,6 +153,7 @@ impl Record for Connection {
             signing: named(attributes.number(SIGNING_ALGORITHM), SIGNING),
             cipher: named(nonzero(CIPHER), CIPHERS),
             rdma_signing: attributes.flag(RDMA_SIGNING),
+            group: Some(attributes.text(uapi::connection::GROUP)).filter(|it| !it.is_empty()),
             rdma_encryption: attributes.flag(RDMA_ENCRYPTION),
             counters: counters(attributes, COUNTER),
         }

@@ -5,22 +5,44 @@
 use crate::{
     audit,
     config::{
-        Case, Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing,
+        groups::Group, Case, Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing,
         StreamsFormat,
     },
     netlink::Builder,
     sid::{self, Sid},
     uapi::{self, override_value, share_option_value},
+    unix,
 };
 use md5::{Digest, Md5};
+use std::net::IpAddr;
+
+/// Clients tell servers apart by this, so it has to last across restarts. The nodes of a cluster
+/// have one machine SID, and each of them and each group is a server of its own.
+fn server_guid(machine: &Sid, distinction: &str) -> [u8; 16] {
+    let hash = Md5::new_with_prefix(sid::to_bytes(machine));
+    hash.chain_update(distinction).finalize().into()
+}
+
+fn group(group: &Group, machine: &Sid) -> Builder {
+    use uapi::group::*;
+    let guid = server_guid(machine, &format!("group {}", group.name));
+    let start = Builder::default().text(NAME, &group.name);
+    start
+        .bytes(SERVER_GUID, &guid)
+        .each(&group.addresses, |all, address| match address {
+            IpAddr::V4(address) => all.bytes(ADDRESS, &address.octets()),
+            IpAddr::V6(address) => all.bytes(ADDRESS, &address.octets()),
+        })
+}
 
 pub fn server(config: &Config, machine: &Sid, negotiate_token: &[u8]) -> Builder {
     use uapi::config::*;
-    let global = &config.global;
+    let (global, groups) = (&config.global, config.groups());
+    let node = (!groups.is_empty()).then(|| format!("node {}", unix::host_name()));
 
     Builder::default()
-        // Clients tell servers apart by this, so it has to last across restarts.
-        .bytes(SERVER_GUID, &Md5::digest(sid::to_bytes(machine)))
+        .bytes(SERVER_GUID, &server_guid(machine, &node.unwrap_or_default()))
+        .each(&groups, |all, one| all.nest(GROUP, group(one, machine)))
         .bytes(NEGOTIATE_TOKEN, negotiate_token)
         .u16(TCP_PORT, global.tcp_port.0)
         .u16(MIN_DIALECT, global.min_protocol.dialect())
@@ -114,6 +136,7 @@ fn share_options(config: &Config, share: &Share) -> u32 {
         (CASE_SENSITIVE, share.case_sensitive == Case::Sensitive),
         (HIDE_SPECIAL, share.hide_special),
         (EXECUTE_READABLE, share.execute_readable),
+        (CLUSTER, !share.cluster_group.0.is_empty()),
     ])
 }
 

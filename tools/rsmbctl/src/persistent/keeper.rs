@@ -5,7 +5,7 @@
 use super::{
     database::{self, Database},
     directory::{self, Directory},
-    publish, restore, Refusals,
+    publish, restore, Home, Refusals,
 };
 use crate::{expiring::lock, kernel::Kernel, netlink, policy::Policy, status::Status};
 use anyhow::{Context, Result};
@@ -18,7 +18,7 @@ use std::{
         mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender},
         Arc, Mutex,
     },
-    thread,
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -50,6 +50,9 @@ enum Job {
     Retire,
 }
 
+/// None ends the thread.
+type Order = Option<(Arc<Policy>, Job)>;
+
 /// What a keeper's thread shows to others.
 #[derive(Default)]
 struct Shared {
@@ -57,13 +60,16 @@ struct Shared {
     real: Mutex<Option<PathBuf>>,
     /// The module has opens there, so the file system is still the one whose records came back.
     has_opens: AtomicBool,
+    /// A file gave I/O errors at the last try, and there will be another.
+    is_retrying: AtomicBool,
     waiting: AtomicUsize,
 }
 
 /// The way to the thread for one directory.
 pub struct Keeper {
     path: PathBuf,
-    jobs: SyncSender<(Arc<Policy>, Job)>,
+    jobs: SyncSender<Order>,
+    thread: Mutex<Option<JoinHandle<()>>>,
     shared: Arc<Shared>,
 }
 
@@ -84,10 +90,10 @@ impl Wait {
 }
 
 impl Keeper {
-    pub fn start(path: &str, refusals: Arc<Mutex<Refusals>>) -> Arc<Self> {
+    pub fn start(home: &Home, refusals: Arc<Mutex<Refusals>>) -> Arc<Self> {
         let ((jobs, queue), shared) = (mpsc::sync_channel(MAX_JOBS), Arc::<Shared>::default());
         let worker = Worker {
-            path: path.into(),
+            home: home.clone(),
             shared: shared.clone(),
             refusals,
             database: None,
@@ -96,9 +102,36 @@ impl Keeper {
             failed_restores: 0,
             last_complaint: String::new(),
         };
-        thread::spawn(move || worker.run(&queue));
-        let path = path.into();
-        Arc::new(Self { path, jobs, shared })
+        let thread = thread::spawn(move || worker.run(&queue));
+        Arc::new(Self {
+            path: home.path.clone().into(),
+            jobs,
+            thread: Mutex::new(Some(thread)),
+            shared,
+        })
+    }
+
+    /// Returns when its thread has done all work so far, closed the records and ended.
+    pub fn close(&self) {
+        let _ = self.jobs.send(None);
+        if let Some(thread) = lock(&self.thread).take() {
+            let _ = thread.join();
+        }
+    }
+
+    pub fn has_opens(&self) -> bool {
+        self.shared.has_opens.load(Relaxed)
+    }
+
+    /// Like [`Self::prepare`], and waits through the tries for files that give I/O errors.
+    pub fn restore(&self, policy: &Arc<Policy>, deadline: Instant) -> Verdict {
+        loop {
+            let verdict = self.prepare(policy).until(deadline);
+            if verdict.is_ok() || !self.shared.is_retrying.load(Relaxed) || Instant::now() >= deadline {
+                return verdict;
+            }
+            thread::sleep(IDLE_TIME);
+        }
     }
 
     /// Whether some files are below both `path` and its directory.
@@ -114,23 +147,23 @@ impl Keeper {
         if self.shared.has_opens.load(Relaxed) {
             let _ = sender.send(Ok(()));
         } else {
-            let _ = self.jobs.try_send((policy.clone(), Job::Prepare(sender)));
+            let _ = self.jobs.try_send(Some((policy.clone(), Job::Prepare(sender))));
         }
         Wait(verdict, self.shared.clone())
     }
 
     pub fn retire(&self, policy: &Arc<Policy>) {
-        let _ = self.jobs.try_send((policy.clone(), Job::Retire));
+        let _ = self.jobs.try_send(Some((policy.clone(), Job::Retire)));
     }
 
     pub fn commit(&self, policy: Arc<Policy>, part: Part) {
         // The module sends again what gets no answer.
-        let _ = self.jobs.try_send((policy, Job::Commit(part)));
+        let _ = self.jobs.try_send(Some((policy, Job::Commit(part))));
     }
 }
 
 struct Worker {
-    path: String,
+    home: Home,
     shared: Arc<Shared>,
     refusals: Arc<Mutex<Refusals>>,
     /// While it is open, the module has all of its opens.
@@ -153,7 +186,7 @@ fn is_full(error: &anyhow::Error) -> bool {
 }
 
 impl Worker {
-    fn run(mut self, queue: &Receiver<(Arc<Policy>, Job)>) {
+    fn run(mut self, queue: &Receiver<Order>) {
         let mut latest = None;
         loop {
             let is_at_rest = !self.must_retry
@@ -164,12 +197,12 @@ impl Worker {
                 queue.recv_timeout(IDLE_TIME)
             };
             match next {
-                Ok((policy, job)) => self.work(latest.insert(policy), job),
+                Ok(Some((policy, job))) => self.work(latest.insert(policy), job),
                 Err(RecvTimeoutError::Timeout) => match &latest {
                     Some(policy) if self.must_retry => drop(self.prepare(policy)),
                     _ => self.database = None,
                 },
-                Err(RecvTimeoutError::Disconnected) => return,
+                Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
             }
         }
     }
@@ -191,12 +224,12 @@ impl Worker {
             return Ok(self.database.as_mut());
         }
         // A disk that has not been mounted may have records.
-        self.must_retry = !Path::new(&self.path).exists();
+        self.must_retry = !Path::new(&self.home.path).exists();
         if self.must_retry && !is_needed {
             return Ok(None);
         }
-        let (real, kernel) = (directory::fixed_path(&self.path)?, Kernel::connect()?);
-        let instance = restore::prepare(&kernel, &self.path, &[])?;
+        let (real, kernel) = (directory::fixed_path(&self.home.path)?, Kernel::connect()?);
+        let instance = restore::prepare(&kernel, &self.home, &[])?;
         directory::check_pinned(&real)?;
         let directory = Directory::open(&real)?;
         if !is_needed && !Database::exists(&directory)? {
@@ -205,12 +238,14 @@ impl Worker {
         let mut database = Database::open(directory, &policy.accounts.machine_sid)?;
         if database.instance()? != Some(instance) {
             let is_last_try = self.failed_restores >= MAX_RESTORE_TRIES;
-            let lost = restore::all(&kernel, policy, &self.path, &database, is_last_try);
+            let lost = restore::all(&kernel, policy, &self.home, &database, is_last_try);
             let errno = lost.as_ref().err().and_then(errno_of);
-            self.failed_restores += u32::from(errno == Some(Errno::EIO) && !is_last_try);
+            let is_retrying = errno == Some(Errno::EIO) && !is_last_try;
+            self.shared.is_retrying.store(is_retrying, Relaxed);
+            self.failed_restores += u32::from(is_retrying);
             database.adopt(instance, &lost?)?;
         }
-        restore::finish(&kernel, &self.path)?;
+        restore::finish(&kernel, &self.home)?;
         self.failed_restores = 0;
         self.shared.has_opens.store(database.has_opens()?, Relaxed);
         Ok(Some(self.database.insert(database)))
@@ -221,28 +256,28 @@ impl Worker {
         let is_new = complaint != self.last_complaint;
         match complaint.as_str() {
             _ if !is_new => {}
-            "" => log!("the records of {} are in order again", self.path),
-            text => log!("{}: {text}", self.path),
+            "" => log!("the records of {} are in order again", self.home.path),
+            text => log!("{}: {text}", self.home.path),
         }
         self.last_complaint = complaint;
     }
 
     fn prepare(&mut self, policy: &Policy) -> Verdict {
-        *lock(&self.shared.real) = fs::canonicalize(&self.path).ok();
+        *lock(&self.shared.real) = fs::canonicalize(&self.home.path).ok();
         // Another file system may have been mounted there.
-        self.database.take_if(|it| !it.is_at(&self.path));
+        self.database.take_if(|it| !it.is_at(&self.home.path));
         let opened = self.open(policy, false).map(drop);
         let verdict = opened.map_err(|error| format!("{error:#}"));
         self.must_retry |= verdict.is_err();
         self.complain(verdict.clone().err().unwrap_or_default());
         let shares = policy.config.continuous_shares();
-        let own = shares.filter(|(_, directory)| *directory == self.path);
+        let own = shares.filter(|(_, directory)| *directory == self.home.path);
         let refused: Vec<_> = own
             .filter_map(|(name, _)| Some((name.into(), verdict.clone().err()?)))
             .collect();
         let mut refusals = lock(&self.refusals);
-        if refusals.get(&self.path).map_or(&[][..], Vec::as_slice) != refused {
-            refusals.insert(self.path.clone(), refused);
+        if refusals.get(&self.home.path).map_or(&[][..], Vec::as_slice) != refused {
+            refusals.insert(self.home.path.clone(), refused);
             publish(&refusals);
         }
         verdict

@@ -5,6 +5,7 @@
 use super::{
     database::{malformed, Bytes, Database, StoredOpen},
     owner::Owner,
+    Home,
 };
 use crate::{
     kernel::Kernel,
@@ -29,46 +30,55 @@ const PART: usize = 60 << 10;
 /// Further opens that are lost are only counted.
 const MAX_LOGGED: usize = 100;
 
+fn with_group(request: Builder, home: &Home) -> Builder {
+    let group = Some(&home.group).filter(|it| !it.is_empty());
+    request.each(group, |all, name| all.text(records::GROUP, name))
+}
+
+/// The start of a request about the records of `home`.
+fn about(home: &Home) -> Builder {
+    with_group(Builder::default().text(records::PATH, &home.path), home)
+}
+
 fn with_stream(request: Builder, stream: &Bytes) -> Builder {
     request.each(stream.0.chunks(PART), |all, part| {
         all.bytes(records::DATA, part)
     })
 }
 
-/// Has the module make the directory for the records below `path`, and tells it of `creations`.
+/// Has the module make the directory for the records of `home`, and tells it of `creations`.
 /// Returns the number of its run.
-pub fn prepare(kernel: &Kernel, path: &str, creations: &[Guid]) -> Result<u64> {
+pub fn prepare(kernel: &Kernel, home: &Home, creations: &[Guid]) -> Result<u64> {
     let mut stream = Bytes::default();
     for &guid in creations {
         Change::Creating(guid)
             .encode(&mut stream)
             .map_err(malformed)?;
     }
-    let request = with_stream(Builder::default().text(records::PATH, path), &stream);
+    let request = with_stream(about(home), &stream);
     let reply = kernel.0.request(command::RECORDS_PREPARE, &request);
     let reply = reply.context("cannot make an immutable directory for its records")?;
     Ok(Attributes(&reply).count(records::INSTANCE))
 }
 
-/// Lets the time begin for which the opens below `path` wait for their clients.
-pub fn finish(kernel: &Kernel, path: &str) -> Result<()> {
-    let request = Builder::default().text(records::PATH, path);
-    let request = request.flag(records::SERVED, true);
+/// Lets the time begin for which the opens of `home` wait for their clients.
+pub fn finish(kernel: &Kernel, home: &Home) -> Result<()> {
+    let request = about(home).flag(records::SERVED, true);
     let reply = kernel.0.request(command::RECORDS_PREPARE, &request);
     reply.map(drop).context("the module cannot serve it")
 }
 
 /// The start of a request for the opens of `owner`, or None if a tree connect would be refused now.
-fn terms(policy: &Policy, path: &str, owner: &Owner) -> Result<Option<Builder>> {
+fn terms(policy: &Policy, home: &Home, owner: &Owner) -> Result<Option<Builder>> {
     let view = policy.view(&owner.user, owner.address, &owner.share);
-    let view = view.filter(|it| policy.config.records_of(it.share).as_deref() == Some(path));
+    let view = view.filter(|it| Home::of(&policy.config, it.share).as_ref() == Some(home));
     let grant = match view.map(|it| it.grant()) {
         Some(Err(UNANSWERED)) => bail!("winbind does not say who may have its persistent opens"),
         Some(Ok(grant)) if policy.still_accepts(&owner.user, &[owner.address]) => grant,
         _ => return Ok(None),
     };
     let request = grant.encode_into(records::SHARE, records::IDENTITY);
-    let request = request.nest(records::OWNER, owner.user.encode());
+    let request = with_group(request, home).nest(records::OWNER, owner.user.encode());
     Ok(Some(match owner.address {
         IpAddr::V4(address) => request.bytes(records::PEER, &address.octets()),
         IpAddr::V6(address) => request.bytes(records::PEER, &address.octets()),
@@ -121,12 +131,12 @@ fn log_loss(open: &StoredOpen, status: Status) {
     );
 }
 
-/// Restores all opens of the shared directory `path`, and returns those that cannot come back.
+/// Restores all opens of `home`, and returns those that cannot come back.
 /// At the last try, those include the opens of files that give I/O errors.
 pub fn all(
     kernel: &Kernel,
     policy: &Policy,
-    path: &str,
+    home: &Home,
     database: &Database,
     is_last_try: bool,
 ) -> Result<Vec<u64>> {
@@ -134,12 +144,12 @@ pub fn all(
     let mut granted = HashMap::new();
     for open in &opens {
         if let Entry::Vacant(new) = granted.entry(Rc::as_ptr(&open.owner)) {
-            let terms = terms(policy, path, &open.owner)?;
+            let terms = terms(policy, home, &open.owner)?;
             new.insert(terms.map(|it| it.flag(records::LAST_TRY, is_last_try)));
         }
     }
     kernel.0.allow_long_requests()?;
-    prepare(kernel, path, &database.creations()?)?;
+    prepare(kernel, home, &database.creations()?)?;
     let mut lost = HashMap::new();
     for run in opens.chunk_by(|first, second| Rc::ptr_eq(&first.owner, &second.owner)) {
         match &granted[&Rc::as_ptr(&run[0].owner)] {
@@ -153,7 +163,7 @@ pub fn all(
         .for_each(|(open, status)| log_loss(open, status));
     if !opens.is_empty() {
         let (back, all) = (opens.len() - lost.len(), opens.len());
-        log!("{path}: {back} of {all} persistent opens are back");
+        log!("{}: {back} of {all} persistent opens are back", home.path);
     }
     Ok(lost.into_keys().collect())
 }

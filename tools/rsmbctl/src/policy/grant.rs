@@ -109,6 +109,11 @@ impl<'a> ShareView<'a> {
         text::same(&self.name, IPC)
     }
 
+    /// Whether it is served on the addresses of `group` or, if that is empty, on the node's own.
+    pub fn is_served_in(&self, group: &str) -> bool {
+        self.is_ipc() || self.share.cluster_group.0 == group
+    }
+
     /// Whether the user may learn that the share exists. A guest learns only of those it can use.
     pub fn is_disclosed(&self) -> bool {
         self.user.is_authenticated() && !self.share.access_based_enum || self.grant().is_ok()

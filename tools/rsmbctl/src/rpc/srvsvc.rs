@@ -40,11 +40,13 @@ pub const PLATFORM_NT: u32 = 500;
 pub const VERSION: [Ndr; 2] = [Long(6), Long(1)];
 /// Workstation, server, NT, and NT server that is no domain controller.
 const SERVER_TYPE: u32 = 0x9003;
+/// MS-SRVS 3.1.4.8 keeps the bits for cluster shares off the wire.
 const TYPE_DISK: u32 = 0;
 const TYPE_SPECIAL_IPC: u32 = 0x8000_0003;
 /// The kinds of client-side caching are in the order of the netlink family's.
 const CSC_SHIFT: u32 = 4;
 const FLAG_ACCESS_BASED_ENUMERATION: u32 = 0x800;
+const FLAG_ENABLE_CA: u32 = 0x4000;
 const FLAG_ENCRYPT_DATA: u32 = 0x8000;
 const UNLIMITED: u32 = u32::MAX;
 
@@ -102,9 +104,11 @@ fn share_info(
         (TYPE_DISK, view.expand(&share.comment))
     };
     let bit = |set: bool, bit| if set { bit } else { 0 };
+    let is_continuous = !view.is_ipc() && caller.policy.config.records_of(share).is_some();
     let flags = Long(
         bit(share.hide_unreadable, FLAG_ACCESS_BASED_ENUMERATION)
             | (share.offline_files.code() << CSC_SHIFT)
+            | bit(is_continuous, FLAG_ENABLE_CA)
             | bit(share.encryption == Encryption::Required, FLAG_ENCRYPT_DATA),
     );
     let basics = vec![Ndr::string(&view.name), Long(kind), Ndr::string(&remark)];
@@ -158,7 +162,8 @@ fn share_enum(caller: &Caller, request: &mut Reader) -> Outputs {
             None => caller.policy.browse(caller.user, caller.peer),
         };
         let info = |view| share_info(caller, insight.as_ref(), view, level).ok();
-        Ok(views.iter().filter_map(info).collect())
+        let served = views.iter().filter(|it| it.is_served_in(caller.group));
+        Ok(served.filter_map(info).collect())
     })
 }
 
@@ -169,6 +174,7 @@ fn share_get_info(caller: &Caller, request: &mut Reader) -> Outputs {
     let insight = Insight::of(caller, level);
     let view = caller.policy.view(caller.user, caller.peer, &name);
     let info = view
+        .filter(|view| view.is_served_in(caller.group))
         .filter(|view| insight.is_some() || view.is_disclosed())
         .ok_or(NERR_NET_NAME_NOT_FOUND)
         .and_then(|view| share_info(caller, insight.as_ref(), &view, level));
