@@ -84,7 +84,9 @@ pub struct Groups(Mutex<BTreeMap<String, Arc<Mutex<()>>>>);
 fn serve(site: &impl Site, kernel: &Kernel, name: &str) -> Result<()> {
     kernel.start_group(name, false)?;
     let policy = site.without_reload(Arc::clone);
-    site.records().hold(&policy, name).map_err(|it| anyhow!(it))?;
+    site.records()
+        .hold(&policy, name)
+        .map_err(|it| anyhow!(it))?;
     kernel.start_group(name, true)?;
     log!("serving the group {name}");
     Ok(())
@@ -102,7 +104,8 @@ fn release(site: &impl Site, name: &str) -> Result<()> {
 
 fn take_up(site: &impl Site, name: &str) -> Result<()> {
     let layout = site.without_reload(|policy| Layout::of(&policy.config, name));
-    let layout = layout.context("no share has that \"cluster group\"; see `rsmbctl cluster status`")?;
+    let layout =
+        layout.context("no share has that \"cluster group\"; see `rsmbctl cluster status`")?;
     for directory in layout.directories() {
         availability::check_directory(directory).map_err(|it| anyhow!(it))?;
     }
@@ -155,7 +158,9 @@ impl Groups {
                 let _ = site.records().hold(&site.without_reload(Arc::clone), name);
                 return Ok(());
             }
-            let served = holding.check_disks().and_then(|()| serve(site, &kernel, name));
+            let served = holding
+                .check_disks()
+                .and_then(|()| serve(site, &kernel, name));
             served.or_else(|error| {
                 log!("letting go of the group {name}: {error:#}");
                 release(site, name)

@@ -68,7 +68,9 @@ impl Listener {
         };
         thread::scope(|scope| {
             for stream in self.0.incoming().flatten() {
-                if let Err(error) = thread::Builder::new().spawn_scoped(scope, move || answer(stream)) {
+                if let Err(error) =
+                    thread::Builder::new().spawn_scoped(scope, move || answer(stream))
+                {
                     log!("dropped a control connection: {error}");
                 }
             }

@@ -249,7 +249,9 @@ fn admit(
     }
     let check = |path| {
         upcalls.directories.check(path)?;
-        upcalls.records.check(policy, &view.share.cluster_group.0, path)
+        upcalls
+            .records
+            .check(policy, &view.share.cluster_group.0, path)
     };
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {
         log!("[{}] is not available: {reason}", view.name);
