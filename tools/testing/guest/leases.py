@@ -38,7 +38,7 @@ def background(local, script):
     try:
         yield lambda: local("until [ -e /run/done ]; do sleep 0.1; done; cat /run/output")
     finally:
-        local(f"kill {process} 2>/dev/null || true")
+        local(f"kill {process.strip()} 2>/dev/null || true")
 
 
 def durable(how):

@@ -163,6 +163,7 @@ def test_a_group_is_served_only_while_it_is_held_and_only_on_its_addresses(node)
 
 
 def test_opens_come_back_after_the_disk_was_unmounted_and_others_notice_nothing(node):
+    node.run("install -m 666 /dev/null /mnt/one/files/cached")
     node.run("rsmbctl cluster start one; rsmbctl cluster start two")
     others = [node.client(TWO).tree("two"), node.client(node.server.address).tree("share")]
     tree, data = node.connect(), os.urandom(5000)
@@ -337,8 +338,8 @@ def test_a_program_writes_over_rdma_while_the_group_and_its_address_leave(node, 
     change = f"ip address %s {address}/24 dev {interface}"
 
     def listens():
-        ends = node.server.status()["listeners"]
-        return any(it["address"] == address and it["transport"] == "rdma" for it in ends)
+        entries = json.loads(node.run("rsmbctl rdma --json"))["addresses"]
+        return any(it["address"] == address and it["reason"] == "ready" for it in entries)
 
     def blocks():
         return len(node.run("cat /run/output").split())
