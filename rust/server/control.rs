@@ -2,6 +2,7 @@
 
 //! The netlink family (Documentation/netlink/specs/rsmbd.yaml).
 
+mod groups;
 mod policy;
 mod records;
 mod revoke;
@@ -130,12 +131,16 @@ impl Family {
         let _last_reference = self.0.server.lock().take();
     }
 
+    /// Has `handle` work on the store that a request about records names.
     fn restoring(
         &self,
         request: &Request<'_>,
         handle: fn(&Services, &Request<'_>) -> Result,
     ) -> Result {
-        let services = self.running(request)?.services;
+        let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
+        let group = attributes.optional(uapi::records::GROUP, Attributes::text);
+        let (group, server) = (group.map_err(to_errno)?, self.running(request)?);
+        let services = server.groups.services(group.map(str::as_bytes))?;
         store::ops::persistent::restoring(&services.store, || handle(&services, request))
     }
 
@@ -179,11 +184,16 @@ impl Handler for Family {
                 let instance = self.0.instance.lock();
                 request.reply(&status::server(instance.as_ref()).map_err(to_errno)?)
             }
-            command::CLOSE => revoke::close(&self.running(request)?.services, request),
-            command::RECALL => revoke::recall(&self.running(request)?.services, request),
+            command::CLOSE => revoke::close(&self.running(request)?, request),
+            command::RECALL => revoke::recall(&self.running(request)?, request),
             command::TREE_SET => revoke::set_tree(&self.running(request)?.services, request),
             command::RECORDS_PREPARE => self.restoring(request, records::prepare),
             command::RECORDS_RESTORE => self.restoring(request, records::restore),
+            command::GROUP_START => groups::start(&self.running(request)?.groups, request),
+            command::GROUP_STOP => groups::stop(&self.running(request)?.groups, request),
+            command::GROUP_GET => {
+                groups::list(self.server().map(|it| it.groups).as_deref(), request)
+            }
             command::ANSWER => self.answer(request),
             command::AUDIT_GET => self.audit_records(request),
             _ => Err(EOPNOTSUPP),
@@ -196,7 +206,6 @@ impl Handler for Family {
         };
         let Services {
             sessions,
-            store,
             addresses,
             ..
         } = &*server.services;
@@ -207,7 +216,10 @@ impl Handler for Family {
             command::SESSION_GET => each(dump, |id, sink| status::session(sessions, id, sink)),
             command::TREE_GET => each(dump, |key, sink| status::tree(sessions, key, sink)),
             command::SHARE_GET => each(dump, |id, sink| status::share(&sessions.shares, id, sink)),
-            command::OPEN_GET => each(dump, |id, sink| status::open(store, id, sink)),
+            command::OPEN_GET => {
+                let stores = server.groups.stores()?;
+                each(dump, |id, sink| status::open(&stores, id, sink))
+            }
             command::PORT_GET => each(dump, |id, sink| addresses.describe_port(id, sink)),
             command::ADDRESS_GET => each(dump, |id, sink| addresses.describe_address(id, sink)),
             command::FAILURE_GET => each(dump, |id, sink| addresses.describe_failure(id, sink)),

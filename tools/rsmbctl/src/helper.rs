@@ -15,7 +15,9 @@ use crate::{
     auth, availability,
     config::Config,
     expiring::lock,
+    group::{self, Groups},
     kernel::{module, settings, Kernel},
+    persistent::Records,
     policy::Policy,
     winbind,
 };
@@ -43,6 +45,20 @@ pub struct Helper {
     config_path: PathBuf,
     accounts_path: PathBuf,
     reloading: Mutex<()>,
+    /// Held for the part of a reload that puts the new policy in force, which waits for no client.
+    changing: Mutex<()>,
+    groups: Groups,
+}
+
+impl group::Site for Helper {
+    fn records(&self) -> &Records {
+        self.link.records()
+    }
+
+    fn without_reload<T>(&self, work: impl FnOnce(&Arc<Policy>) -> T) -> T {
+        let _no_change = lock(&self.changing);
+        work(&self.link.policy())
+    }
 }
 
 fn signals() -> SigSet {
@@ -70,7 +86,10 @@ impl Helper {
             config_path: path::absolute(config_path)?,
             accounts_path: path::absolute(accounts_path)?,
             reloading: Mutex::default(),
+            changing: Mutex::default(),
+            groups: Groups::default(),
         });
+        group::expect_served(helper.link.records(), &policy.config)?;
         helper.configure(&policy)?;
         helper.link.audit.start();
         helper.take_requests().inspect_err(|_| {
@@ -84,12 +103,29 @@ impl Helper {
 
     fn take_requests(self: &Arc<Self>) -> Result<()> {
         let (listener, helper) = (control::Listener::bind()?, self.clone());
-        thread::spawn(move || listener.serve(|request| helper.reload(request)));
+        for name in group::sort_out(&self.link.policy().config)? {
+            let helper = self.clone();
+            thread::spawn(move || {
+                if let Err(error) = helper.groups.resume(&*helper, &name) {
+                    log!("cannot go on with the group {name}: {error:#}");
+                }
+            });
+        }
+        thread::spawn(move || listener.serve(|request| helper.answer(request)));
         // Accounts may have changed just now, and anything may have while no helper ran.
         self.reload(Request::ReloadAccounts).map(drop)
     }
 
-    pub fn run(&self) -> Result<()> {
+    fn answer(self: &Arc<Self>, request: Request) -> Result<String> {
+        let no_warnings = |()| String::new();
+        match request {
+            Request::Reload | Request::ReloadAccounts => self.reload(request),
+            Request::StartGroup(name) => self.groups.start(&**self, &name).map(no_warnings),
+            Request::StopGroup(name) => self.groups.stop(&**self, &name).map(no_warnings),
+        }
+    }
+
+    pub fn run(self: &Arc<Self>) -> Result<()> {
         let global = &self.link.policy().config.global;
         log!(
             "serving as {} on port {}",
@@ -122,14 +158,25 @@ impl Helper {
     }
 
     /// Applies all of the change or none, and returns the warnings.
-    fn reload(&self, request: Request) -> Result<String> {
+    fn reload(self: &Arc<Self>, request: Request) -> Result<String> {
         let _one_at_a_time = lock(&self.reloading);
         let log = |text: &str| text.lines().for_each(|line| log!("{line}"));
-        let prepared = self.prepare(request).context("nothing was changed");
+        let changing = lock(&self.changing);
+        let prepared = self.prepare(&request).context("nothing was changed");
         let (policy, warnings) = prepared.inspect_err(|error| log(&format!("{error:#}")))?;
         let policy = Arc::new(policy);
         winbind::keep_out_of_nss(policy.config.global.is_member());
         self.link.set_policy(policy.clone());
+        drop(changing);
+        for name in group::Holding::names() {
+            let helper = self.clone();
+            // It waits for the group's turn, which a start or a stop can keep for long.
+            thread::spawn(move || {
+                if let Err(error) = helper.groups.note_new_shares(&*helper, &name) {
+                    log!("cannot note the new shares of the group {name}: {error:#}");
+                }
+            });
+        }
         if let Err(error) = availability::publish(&policy.config) {
             log!("`rsmbctl status` cannot name the shares that are refused: {error:#}");
         }
@@ -154,12 +201,16 @@ impl Helper {
     }
 
     /// Does all that can fail; the module's part comes last, and is itself all or nothing.
-    fn prepare(&self, request: Request) -> Result<(Policy, String)> {
+    fn prepare(&self, request: &Request) -> Result<(Policy, String)> {
         let old = self.link.policy();
         let (config, warnings) = match request {
             Request::Reload => Config::load(&self.config_path)?,
-            Request::ReloadAccounts => (old.config.clone(), Default::default()),
+            _ => (old.config.clone(), Default::default()),
         };
+        if *request == Request::Reload {
+            group::check_reload(&old.config, &config)?;
+            self.link.records().check_reload(&config)?;
+        }
         let policy = Policy {
             config,
             accounts: Accounts::read_or_create(&self.accounts_path)?,

@@ -4,6 +4,7 @@
 
 pub mod adapter;
 pub mod failure;
+pub mod groups;
 pub mod module;
 pub mod rdma;
 pub mod records;
@@ -41,6 +42,14 @@ impl Kernel {
             ),
             _ => anyhow!("cannot open a netlink socket: {error}"),
         })
+    }
+
+    /// None if the module is not loaded.
+    pub fn connect_if_loaded() -> Result<Option<Self>> {
+        match Self::connect() {
+            Err(_) if !Path::new("/sys/module/rsmbd").exists() => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     pub fn server(&self) -> Result<Server> {
