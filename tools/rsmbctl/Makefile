@@ -5,11 +5,14 @@
 O ?= ../../target/release
 RSMBCTL ?= $(O)/rsmbctl
 PREFIX ?= /usr/local
+# Pacemaker looks for agents only there, whatever the PREFIX.
+OCF_ROOT ?= /usr/lib/ocf
 CFLAGS ?= -O2
 RST2MAN ?= rst2man
 PKG_CONFIG ?= pkg-config
 
 ROOT = $(DESTDIR)$(PREFIX)
+AGENTS = $(DESTDIR)$(OCF_ROOT)/resource.d/rsmbd
 MANUALS = rsmbctl.8 rsmbd.conf.5
 # Only `rsmbctl rdma test` needs rsmbd-rdma, so it is left out where it cannot be built.
 HAS_RDMACM := $(shell $(CC) $(CPPFLAGS) -E -include rdma/rdma_cma.h -x c /dev/null \
@@ -42,6 +45,9 @@ $(O)/%: ../../Documentation/man/%.rst
 
 install-programs: $(PROGRAMS:%=$(O)/%)
 	install -D -t $(ROOT)/sbin $^
+	install -d $(AGENTS)
+	sed 's|/usr/sbin/|$(PREFIX)/sbin/|' ocf/group >$(AGENTS)/group
+	chmod 755 $(AGENTS)/group
 
 install: all install-programs
 	install -D -t $(ROOT)/sbin $(RSMBCTL)
@@ -57,11 +63,13 @@ install: all install-programs
 
 uninstall:
 	rm -f $(ROOT)/sbin/rsmbctl $(ROOT)/sbin/rsmbd-gssapi $(ROOT)/sbin/rsmbd-rdma \
-		$(ROOT)/sbin/rsmbd-winbind \
+		$(ROOT)/sbin/rsmbd-winbind $(AGENTS)/group \
 		$(ROOT)/share/man/man8/rsmbctl.8 $(ROOT)/share/man/man5/rsmbd.conf.5 \
 		$(patsubst examples/%,$(ROOT)/share/rsmbd/%,$(wildcard examples/*)) \
 		$(ROOT)/lib/systemd/system/rsmbd.service \
 		$(ROOT)/share/bash-completion/completions/rsmbctl \
 		$(ROOT)/share/zsh/site-functions/_rsmbctl \
 		$(ROOT)/share/fish/vendor_completions.d/rsmbctl.fish
-	if test -d $(ROOT)/share/rsmbd; then rmdir --ignore-fail-on-non-empty $(ROOT)/share/rsmbd; fi
+	for directory in $(ROOT)/share/rsmbd $(AGENTS); do \
+		test ! -d $$directory || rmdir --ignore-fail-on-non-empty $$directory || exit; \
+	done

@@ -19,7 +19,7 @@ from system import (
 TOOLS = """bc bindgen bison build-essential cargo flex git libdw-dev libelf-dev libkrb5-dev
     libpam0g-dev libsqlite3-dev libssl-dev pahole python3-docutils rust-src rustc rustfmt"""
 MAKE = "make -C /home/builder/rsmbd"
-INSTALLED = "find /usr/local /usr/lib/modules -name '*rsmb*'"
+INSTALLED = "find /usr/local /usr/lib/modules /usr/lib/ocf -name '*rsmb*'"
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +57,7 @@ def test_destdir_and_prefix(system):
         "./opt/smb/share/man/man5/rsmbd.conf.5",
         "./opt/smb/share/man/man8/rsmbctl.8",
         "./opt/smb/share/rsmbd/rsmbd.conf",
+        "./usr/lib/ocf/resource.d/rsmbd/group",
     }
     # This system lacks librdmacm's headers.
     assert "./opt/smb/sbin/rsmbd-rdma" not in files.split()
