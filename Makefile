@@ -12,7 +12,7 @@ BUILT_RELEASE = $(firstword $(shell modinfo -F vermagic ./rsmbd.ko))
 AUTHOR = "$$(git -c user.useConfigOnly=true var GIT_AUTHOR_IDENT)"
 
 .PHONY: all modules helper install install-module install-helper uninstall clean
-.PHONY: demo check test conformance bench fuzz soak lint deb patches docs test-install help
+.PHONY: demo demo-failover check test conformance bench fuzz soak lint deb patches docs test-install help
 
 all: modules helper
 
@@ -49,7 +49,7 @@ clean:
 	find rust \( -name '*.o' -o -name '*.rmeta' -o -name '.*.cmd' -o -name '.*.d' \
 		-o -name '*_generated.rs' \) -delete
 
-demo check test conformance bench fuzz soak lint deb docs test-install:
+demo demo-failover check test conformance bench fuzz soak lint deb docs test-install:
 	@scripts/lab $@
 
 patches:
@@ -65,6 +65,7 @@ help:
 	@echo
 	@echo 'In the lab, which needs root and sets itself up (see scripts/lab help):'
 	@echo 'demo          boot a guest and copy files through rsmbd over RDMA and TCP'
+	@echo 'demo-failover kill a node of a cluster under a client that writes over RDMA'
 	@echo 'check         run the linters, the Cargo tests and a smoke test in one guest'
 	@echo 'test          run the Cargo tests and the guest tests'
 	@echo 'conformance   run all of smbtorture and print the score beside the peers'

@@ -13,6 +13,8 @@ here=$(dirname "$0")
 . "$here/checks.sh"
 # shellcheck source=scripts/lab.d/domain.sh
 . "$here/domain.sh"
+# shellcheck source=scripts/lab.d/cluster.sh
+. "$here/cluster.sh"
 # shellcheck source=scripts/lab.d/fuzz.sh
 . "$here/fuzz.sh"
 # shellcheck source=scripts/lab.d/soak.sh
@@ -33,7 +35,12 @@ case $command in
 test | pytest | soak | bench) need_domain ;;
 esac
 case $command in
-test | test-install | pytest | conformance | bench | run | shell | demo) build </dev/null ;;
+test | pytest | soak | demo-failover) need_cluster ;;
+esac
+case $command in
+test | test-install | pytest | conformance | bench | run | shell | demo | demo-failover)
+	build </dev/null
+	;;
 soak) use_soak_kernel; build </dev/null ;;
 esac
 case $command in
@@ -57,4 +64,5 @@ bench)
 	;;
 run | shell) unshare --net python3 -m labkit "$command" "$@" ;;
 demo) unshare --net python3 -m labkit run <"$here/demo.sh" ;;
+demo-failover) PYTHONPATH+=:/src/tools/testing unshare --net python3 -u -m cluster.demo ;;
 esac

@@ -6,6 +6,7 @@ import shlex
 import socket
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -69,7 +70,7 @@ class CommandFailed(Exception):
 
 
 class Guest(Machine):
-    """A running guest with eth0 at `address` and `address6`."""
+    """A running guest with eth0 at `address` and `address6`. QEMU also gets `devices`."""
 
     def __init__(
         self,
@@ -77,6 +78,7 @@ class Guest(Machine):
         memory_mib: int | None = None,
         cmdline: str = "",
         dma: Dma | None = None,
+        devices: Sequence[str] = (),
     ) -> None:
         number = next(_numbers)
         self.address, self.address6 = f"198.18.0.{number}", f"fd00:18::{number}"
@@ -96,7 +98,7 @@ class Guest(Machine):
             *("-netdev", f"tap,id=net,ifname={tap},script=no,downscript=no"),
             *("-device", f"virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:{number:02x}"),
         ]
-        self._hardware = nic, cmdline
+        self._hardware = [*nic, *devices], cmdline
         try:
             self.power_on()
         except BaseException:

@@ -22,6 +22,7 @@ GROUPS = {
 SLOW = [
     "test_conformance.py",
     *GROUPS,
+    "test_failover.py",
     "test_domain.py",
     "test_systemd.py",
     "test_every_fault.py",
