@@ -18,6 +18,8 @@ IN_THE_LAB = {
     # An emulated guest on a busy host is slow.
     "token: 10000": "token: 20000",
     "consensus: 2000": "consensus: 5000",
+    "interval=10s": "interval=30s",
+    "stonith-enabled=true": "stonith-enabled=true load-threshold=0%",
     "params name=": "params grace=120 name=",
     # With one CPU, a Corosync that runs in real time can keep all else from running.
     "logging {": "system {\n        sched_rr: no\n    }\n    logging {",

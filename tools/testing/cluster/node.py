@@ -10,7 +10,7 @@ from applications import RDMA
 from labkit.machine import Machine
 from labkit.network import CommandFailed, Guest, ip
 
-from .manual import ADDRESSES, DISKS
+from .manual import DISKS
 
 PATIENCE_SECONDS = 900
 LINK = "cluster0"
@@ -26,6 +26,8 @@ LEAN_BOOT = """
     ln -s ../systemd-journald.service system/sysinit.target.wants
     echo PCMK_logfile=none >>/etc/default/pacemaker
 """
+# An emulated guest on a busy host takes most of a second to start sleep(1).
+NAP = "exec 9<> <(:); nap() { read -rt $1 -u 9 || true; }"
 PATIENT_START = f"""
 [Service]
 ExecStartPost=/src/tools/testing/cluster/patient_start
@@ -118,8 +120,8 @@ class Node(Guest):
 
     def await_group(self, group: str) -> None:
         script = f"""
-            until [[ $(</proc/net/fib_trie) == *"{ADDRESSES[group]}"* ]]; do sleep 2; done
-            until rsmbctl cluster check {group}; do sleep 2; done
+            {NAP}
+            until [ -e /run/resource-agents/rsmbd-group-{group} ]; do nap 1; done
         """
         self.run(script, PATIENCE_SECONDS)
 

@@ -14,7 +14,7 @@ import pytest
 
 from applications import Share, Windows, Workload
 from cluster import Cluster, manual
-from cluster.node import PATIENCE_SECONDS
+from cluster.node import NAP, PATIENCE_SECONDS
 
 SHARES = {
     group: Share(address, group, f"/srv/{group}/share")
@@ -89,12 +89,12 @@ class Scene:
         stop, start = manual.commands("Maintenance")[-1].rsplit("&&", 1)
         node.run(
             f"""
-            monitors() {{ pgrep -f 'rsmbd/group [m]onitor'; }}
+            {NAP}
             {stop} || exit
-            until waiting=$(monitors); do sleep 2; done
-            sleep 2
+            until waiting=$(pgrep -x group); do nap 5; done
+            nap 2
             {start}
-            for pid in $waiting; do while [ -e /proc/$pid ]; do sleep 1; done; done
+            for pid in $waiting; do while [ -e /proc/$pid ]; do nap 1; done; done
             """,
             PATIENCE_SECONDS,
         )
