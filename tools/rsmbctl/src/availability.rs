@@ -49,7 +49,7 @@ pub struct Unavailable {
 }
 
 /// The part of `path` that is above its first variable.
-fn constant_directory(path: &str) -> Option<String> {
+pub fn constant_directory(path: &str) -> Option<String> {
     let mut ancestors = Path::new(path).ancestors();
     let constant = ancestors.find_map(|path| substitute::constant(path.to_str()?));
     constant.filter(|path| path.starts_with('/'))
@@ -61,7 +61,8 @@ impl Needs {
         let is_local = |name: &String| !name.is_empty() && domain_name(global, name).is_none();
         let constant =
             |name| Some(unix_name(global, &substitute::constant(name).filter(is_local)?).into());
-        let has_path = !text::same(name, config::IPC) && !share.path.is_empty();
+        // A group's disk is on another node for much of the time, and its start checks it.
+        let has_path = !text::same(name, config::IPC) && !share.path.is_empty() && share.group(name).is_none();
         Self {
             share: name.into(),
             directory: constant_directory(&config::rooted(global, &share.path))

@@ -3,6 +3,7 @@
 //! The command line.
 
 mod check;
+mod cluster;
 mod domain;
 mod import;
 mod metrics;
@@ -91,6 +92,9 @@ enum Command {
     /// End a session, or close an open file
     #[command(subcommand)]
     Close(Close),
+    /// Serve groups of shares as one node of a cluster
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
     /// Manage SMB accounts
     #[command(subcommand)]
     User(User),
@@ -193,6 +197,7 @@ impl Cli {
             },
             Command::Top(top) => top.run(),
             Command::Metrics => metrics::metrics(),
+            Command::Cluster(command) => command.run(),
             Command::User(command) => command.run(store),
             Command::Group(command) => command.run(store),
             Command::Privilege(command) => command.run(store),
