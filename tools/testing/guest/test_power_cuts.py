@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The server's guest is killed at a random moment, and boots again with nothing but its disk.
 
-Four applications in another guest work through that: Windows' and Linux's, over TCP and RDMA.
+Four applications in another guest work through that, and through planned restarts: Windows' and
+Linux's, over TCP and RDMA.
 """
 
 import random
@@ -37,7 +38,7 @@ def later_boot(number):
 
 
 @pytest.mark.timeout(4 * 3600)
-def test_applications_work_through_power_cuts(rounds, record_property):
+def test_applications_work_through_restarts_and_power_cuts(rounds, record_property):
     with ExitStack() as stack:
         server, client = (stack.enter_context(closing(Guest(1, 768))) for _ in range(2))
         server.run(f"{FIRST_BOOT}{RDMA}rsmbctl serve --detach")
@@ -47,6 +48,15 @@ def test_applications_work_through_power_cuts(rounds, record_property):
         workload.await_progress()
         workload.check(server, through="share")
         opens = workload.lasting_opens(server)
+
+        def check():
+            workload.await_progress()
+            workload.check(server, through="share")
+            assert workload.lasting_opens(server) == opens
+
+        for planned_stop in ("rsmbctl stop", "rsmbctl stop; rmmod rsmbd"):
+            server.run(f"{planned_stop}; rsmbctl serve --detach")
+            check()
         for number in rounds(2, 50):
             time.sleep(random.uniform(0, 2))
             server.cut_power()
@@ -55,9 +65,7 @@ def test_applications_work_through_power_cuts(rounds, record_property):
                 application.client.close()
             server.power_on()
             server.run(f"{later_boot(number)}{RDMA}rsmbctl serve --detach")
-            workload.await_progress()
-            workload.check(server, through="share")
-            assert workload.lasting_opens(server) == opens
+            check()
         workload.finish()
         assert not (report := server.kernel_report() or client.kernel_report()), report
         record_property("steps of each application", workload.steps())

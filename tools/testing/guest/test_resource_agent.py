@@ -52,10 +52,19 @@ def test_a_node_without_rsmbctl_holds_nothing(agent, guest):
     assert statuses == [NOT_RUNNING, ERR_INSTALLED, SUCCESS]
 
 
+def test_a_node_that_loses_rsmbctl_does_not_claim_to_have_stopped(agent, guest):
+    assert agent("start") == SUCCESS
+    guest.run("chmod -x /usr/sbin/rsmbctl")
+    statuses = [agent(it) for it in ("monitor", "stop")]
+    guest.run("chmod +x /usr/sbin/rsmbctl")
+    assert statuses == [ERR_GENERIC, ERR_GENERIC]
+
+
 def test_wrong_parameters_fail_the_start_and_never_the_stop(agent):
     for wrong, status in [
         ({"name": ""}, ERR_CONFIGURED),
         ({"name": "../first"}, ERR_CONFIGURED),
+        ({"name": "x" * 64}, ERR_CONFIGURED),
         ({"grace": "1m"}, ERR_CONFIGURED),
         ({"name": "unknown"}, ERR_GENERIC),
     ]:
