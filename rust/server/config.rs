@@ -183,7 +183,9 @@ impl Config {
     /// The group that has this local address.
     pub(crate) fn group_at(&self, address: IpAddr) -> Option<&Arc<Group>> {
         let address = address.to_canonical();
-        self.groups.iter().find(|it| it.addresses.contains(&address))
+        self.groups
+            .iter()
+            .find(|it| it.addresses.contains(&address))
     }
 
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {

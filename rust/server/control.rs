@@ -132,7 +132,11 @@ impl Family {
     }
 
     /// Has `handle` work on the store that a request about records names.
-    fn restoring(&self, request: &Request<'_>, handle: fn(&Services, &Request<'_>) -> Result) -> Result {
+    fn restoring(
+        &self,
+        request: &Request<'_>,
+        handle: fn(&Services, &Request<'_>) -> Result,
+    ) -> Result {
         let attributes = Attributes::parse(request.attributes()).map_err(to_errno)?;
         let group = attributes.optional(uapi::records::GROUP, Attributes::text);
         let (group, server) = (group.map_err(to_errno)?, self.running(request)?);
@@ -187,7 +191,9 @@ impl Handler for Family {
             command::RECORDS_RESTORE => self.restoring(request, records::restore),
             command::GROUP_START => groups::start(&self.running(request)?.groups, request),
             command::GROUP_STOP => groups::stop(&self.running(request)?.groups, request),
-            command::GROUP_GET => groups::list(self.server().map(|it| it.groups).as_deref(), request),
+            command::GROUP_GET => {
+                groups::list(self.server().map(|it| it.groups).as_deref(), request)
+            }
             command::ANSWER => self.answer(request),
             command::AUDIT_GET => self.audit_records(request),
             _ => Err(EOPNOTSUPP),

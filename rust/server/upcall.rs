@@ -313,7 +313,9 @@ impl RecordKeeper for GroupRecords {
         directory: &'a [u8],
         changes: &'a [u8],
     ) -> Result<BoxedFuture<'a, Result>> {
-        Ok(boxed_dyn(|| self.upcalls.commit_records(&self.group, directory, changes))?)
+        Ok(boxed_dyn(|| {
+            self.upcalls.commit_records(&self.group, directory, changes)
+        })?)
     }
 }
 

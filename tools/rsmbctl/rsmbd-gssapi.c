@@ -14,18 +14,28 @@
  *
  * rsmbd-gssapi KEYTAB PRINCIPAL log-on asks the KDC whether that principal's key
  * in the keytab is the current one.
+ *
+ * rsmbd-gssapi KEYTAB PRINCIPAL rpc serves one DCE/RPC connection. Each field of
+ * its input follows its length, of 32 bits in the host's order. It answers the
+ * client's first token with its own, and the second with the six lines and the
+ * sizes of a MIC and of a wrap token. Then it protects packets; see protect().
  */
 
 #include <gssapi/gssapi.h>
 #include <gssapi/gssapi_ext.h>
 #include <gssapi/gssapi_krb5.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { CLIENT_AT_FAULT = 1, SERVER_AT_FAULT = 2 };
 
+/* Both SMB and DCE/RPC give a token a 16-bit length. */
+enum { MAX_TOKEN = 1 << 16 };
+
 static OM_uint32 minor;
+static gss_ctx_id_t context = GSS_C_NO_CONTEXT;
 
 static void check(OM_uint32 major, int blame)
 {
@@ -116,7 +126,6 @@ static void print_pac(gss_name_t client)
 static void accept_token(gss_cred_id_t server, gss_buffer_t token)
 {
 	gss_buffer_desc principal, local = GSS_C_EMPTY_BUFFER, reply = GSS_C_EMPTY_BUFFER;
-	gss_ctx_id_t context = GSS_C_NO_CONTEXT;
 	gss_buffer_set_t keys;
 	OM_uint32 lifetime;
 	gss_name_t client;
@@ -139,6 +148,108 @@ static void accept_token(gss_cred_id_t server, gss_buffer_t token)
 	printf("%u\n", lifetime);
 }
 
+/* Sends what has been printed, and waits for the next field. The caller frees it. */
+static gss_buffer_desc next_field(void)
+{
+	gss_buffer_desc field;
+	uint32_t length;
+
+	if (fflush(stdout) || fread(&length, sizeof(length), 1, stdin) != 1 || length > MAX_TOKEN)
+		exit(SERVER_AT_FAULT);
+	field.length = length;
+	field.value = calloc(1, length + 1);
+	if (!field.value || fread(field.value, 1, length, stdin) != length)
+		exit(SERVER_AT_FAULT);
+	return field;
+}
+
+/* In DCE style the client proves once more that it has the key (MS-KILE 3.4.5.1). */
+static void accept_in_three_legs(gss_cred_id_t server)
+{
+	gss_buffer_desc token = next_field(), reply = GSS_C_EMPTY_BUFFER;
+	OM_uint32 major;
+
+	major = gss_accept_sec_context(&minor, &context, server, &token, GSS_C_NO_CHANNEL_BINDINGS,
+				       NULL, NULL, &reply, NULL, NULL, NULL);
+	if (major != GSS_S_CONTINUE_NEEDED) {
+		check(major, CLIENT_AT_FAULT);
+		fputs("the token is not in DCE style", stderr);
+		exit(CLIENT_AT_FAULT);
+	}
+	print(&reply);
+	free(token.value);
+	token = next_field();
+	accept_token(server, &token);
+	free(token.value);
+}
+
+/* A packet states the length of its token, and is then signed. Its body is padded to 16 bytes. */
+static void print_token_sizes(void)
+{
+	gss_iov_buffer_desc parts[] = {
+		{ GSS_IOV_BUFFER_TYPE_DATA, { 16, NULL } },
+		{ GSS_IOV_BUFFER_TYPE_MIC_TOKEN, GSS_C_EMPTY_BUFFER },
+	};
+
+	check(gss_get_mic_iov_length(&minor, context, GSS_C_QOP_DEFAULT, parts, 2), SERVER_AT_FAULT);
+	printf("%zu\n", parts[1].buffer.length);
+	parts[1].type = GSS_IOV_BUFFER_TYPE_HEADER;
+	check(gss_wrap_iov_length(&minor, context, 1, GSS_C_QOP_DEFAULT, NULL, parts, 2),
+	      SERVER_AT_FAULT);
+	printf("%zu\n", parts[1].buffer.length);
+}
+
+/*
+ * Reads an operation, a packet's header, body and trailer, and a token. The
+ * operations are s(ign) and v(erify), which cover only the body, and w(rap) and
+ * u(nwrap). It prints the body and the token as they are afterwards.
+ */
+static void protect(void)
+{
+	enum { HEADER, BODY, TRAILER, TOKEN, PARTS };
+	gss_iov_buffer_desc parts[PARTS] = {
+		[HEADER].type = GSS_IOV_BUFFER_TYPE_SIGN_ONLY,
+		[BODY].type = GSS_IOV_BUFFER_TYPE_DATA,
+		[TRAILER].type = GSS_IOV_BUFFER_TYPE_SIGN_ONLY,
+		[TOKEN].type = GSS_IOV_BUFFER_TYPE_HEADER,
+	};
+	gss_buffer_t body = &parts[BODY].buffer, token = &parts[TOKEN].buffer;
+	gss_buffer_desc operation = next_field();
+	int is_sealed = 1;
+
+	for (int i = 0; i < PARTS; i++)
+		parts[i].buffer = next_field();
+	switch (*(char *)operation.value) {
+	case 's':
+		parts[TOKEN].type = GSS_IOV_BUFFER_TYPE_MIC_TOKEN;
+		check(gss_get_mic_iov(&minor, context, GSS_C_QOP_DEFAULT, parts, PARTS),
+		      SERVER_AT_FAULT);
+		break;
+	case 'v':
+		check(gss_verify_mic(&minor, context, body, token, NULL), CLIENT_AT_FAULT);
+		break;
+	case 'w':
+		check(gss_wrap_iov(&minor, context, 1, GSS_C_QOP_DEFAULT, &is_sealed, parts, PARTS),
+		      SERVER_AT_FAULT);
+		break;
+	case 'u':
+		check(gss_unwrap_iov(&minor, context, &is_sealed, NULL, parts, PARTS),
+		      CLIENT_AT_FAULT);
+		break;
+	default:
+		exit(SERVER_AT_FAULT);
+	}
+	if (!is_sealed) {
+		fputs("the packet is not encrypted", stderr);
+		exit(CLIENT_AT_FAULT);
+	}
+	print(body);
+	print(token);
+	free(operation.value);
+	for (int i = 0; i < PARTS; i++)
+		free(parts[i].buffer.value);
+}
+
 static void print_default_realm(void)
 {
 	gss_buffer_desc text = { 1, "x" };
@@ -152,14 +263,19 @@ static void print_default_realm(void)
 
 int main(int argc, char **argv)
 {
-	/* An SMB security buffer has a 16-bit length. */
-	static char bytes[1 << 16];
+	static char bytes[MAX_TOKEN];
 	gss_buffer_desc token = { 0, bytes };
 	gss_cred_id_t server;
 
 	if (argc == 4 && !strcmp(argv[3], "log-on")) {
 		log_on(argv[1], argv[2]);
 		return 0;
+	}
+	if (argc == 4 && !strcmp(argv[3], "rpc")) {
+		accept_in_three_legs(credentials(argv[1], argv[2]));
+		print_token_sizes();
+		for (;;)
+			protect();
 	}
 	if (argc != 3) {
 		fputs("rsmbd-gssapi is for rsmbctl to run; see rsmbctl(8)\n", stderr);

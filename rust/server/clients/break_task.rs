@@ -193,7 +193,9 @@ impl BreakTask {
         let mut next = 0;
         while let Some((other, _)) = self.clients.sessions.first_logged_on_from(next) {
             next = other.id.saturating_add(1);
-            if other.client_guid == session.client_guid && other.group_name() == session.group_name() {
+            if other.client_guid == session.client_guid
+                && other.group_name() == session.group_name()
+            {
                 other.opens.recall_writes(time);
             }
         }
@@ -206,7 +208,10 @@ impl BreakTask {
             let first = channels.iter().find(|it| !it.closed.is_set()).cloned();
             return Ok(first.ok_or(Status::CONNECTION_DISCONNECTED)?);
         };
-        let first = self.clients.connections.first_of_client(client, session.group_name());
+        let first = self
+            .clients
+            .connections
+            .first_of_client(client, session.group_name());
         Ok(first.ok_or(Status::CONNECTION_DISCONNECTED)?)
     }
 

@@ -92,7 +92,8 @@ pub(super) async fn without_file<T>(
             if connection.config.multichannel && !request.session.is_authenticated() => {}
         ioctl::QUERY_NETWORK_INTERFACE_INFO if connection.config.multichannel => {
             let config = services.config();
-            let lead_here = |address| Group::name_of(config.group_at(address)) == connection.group_name();
+            let lead_here =
+                |address| Group::name_of(config.group_at(address)) == connection.group_name();
             let with_rdma = services.addresses.list_interfaces(
                 reply,
                 ioctl.max_output,
@@ -104,8 +105,13 @@ pub(super) async fn without_file<T>(
         ioctl::DFS_GET_REFERRALS | ioctl::DFS_GET_REFERRALS_EX if connection.config.dfs => {
             let (user, room) = (request.session.identity()?, wire::narrow(ioctl.max_output)?);
             let upcalls = &services.upcalls;
-            let answer =
-                upcalls.referral(&user, connection.peer.ip(), connection.group_name(), ioctl.referral_request()?, room);
+            let answer = upcalls.referral(
+                &user,
+                connection.peer.ip(),
+                connection.group_name(),
+                ioctl.referral_request()?,
+                room,
+            );
             reply.put(&answer.await?.data)?;
         }
         ioctl::DFS_GET_REFERRALS | ioctl::DFS_GET_REFERRALS_EX => {

@@ -22,8 +22,8 @@ use kernel::{
 };
 use proto::{
     smb2::session::{
-        ShareFlags, TreeConnectRequest, TreeConnectResponse, SHARE_CAP_CONTINUOUS_AVAILABILITY,
-        SHARE_CAP_CLUSTER, SHARE_CAP_DFS, SHARE_TYPE_DISK, SHARE_TYPE_PIPE,
+        ShareFlags, TreeConnectRequest, TreeConnectResponse, SHARE_CAP_CLUSTER,
+        SHARE_CAP_CONTINUOUS_AVAILABILITY, SHARE_CAP_DFS, SHARE_TYPE_DISK, SHARE_TYPE_PIPE,
     },
     wire::Sink,
     Status,
@@ -45,7 +45,10 @@ pub(super) async fn handle(
         .map_err(|_| Status::BAD_NETWORK_NAME)?;
     let (user, peer) = (request.session.identity()?, request.connection.peer.ip());
     let group = request.connection.group_name();
-    let answer = services.upcalls.tree_connect(&user, peer, group, &name).await?;
+    let answer = services
+        .upcalls
+        .tree_connect(&user, peer, group, &name)
+        .await?;
     let of_grant = answer.grant.as_ref().and_then(|it| it.audit.as_ref());
     let audit = of_grant.or(answer.audit.as_ref()).cloned();
     let outcome = answer

@@ -40,7 +40,10 @@ impl Subject {
         let found = match (id(close::SESSION)?, id(close::TREE)?, id(close::OPEN)?) {
             (None, None, Some(open)) => {
                 let stores = server.groups.stores()?;
-                stores.iter().find_map(|it| it.open_by_id(open)).map(Self::Open)
+                stores
+                    .iter()
+                    .find_map(|it| it.open_by_id(open))
+                    .map(Self::Open)
             }
             (Some(session), tree, None) => {
                 let tree = tree.map(u32::try_from).transpose()?;

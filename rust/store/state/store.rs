@@ -51,7 +51,11 @@ impl Store {
     /// beside it. With a `sibling`, the two have their limits in common.
     pub fn new(services: Services, sibling: Option<&Self>) -> Result<Arc<Self>> {
         let (quotas, allowances, indexes) = match sibling {
-            Some(it) => (it.quotas.clone(), it.allowances.clone(), it.backend.indexes.clone()),
+            Some(it) => (
+                it.quotas.clone(),
+                it.allowances.clone(),
+                it.backend.indexes.clone(),
+            ),
             None => (
                 Arc::new(Quotas::new(&services.meter)?, GFP_KERNEL)?,
                 Arc::pin_init(Allowances::new(), GFP_KERNEL)?,

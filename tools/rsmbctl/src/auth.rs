@@ -2,6 +2,7 @@
 
 //! Logon conversations: from a client's security tokens to an identity and a key.
 
+pub mod context;
 pub mod initiator;
 mod kerberos;
 mod member;
@@ -30,6 +31,7 @@ const ACCOUNT_IS_DISABLED: Status = Status(0xc000_0072);
 /// The list is kept for the MIC, before anyone has authenticated.
 const MAX_MECHANISM_LIST: usize = 512;
 const MAX_MACHINE_NAME: usize = 63;
+const MAX_LOGGED_NAME: usize = 128;
 
 /// What is remembered between the steps of a logon.
 pub struct Conversation {
@@ -47,6 +49,8 @@ pub struct Logon {
     pub lifetime: Option<u32>,
     /// The name that failed to log on, if a wrong password made this a guest.
     pub instead_of: Option<String>,
+    /// What protects DCE/RPC packets, if NTLM has agreed on that.
+    ntlm: Option<ntlm::session::Session>,
 }
 
 impl Logon {
@@ -58,6 +62,7 @@ impl Logon {
             token: Vec::new(),
             lifetime: None,
             instead_of: None,
+            ntlm: None,
         }
     }
 }
@@ -127,6 +132,14 @@ fn malformed() -> Refusal {
     }
 }
 
+/// The address comes before all that the client chose, so that no name can frame another host.
+/// Returns the name as it was logged.
+pub fn log_failure(peer: IpAddr, user: &str, reason: &str) -> String {
+    let user: String = user.chars().take(MAX_LOGGED_NAME).collect();
+    log!("logon failed from {peer} for user {user:?}: {reason}");
+    user
+}
+
 pub fn negotiate_token(global: &Global) -> Vec<u8> {
     let kerberos = spnego::KERBEROS.into_iter().filter(|_| global.kerberos);
     spnego::neg_token_init2(&kerberos.chain([spnego::NTLM]).collect::<Vec<_>>())
@@ -136,25 +149,28 @@ pub fn step(policy: &Policy, earlier: Option<Conversation>, token: &[u8]) -> Res
     match earlier {
         Some(conversation) => conversation.resume(policy, token),
         None if ntlm::is_message(token) => challenge(policy, None, None, token),
-        None => begin(policy, NegTokenInit::parse(token).ok_or_else(malformed)?),
+        None => begin(policy, parse_offer(token)?),
     }
 }
 
+/// The mechanism and the token of an offer that is to be accepted with Kerberos. Clients that have
+/// a ticket put it first, and then the list needs no MIC (RFC 4178 5).
+fn kerberos_token<'a>(global: &Global, offer: &'a NegTokenInit) -> Option<(&'a [u64], &'a [u8])> {
+    let (first, token) = (offer.mechanisms.first()?.as_slice(), offer.token.as_ref()?);
+    let is_kerberos = global.kerberos && spnego::KERBEROS.contains(&first);
+    (is_kerberos && !token.is_empty()).then_some((first, token))
+}
+
+fn parse_offer(token: &[u8]) -> Result<NegTokenInit, Refusal> {
+    let offer = NegTokenInit::parse(token);
+    let offer = offer.filter(|it| it.encoded_mechanisms.len() <= MAX_MECHANISM_LIST);
+    offer.ok_or_else(malformed)
+}
+
 fn begin(policy: &Policy, offer: NegTokenInit) -> Result<Step, Refusal> {
-    if offer.encoded_mechanisms.len() > MAX_MECHANISM_LIST {
-        return Err(malformed());
-    }
-    // Clients that have a ticket put Kerberos first, and then the list needs no MIC (RFC 4178 5).
-    let first = offer.mechanisms.first().map(Vec::as_slice);
-    let is_kerberos =
-        policy.config.global.kerberos && first.is_some_and(|oid| spnego::KERBEROS.contains(&oid));
-    if let Some(token) = offer
-        .token
-        .as_ref()
-        .filter(|token| is_kerberos && !token.is_empty())
-    {
+    if let Some((mechanism, token)) = kerberos_token(&policy.config.global, &offer) {
         let logon = kerberos::log_on(policy, token)?;
-        let token = spnego::reply(State::Completed, first, &logon.token, &[]);
+        let token = spnego::reply(State::Completed, Some(mechanism), &logon.token, &[]);
         return Ok(Step::Done(Logon { token, ..logon }));
     }
     let rank = offer.mechanisms.iter().position(|oid| oid == spnego::NTLM);
@@ -223,6 +239,8 @@ impl Conversation {
         let response = sent.response(&reply.token).ok_or_else(malformed)?;
         let (mut logon, keys) = check_response(policy, &response)?;
         logon.identity.workstation = machine_name(&response.workstation);
+        let is_list_signed = reply.mic.is_some();
+        logon.ntlm = keys.as_ref().and_then(|it| it.session(is_list_signed));
         if let Some(mechanisms) = self.mechanisms {
             let mic = match keys.filter(ntlm::Keys::can_sign) {
                 Some(keys) => answer_mic(&keys, &mechanisms, reply.mic)

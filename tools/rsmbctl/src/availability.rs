@@ -62,7 +62,8 @@ impl Needs {
         let constant =
             |name| Some(unix_name(global, &substitute::constant(name).filter(is_local)?).into());
         // A group's disk is on another node for much of the time, and its start checks it.
-        let has_path = !text::same(name, config::IPC) && !share.path.is_empty() && share.group(name).is_none();
+        let has_path =
+            !text::same(name, config::IPC) && !share.path.is_empty() && share.group(name).is_none();
         Self {
             share: name.into(),
             directory: constant_directory(&config::rooted(global, &share.path))

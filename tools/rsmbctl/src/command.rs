@@ -4,6 +4,7 @@
 
 mod check;
 mod cluster;
+mod cluster_move;
 mod domain;
 mod import;
 mod metrics;
@@ -16,6 +17,7 @@ mod status;
 mod table;
 mod top;
 mod user;
+mod witness;
 
 use crate::{accounts, config, kernel::Closable, pam};
 use anyhow::{anyhow, Result};
@@ -85,6 +87,8 @@ enum Command {
         #[command(subcommand)]
         command: Option<Rdma>,
     },
+    /// Show the clients that the witness service tells when a cluster group moves
+    Witness(Format),
     /// Show throughput and latency for each share and client
     Top(top::Top),
     /// Print the counters in the text format of Prometheus
@@ -195,6 +199,7 @@ impl Cli {
                 Some(Rdma::Test(test)) => test.run(format.json),
                 None => rdma::rdma(format.json),
             },
+            Command::Witness(format) => witness::witness(format.json),
             Command::Top(top) => top.run(),
             Command::Metrics => metrics::metrics(),
             Command::Cluster(command) => command.run(),

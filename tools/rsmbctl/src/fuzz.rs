@@ -8,6 +8,7 @@ use crate::{
     config::{convert::Conversion, user_map::UserMap, Config, Dialect, Share},
     dfs,
     netlink::Attributes,
+    pacemaker::status::Status,
     policy::Policy,
     rpc::{self, Pipe},
     samba,
@@ -15,6 +16,7 @@ use crate::{
     snapshots,
     testing::{policy, PEER},
     text,
+    witness::samples::{self as witness, Fixture},
 };
 use regex_lite::Regex;
 use std::{hint::black_box, path::Path, sync::LazyLock};
@@ -88,6 +90,30 @@ pub fn pipes_seeds() -> Vec<Vec<u8>> {
     let referral = [vec![4, 0], text::to_utf16("\\server\\share\\link\0")].concat();
     let calls = rpc::samples::conversations().map(|packets| packets.join(&SEPARATOR));
     calls.chain([referral]).collect()
+}
+
+/// Packets from a stranger. Then each as an operation and its stub data, from a user.
+pub fn witness(input: &[u8]) {
+    let fixture = Fixture::new();
+    let mut stranger = fixture.connect();
+    for message in messages(input) {
+        if stranger.send(message.into()).is_err() {
+            break;
+        }
+    }
+    assert!(fixture.registrations().is_empty(), "without a password");
+    let mut user = fixture.log_on("bin", rpc::samples::PRIVACY);
+    for (&operation, stub) in messages(input).filter_map(|it| it.split_first()) {
+        let _ = black_box(user.call(operation, &stub[..stub.len().min(1 << 14)]));
+    }
+    drop(user);
+    assert!(fixture.registrations().is_empty(), "without a connection");
+    let _ = black_box(Status::parse(&String::from_utf8_lossy(input)));
+}
+
+pub fn witness_seeds() -> Vec<Vec<u8>> {
+    let all = witness::conversations();
+    all.map(|packets| packets.join(&SEPARATOR)).into()
 }
 
 /// A DFS link, the name of a snapshot, or snapper's record of one.

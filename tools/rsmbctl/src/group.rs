@@ -72,6 +72,8 @@ pub fn check_reload(old: &Config, new: &Config) -> Result<()> {
 /// What the groups need of the helper.
 pub trait Site {
     fn records(&self) -> &Records;
+    /// Tells the witness's clients that this node has begun or ceased to serve a group.
+    fn announce(&self, name: &str, is_served: bool);
     /// Runs `work` on the policy in force, while no reload is under way.
     fn without_reload<T>(&self, work: impl FnOnce(&Arc<Policy>) -> T) -> T;
 }
@@ -84,8 +86,11 @@ pub struct Groups(Mutex<BTreeMap<String, Arc<Mutex<()>>>>);
 fn serve(site: &impl Site, kernel: &Kernel, name: &str) -> Result<()> {
     kernel.start_group(name, false)?;
     let policy = site.without_reload(Arc::clone);
-    site.records().hold(&policy, name).map_err(|it| anyhow!(it))?;
+    site.records()
+        .hold(&policy, name)
+        .map_err(|it| anyhow!(it))?;
     kernel.start_group(name, true)?;
+    site.announce(name, true);
     log!("serving the group {name}");
     Ok(())
 }
@@ -94,6 +99,8 @@ fn release(site: &impl Site, name: &str) -> Result<()> {
     Holding::remove(name)?;
     // The module writes its records once more.
     release_in_module(name)?;
+    // Not earlier, or clients would leave before they have sent their cached writes.
+    site.announce(name, false);
     if site.records().release(name) {
         log!("released the group {name}");
     }
@@ -102,7 +109,8 @@ fn release(site: &impl Site, name: &str) -> Result<()> {
 
 fn take_up(site: &impl Site, name: &str) -> Result<()> {
     let layout = site.without_reload(|policy| Layout::of(&policy.config, name));
-    let layout = layout.context("no share has that \"cluster group\"; see `rsmbctl cluster status`")?;
+    let layout =
+        layout.context("no share has that \"cluster group\"; see `rsmbctl cluster status`")?;
     for directory in layout.directories() {
         availability::check_directory(directory).map_err(|it| anyhow!(it))?;
     }
@@ -151,11 +159,14 @@ impl Groups {
             };
             let kernel = Kernel::connect()?;
             if kernel.groups()?.get(name) == Some(&State::Served) {
+                site.announce(name, true);
                 // Its clients go on whatever fails here, which its keepers log and try again.
                 let _ = site.records().hold(&site.without_reload(Arc::clone), name);
                 return Ok(());
             }
-            let served = holding.check_disks().and_then(|()| serve(site, &kernel, name));
+            let served = holding
+                .check_disks()
+                .and_then(|()| serve(site, &kernel, name));
             served.or_else(|error| {
                 log!("letting go of the group {name}: {error:#}");
                 release(site, name)

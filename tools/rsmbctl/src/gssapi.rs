@@ -2,6 +2,8 @@
 
 //! Runs rsmbd-gssapi, which checks Kerberos tickets with the system's library.
 
+pub mod context;
+
 use crate::{config::Global, principal::Principal, text};
 use std::{
     env,
@@ -37,10 +39,24 @@ impl Error {
             message,
         }
     }
+
+    fn not_started(error: io::Error) -> Self {
+        Self::ours(format!(
+            "cannot run {PROGRAM}, which belongs beside rsmbctl: {error}"
+        ))
+    }
+
+    fn unusable() -> Self {
+        Self::ours(format!("{PROGRAM} gave no usable answer"))
+    }
+}
+
+fn program() -> io::Result<Command> {
+    Ok(Command::new(env::current_exe()?.with_file_name(PROGRAM)))
 }
 
 fn spawn(arguments: &[&str], token: &[u8]) -> io::Result<Output> {
-    let mut child = Command::new(env::current_exe()?.with_file_name(PROGRAM))
+    let mut child = program()?
         .args(arguments)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -52,11 +68,7 @@ fn spawn(arguments: &[&str], token: &[u8]) -> io::Result<Output> {
 }
 
 fn run(arguments: &[&str], token: &[u8]) -> Result<String, Error> {
-    let output = spawn(arguments, token).map_err(|error| {
-        Error::ours(format!(
-            "cannot run {PROGRAM}, which belongs beside rsmbctl: {error}"
-        ))
-    })?;
+    let output = spawn(arguments, token).map_err(Error::not_started)?;
     let message = String::from_utf8_lossy(&output.stderr).trim().into();
     match output.status.code() {
         Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into()),
@@ -88,8 +100,7 @@ pub fn check_machine_key(global: &Global) -> Result<(), Error> {
 }
 
 pub fn accept(global: &Global, token: &[u8]) -> Result<Ticket, Error> {
-    parse(&run(&[&global.keytab, &global.service_principal], token)?)
-        .ok_or_else(|| Error::ours(format!("{PROGRAM} gave no usable answer")))
+    parse(&run(&[&global.keytab, &global.service_principal], token)?).ok_or_else(Error::unusable)
 }
 
 fn parse(output: &str) -> Option<Ticket> {

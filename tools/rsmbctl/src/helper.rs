@@ -5,7 +5,7 @@
 pub mod control;
 mod directories;
 mod link;
-mod port;
+pub mod port;
 mod preexec;
 mod revoke;
 mod upcall;
@@ -19,7 +19,9 @@ use crate::{
     kernel::{settings, Kernel},
     persistent::Records,
     policy::Policy,
-    winbind, VERSION,
+    winbind,
+    witness::Witness,
+    VERSION,
 };
 use anyhow::{anyhow, bail, Context, Result};
 use control::Request;
@@ -48,11 +50,16 @@ pub struct Helper {
     /// Held for the part of a reload that puts the new policy in force, which waits for no client.
     changing: Mutex<()>,
     groups: Groups,
+    witness: Witness,
 }
 
 impl group::Site for Helper {
     fn records(&self) -> &Records {
         self.link.records()
+    }
+
+    fn announce(&self, name: &str, is_served: bool) {
+        self.witness.set_served(name, is_served);
     }
 
     fn without_reload<T>(&self, work: impl FnOnce(&Arc<Policy>) -> T) -> T {
@@ -89,8 +96,10 @@ impl Helper {
         // Threads inherit this, which leaves the signals to `run`.
         signals().thread_block()?;
         crate::log::start_writer();
+        let link = Link::start(kernel.0, policy.clone())?;
         let helper = Arc::new(Self {
-            link: Link::start(kernel.0, policy.clone())?,
+            witness: Witness::new(policy.clone(), link.throttle()),
+            link,
             config_path: path::absolute(config_path)?,
             accounts_path: path::absolute(accounts_path)?,
             reloading: Mutex::default(),
@@ -127,6 +136,7 @@ impl Helper {
         let no_warnings = |()| String::new();
         match request {
             Request::Reload | Request::ReloadAccounts => self.reload(request),
+            Request::Witness => Ok(serde_json::to_string(&self.witness.report())?),
             Request::StartGroup(name) => self.groups.start(self, &name).map(no_warnings),
             Request::StopGroup(name) => self.groups.stop(self, &name).map(no_warnings),
         }
@@ -143,7 +153,9 @@ impl Helper {
             // It has logged its outcome.
             let _ = self.reload(Request::Reload);
         }
-        stop().inspect(|()| self.link.audit.finish())
+        let stopped = stop().inspect(|()| self.link.audit.finish());
+        self.witness.stop();
+        stopped
     }
 
     fn configure(&self, policy: &Policy) -> Result<()> {
@@ -180,6 +192,7 @@ impl Helper {
         }
         // Its keeper has logged each of these.
         let unrestored = self.link.records().serve(&policy);
+        let unwitnessed = self.witness.configure(policy.clone());
         if request == Request::Reload {
             log(&format!(
                 "{warnings}reloaded {}",
@@ -195,7 +208,7 @@ impl Helper {
             .context("the change holds for new connections only; reload again");
         swept
             .inspect_err(|error| log(&format!("{error:#}")))
-            .map(|undecided| warnings + &unrestored + &undecided)
+            .map(|undecided| warnings + &unrestored + &unwitnessed + &undecided)
     }
 
     /// Does all that can fail; the module's part comes last, and is itself all or nothing.

@@ -26,6 +26,7 @@ mod helper;
 mod identity;
 mod kernel;
 mod netlink;
+mod pacemaker;
 mod pam;
 mod persistent;
 mod policy;
@@ -41,6 +42,7 @@ mod testing;
 mod text;
 mod unix;
 mod winbind;
+mod witness;
 
 use clap::Parser;
 use proto::{status, uapi};

@@ -12,8 +12,15 @@ mod owner;
 mod restore;
 
 use crate::{
-    availability::Unavailable, config::{Config, Share, IPC}, text, expiring::lock, files, netlink::Attributes, policy::Policy,
-    status::Status, uapi::upcall,
+    availability::Unavailable,
+    config::{Config, Share, IPC},
+    expiring::lock,
+    files,
+    netlink::Attributes,
+    policy::Policy,
+    status::Status,
+    text,
+    uapi::upcall,
 };
 use anyhow::{bail, Result};
 use keeper::{Keeper, Part};
@@ -112,7 +119,13 @@ impl Records {
             return None;
         }
         let start = || Keeper::start(home, self.refusals.clone());
-        Some(keepers.by_home.entry(home.clone()).or_insert_with(start).clone())
+        Some(
+            keepers
+                .by_home
+                .entry(home.clone())
+                .or_insert_with(start)
+                .clone(),
+        )
     }
 
     fn keepers_of(&self, policy: &Policy, group: &str) -> Vec<Arc<Keeper>> {
@@ -125,7 +138,9 @@ impl Records {
     pub fn hold(&self, policy: &Arc<Policy>, group: &str) -> Result<(), String> {
         lock(&self.keepers).held_groups.insert(group.into());
         let (keepers, deadline) = (self.keepers_of(policy, group), Instant::now() + GROUP_TIME);
-        keepers.iter().try_for_each(|it| it.restore(policy, deadline))
+        keepers
+            .iter()
+            .try_for_each(|it| it.restore(policy, deadline))
     }
 
     /// Closes the records of a cluster group, however long that takes. Returns whether it was held.
@@ -154,7 +169,11 @@ impl Records {
                 group: String::new(),
                 path,
             };
-            if keepers.by_home.get(&before).is_some_and(|it| it.has_opens()) {
+            if keepers
+                .by_home
+                .get(&before)
+                .is_some_and(|it| it.has_opens())
+            {
                 bail!(
                     "{} has persistent opens, and so cannot join the group {group} in a reload; \
                      restart the server, and they come back when the group starts",

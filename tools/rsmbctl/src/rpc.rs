@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The named pipes of IPC$, and the DCE/RPC interfaces behind them.
+//! DCE/RPC: the named pipes of IPC$ with the interfaces behind them, and associations over TCP.
 
+pub mod association;
+pub mod epmapper;
 mod lsarpc;
-mod ndr;
-mod pdu;
+pub mod ndr;
+pub mod pdu;
+mod presentation;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod samples;
 mod samr;
+mod security;
 mod srvsvc;
 #[cfg(test)]
 mod tests;
+mod verification;
 mod winreg;
 mod wkssvc;
 
@@ -22,38 +27,30 @@ use crate::{
 };
 use ndr::{Ndr, Reader};
 use pdu::Header;
-use std::{
-    collections::{BTreeMap, VecDeque},
-    net::IpAddr,
-};
+use presentation::Presentation;
+use std::{collections::VecDeque, net::IpAddr};
 
-const MIN_FRAGMENT: u16 = 1024;
-const MAX_FRAGMENT: u16 = 4280;
 const MAX_REQUEST: usize = 128 << 10;
-const MAX_CONTEXTS: usize = 64;
 const NDR_SYNTAX: Syntax = Syntax(0x8a885d04_1ceb_11c9_9fe8_08002b104860, 2);
-/// The start of the syntax that stands for bind time feature negotiation (MS-RPCE 3.3.1.5.3).
-const FEATURE_NEGOTIATION: u128 = 0x6cb7_1c2c_9812_4540;
-
-// The result of a presentation context, and its reason.
-const ACCEPTED: [u16; 2] = [0, 0];
-const UNKNOWN_INTERFACE: [u16; 2] = [2, 1];
-const UNKNOWN_ENCODING: [u16; 2] = [2, 2];
-const TOO_MANY_CONTEXTS: [u16; 2] = [2, 3];
-const NO_FEATURES: [u16; 2] = [3, 0];
 /// authentication_type_not_recognized, and the one protocol version that we speak.
 const NO_AUTHENTICATION: [u8; 5] = [8, 0, 1, 5, 0];
 
-const FAULT_ACCESS_DENIED: u32 = 5;
-const FAULT_BAD_STUB: u32 = 0x6f7;
-const FAULT_OPERATION: u32 = 0x1c01_0002;
+pub const FAULT_ACCESS_DENIED: u32 = 5;
+pub const FAULT_BAD_STUB: u32 = 0x6f7;
+pub const FAULT_OPERATION: u32 = 0x1c01_0002;
 const FAULT_INTERFACE: u32 = 0x1c01_0003;
 
 /// A UUID and a version.
 #[derive(Clone, Copy, PartialEq)]
-struct Syntax(u128, u32);
+pub struct Syntax(pub u128, pub u32);
 
 impl Syntax {
+    /// Whether this version of an interface will do for a client that has `wanted`. The upper half
+    /// of a version is its minor number.
+    pub fn serves(self, wanted: Self) -> bool {
+        self.0 == wanted.0 && self.1 as u16 == wanted.1 as u16 && self.1 >= wanted.1
+    }
+
     /// The first three fields of a UUID are little-endian on the wire.
     fn swap(mut uuid: [u8; 16]) -> [u8; 16] {
         [0..4, 4..6, 6..8]
@@ -118,8 +115,7 @@ pub struct Pipe {
     pub peer: IpAddr,
     /// The cluster group to whose address the client has connected, or nothing.
     group: String,
-    contexts: BTreeMap<u16, &'static Interface>,
-    max_fragment: u16,
+    presentation: Presentation<&'static Interface>,
     /// A packet that is not complete yet.
     input: Vec<u8>,
     /// The stub data of the fragments so far.
@@ -142,8 +138,7 @@ impl Pipe {
             user,
             peer,
             group: String::new(),
-            contexts: BTreeMap::new(),
-            max_fragment: MAX_FRAGMENT,
+            presentation: Presentation::new(),
             input: Vec::new(),
             request: Vec::new(),
             output: VecDeque::new(),
@@ -182,14 +177,20 @@ impl Pipe {
 
     fn packet(&mut self, policy: &Policy, header: Header, mut body: Reader) -> Option<()> {
         let whole = pdu::FIRST | pdu::LAST;
-        match (header.kind, header.has_authentication) {
+        match (header.kind, header.token_length != 0) {
             // The SMB session has authenticated the caller already.
             (pdu::BIND, true) => {
                 self.output
                     .push_back(header.reply(pdu::BIND_NAK, whole, &NO_AUTHENTICATION))
             }
             (pdu::BIND | pdu::ALTER_CONTEXT, false) => {
-                let answer = self.bind(header.kind, &mut body)?;
+                let (name, address) = (self.name, format!("\\PIPE\\{}", self.name));
+                let find = |wanted| {
+                    let mut all = INTERFACES.into_iter();
+                    all.find(|one| one.pipe == name && one.syntax == wanted)
+                };
+                let presentation = &mut self.presentation;
+                let answer = presentation.bind(header.kind, &mut body, (&address, 1), find)?;
                 self.output
                     .push_back(header.reply(header.kind + 1, whole, &answer));
             }
@@ -198,63 +199,6 @@ impl Pipe {
             _ => return None,
         }
         Some(())
-    }
-
-    fn bind(&mut self, kind: u8, body: &mut Reader) -> Option<Vec<u8>> {
-        let (_, max_receive, group) = (body.short()?, body.short()?, body.long()?);
-        let mut address = Vec::new();
-        if kind == pdu::BIND {
-            self.max_fragment = max_receive.clamp(MIN_FRAGMENT, MAX_FRAGMENT);
-            address = format!("\\PIPE\\{}\0", self.name).into();
-        }
-        let count = body.long()? & 0xff;
-        let results = (0..count)
-            .map(|_| self.context(body))
-            .collect::<Option<_>>()?;
-        Some(Ndr::encode(&[
-            Ndr::Short(self.max_fragment),
-            Ndr::Short(MAX_FRAGMENT),
-            Ndr::Long(group.max(1)),
-            Ndr::Short(address.len() as u16),
-            Ndr::Bytes(address),
-            Ndr::Long(count),
-            Ndr::Struct(results),
-        ]))
-    }
-
-    fn context(&mut self, body: &mut Reader) -> Option<Ndr> {
-        let (id, count, wanted) = (body.short()?, body.short()? & 0xff, Syntax::read(body)?);
-        let encodings: Vec<_> = (0..count)
-            .map(|_| Syntax::read(body))
-            .collect::<Option<_>>()?;
-        let served = INTERFACES
-            .iter()
-            .find(|one| one.pipe == self.name && one.syntax == wanted);
-        let result = match served {
-            _ if encodings
-                .iter()
-                .any(|one| one.0 >> 64 == FEATURE_NEGOTIATION) =>
-            {
-                NO_FEATURES
-            }
-            None => UNKNOWN_INTERFACE,
-            Some(_) if !encodings.contains(&NDR_SYNTAX) => UNKNOWN_ENCODING,
-            Some(_) if self.contexts.len() >= MAX_CONTEXTS => TOO_MANY_CONTEXTS,
-            Some(interface) => {
-                self.contexts.insert(id, interface);
-                ACCEPTED
-            }
-        };
-        let syntax = if result == ACCEPTED {
-            NDR_SYNTAX
-        } else {
-            Syntax(0, 0)
-        };
-        Some(Ndr::Struct(vec![
-            Ndr::Short(result[0]),
-            Ndr::Short(result[1]),
-            syntax.encode(),
-        ]))
     }
 
     fn fragment(&mut self, policy: &Policy, header: Header, mut body: Reader) -> Option<()> {
@@ -273,7 +217,7 @@ impl Pipe {
             let stub = std::mem::take(&mut self.request);
             self.output = match self.call(policy, context, operation, &stub) {
                 Ok(stub) => header
-                    .response(context, &stub, self.max_fragment.into())
+                    .response(context, &stub, self.presentation.max_fragment())
                     .into(),
                 Err(fault) => [header.fault(context, fault)].into(),
             };
@@ -288,7 +232,10 @@ impl Pipe {
         operation: u16,
         stub: &[u8],
     ) -> std::result::Result<Vec<u8>, u32> {
-        let interface = self.contexts.get(&context).ok_or(FAULT_INTERFACE)?;
+        let interface = self
+            .presentation
+            .interface(context)
+            .ok_or(FAULT_INTERFACE)?;
         let method = interface
             .methods
             .iter()

@@ -3,12 +3,14 @@
 
 import os
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from administration import LOG, afterwards, run
 from harness import CONFIG_PATH, OTHER_USER, PASSWORD, USER
+from witness_client import WitnessClient, WitnessError
 
 REALM, HOST = "RSMBD.TEST", "files.rsmbd.test"
 OPTIONS = "kerberos support = yes\nkerberos keytab file = /etc/rsmbd/keytab\n"
@@ -137,6 +139,23 @@ def test_a_mapped_user_is_that_unix_user_until_the_map_changes(server, guest, re
         assert guest.run("stat -c %U /srv/share/made") == f"{user}\n"
         guest.run("sed -i s/dave/erin/ /etc/rsmbd/user.map; rsmbctl reload")
         assert server.status()["sessions"] == []
+
+
+@pytest.mark.parametrize("binding", ["sign", "seal", "sign,spnego", "seal,spnego"])
+def test_the_witness_takes_tickets(server, guest, realm, binding):
+    def interfaces(user):
+        cache = f"FILE:{realm}/{user}"
+        environment = os.environ | {"KRB5_CONFIG": f"{realm}/krb5.conf", "KRB5CCNAME": cache}
+        assert run("sh", "-ec", f"echo secret | kinit {user} >/dev/null", env=environment) == ""
+        options, logon = f"{binding},krb5,target_hostname={HOST}", (f"--use-krb5-ccache={cache}",)
+        with closing(WitnessClient(server.address, options, logon, environment)) as client:
+            return client.interfaces() + client.interfaces()
+
+    group = "cluster group = one\ncluster addresses = 198.18.0.243"
+    server.configure(OPTIONS + "ntlm auth = disabled", SHARE + group)
+    assert [it.address for it in interfaces("carol")].count(server.address) == 2
+    with pytest.raises(WitnessError):
+        interfaces("dave")
 
 
 def test_a_missing_keytab_is_an_error(guest):

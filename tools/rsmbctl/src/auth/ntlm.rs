@@ -3,6 +3,7 @@
 //! The server's side of NTLMv2 (MS-NLMP), and what the client's side shares with it.
 
 pub mod client;
+pub mod session;
 
 use crate::{accounts::NtHash, text};
 use chrono::Utc;

@@ -3,6 +3,7 @@
 //! `rsmbctl cluster`: the groups of shares that this node holds.
 
 use super::{
+    cluster_move::Move,
     table::{self, row},
     ConfigFile, Format,
 };
@@ -53,6 +54,8 @@ pub enum ClusterCommand {
     },
     /// Exit with 0 if a group is served here, and with 3 if it is not held here
     Check(Group),
+    /// Have Pacemaker move a group to another node, and wait for that
+    Move(Move),
     /// List the groups, and which of them this node holds
     Status {
         #[command(flatten)]
@@ -75,6 +78,7 @@ impl ClusterCommand {
             Self::Start(group) => start(group.name),
             Self::Stop { group, timeout } => stop(group.name, timeout),
             Self::Check(group) => check(&group.name),
+            Self::Move(command) => command.run(),
             Self::Status { format, file } => status(&file, format.json),
         }
     }

@@ -148,6 +148,7 @@ options!(Global {
     username_map: String = "", Guard, "username map";
     separator: Character = "\\", Guard, "winbind separator";
     default_domain: bool = "no", Guard, "winbind use default domain";
+    witness_port: Number<0, 65535> = "5135", Plain, "witness port";
     workgroup: String = "WORKGROUP", Plain, "workgroup";
 });
 

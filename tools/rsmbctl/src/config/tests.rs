@@ -315,7 +315,12 @@ fn a_group_has_the_addresses_that_any_of_its_shares_gives() {
 
 #[test]
 fn groups_that_could_not_move_are_refused() {
-    let judged = |lines: &str| parse(&format!("{GROUPED}cluster addresses = 10.0.0.1\n[b]\n{lines}")).1;
+    let judged = |lines: &str| {
+        parse(&format!(
+            "{GROUPED}cluster addresses = 10.0.0.1\n[b]\n{lines}"
+        ))
+        .1
+    };
     for (lines, expected) in [
         ("path = /b\ncluster group = two", "two has no address"),
         ("path = /b\ncluster addresses = 10.0.0.2", "but no group"),
@@ -325,7 +330,10 @@ fn groups_that_could_not_move_are_refused() {
         ("copy = a\ncluster addresses = 10.0.0.2", "other addresses"),
         ("copy = a\ncluster addresses = 10.0.0.1/8", "no prefix"),
         ("copy = a\ncluster addresses = ::", "cannot move"),
-        ("copy = a\npath = /b\ncluster group = two", "already belongs"),
+        (
+            "copy = a\npath = /b\ncluster group = two",
+            "already belongs",
+        ),
         ("path = /tmp/a", "[b] lies within [a]"),
         ("path = /tmp/a/%U", "[b] lies within [a]"),
         ("path = /tmp", "crossmnt = no"),

@@ -62,7 +62,10 @@ impl Layout {
     /// Fails, with what differs, unless the group `name` can go on under `config`.
     pub fn check(&self, config: &Config, name: &str) -> Result<()> {
         let new = Self::of(config, name).context("the configuration no longer has it")?;
-        ensure!(new.addresses == self.addresses, "its addresses would change");
+        ensure!(
+            new.addresses == self.addresses,
+            "its addresses would change"
+        );
         let changed = self.members.difference(&new.members).next();
         changed.map_or(Ok(()), |Member { share, .. }| {
             anyhow::bail!("[{share}] would leave it, move, or change its continuous availability")
@@ -136,7 +139,8 @@ impl Holding {
     /// The names of the groups that have a file.
     pub fn names() -> Vec<String> {
         let entries = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
-        let name = |entry: fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix(EXTENSION)?.into());
+        let name =
+            |entry: fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix(EXTENSION)?.into());
         entries.filter_map(name).collect()
     }
 }

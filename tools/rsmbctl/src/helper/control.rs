@@ -30,6 +30,8 @@ pub enum Request {
     ReloadAccounts,
     StartGroup(String),
     StopGroup(String),
+    /// Answered with the witness service's report, as JSON.
+    Witness,
 }
 
 /// Warnings, or why nothing changed.
@@ -68,7 +70,9 @@ impl Listener {
         };
         thread::scope(|scope| {
             for stream in self.0.incoming().flatten() {
-                if let Err(error) = thread::Builder::new().spawn_scoped(scope, move || answer(stream)) {
+                if let Err(error) =
+                    thread::Builder::new().spawn_scoped(scope, move || answer(stream))
+                {
                     log!("dropped a control connection: {error}");
                 }
             }

@@ -5,6 +5,7 @@
 use super::upcall::{Answer, Upcalls};
 use crate::{
     audit,
+    auth::throttle::Throttle,
     expiring::lock,
     netlink::{self, Attributes, Builder, Message, Socket},
     persistent::Records,
@@ -68,6 +69,10 @@ impl Link {
 
     pub fn policy(&self) -> Arc<Policy> {
         lock(&self.policy).clone()
+    }
+
+    pub fn throttle(&self) -> Arc<Throttle> {
+        self.upcalls.throttle.clone()
     }
 
     pub fn set_policy(&self, policy: Arc<Policy>) {

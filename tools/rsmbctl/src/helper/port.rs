@@ -34,11 +34,16 @@ fn owner(inode: &str) -> Option<String> {
 
 /// The cause and the next step.
 pub fn explain(port: u16) -> String {
+    format!("{}, or set another \"tcp port\"", holder(port, true))
+}
+
+/// Who has the port, and how to get it back.
+pub fn holder(port: u16, may_be_ksmbd: bool) -> String {
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
         .map(|path| fs::read_to_string(path).unwrap_or_default());
     let (holder, step) = match listeners(&tables.concat(), port).find_map(owner) {
         Some(process) => (process, "stop it"),
-        None if Path::new("/sys/module/ksmbd").exists() => (
+        None if may_be_ksmbd && Path::new("/sys/module/ksmbd").exists() => (
             "the kernel's ksmbd".into(),
             "stop it with `ksmbd.control --shutdown`",
         ),
@@ -47,5 +52,5 @@ pub fn explain(port: u16) -> String {
             "find it with `ss -ltnp`",
         ),
     };
-    format!("TCP port {port} is taken by {holder}; {step}, or set another \"tcp port\"")
+    format!("TCP port {port} is taken by {holder}; {step}")
 }

@@ -76,7 +76,9 @@ fn judge(kernel: &Kernel, policy: &Policy, sessions: &[Session]) -> Result<(Endi
     let (mut ending, mut undecided) = (Vec::new(), BTreeSet::new());
     for session in sessions {
         let (id, user) = (session.id.0, &session.identity.name);
-        let group = session.connections(&connections).find_map(|it| it.group.as_deref());
+        let group = session
+            .connections(&connections)
+            .find_map(|it| it.group.as_deref());
         // Its stop ends it, and keeps the persistent opens that a close would drop.
         if group.is_some_and(|it| groups.get(it) != Some(&State::Served)) {
             continue;

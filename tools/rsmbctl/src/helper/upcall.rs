@@ -31,7 +31,6 @@ use std::{
 
 const LOGON_TIME: Duration = Duration::from_secs(120);
 const PIPE_IDLE_TIME: Duration = Duration::from_secs(12 * 3600);
-const MAX_LOGGED_NAME: usize = 128;
 
 /// The status and the attributes that answer an upcall.
 pub struct Answer {
@@ -68,7 +67,7 @@ impl From<Builder> for Answer {
 /// What lasts from one upcall to the next.
 pub struct Upcalls {
     conversations: Expiring<u64, Conversation>,
-    throttle: Throttle,
+    pub throttle: Arc<Throttle>,
     directories: Directories,
     pipes: Expiring<u64, Pipe>,
     pub records: Records,
@@ -78,11 +77,9 @@ fn peer(upcall: Attributes) -> Result<IpAddr> {
     upcall.address(PEER).ok_or(Status::INVALID_PARAMETER)
 }
 
-/// The address comes before all that the client chose, so that no name can frame another host.
 /// Returns what the module needs for its audit record.
 fn log_failure(peer: IpAddr, user: &str, reason: &str) -> Builder {
-    let user: String = user.chars().take(MAX_LOGGED_NAME).collect();
-    log!("logon failed from {peer} for user {user:?}: {reason}");
+    let user = auth::log_failure(peer, user, reason);
     Builder::default().bytes(CLAIMED_NAME, user.as_bytes())
 }
 
@@ -90,7 +87,7 @@ impl Upcalls {
     pub fn new() -> Self {
         Self {
             conversations: Expiring::new(LOGON_TIME),
-            throttle: Throttle::new(),
+            throttle: Arc::new(Throttle::new()),
             directories: Directories::default(),
             pipes: Expiring::new(PIPE_IDLE_TIME),
             records: Records::new(),
@@ -249,7 +246,9 @@ fn admit(
     }
     let check = |path| {
         upcalls.directories.check(path)?;
-        upcalls.records.check(policy, &view.share.cluster_group.0, path)
+        upcalls
+            .records
+            .check(policy, &view.share.cluster_group.0, path)
     };
     if let Some(Err(reason)) = grant.path.as_deref().map(check) {
         log!("[{}] is not available: {reason}", view.name);

@@ -5,8 +5,8 @@
 use crate::{
     audit,
     config::{
-        groups::Group, Case, Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share, Signing,
-        StreamsFormat,
+        groups::Group, Case, Config, Encoding, FinderStore, ForkStore, Interface, IoMode, Share,
+        Signing, StreamsFormat,
     },
     netlink::Builder,
     sid::{self, Sid},
@@ -41,7 +41,10 @@ pub fn server(config: &Config, machine: &Sid, negotiate_token: &[u8]) -> Builder
     let node = (!groups.is_empty()).then(|| format!("node {}", unix::host_name()));
 
     Builder::default()
-        .bytes(SERVER_GUID, &server_guid(machine, &node.unwrap_or_default()))
+        .bytes(
+            SERVER_GUID,
+            &server_guid(machine, &node.unwrap_or_default()),
+        )
         .each(&groups, |all, one| all.nest(GROUP, group(one, machine)))
         .bytes(NEGOTIATE_TOKEN, negotiate_token)
         .u16(TCP_PORT, global.tcp_port.0)

@@ -127,7 +127,10 @@ impl Keeper {
     pub fn restore(&self, policy: &Arc<Policy>, deadline: Instant) -> Verdict {
         loop {
             let verdict = self.prepare(policy).until(deadline);
-            if verdict.is_ok() || !self.shared.is_retrying.load(Relaxed) || Instant::now() >= deadline {
+            if verdict.is_ok()
+                || !self.shared.is_retrying.load(Relaxed)
+                || Instant::now() >= deadline
+            {
                 return verdict;
             }
             thread::sleep(IDLE_TIME);
@@ -147,7 +150,9 @@ impl Keeper {
         if self.shared.has_opens.load(Relaxed) {
             let _ = sender.send(Ok(()));
         } else {
-            let _ = self.jobs.try_send(Some((policy.clone(), Job::Prepare(sender))));
+            let _ = self
+                .jobs
+                .try_send(Some((policy.clone(), Job::Prepare(sender))));
         }
         Wait(verdict, self.shared.clone())
     }

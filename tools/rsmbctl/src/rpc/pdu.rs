@@ -4,19 +4,22 @@
 
 pub const HEADER: usize = 16;
 /// With the fields that come before the stub data of a response.
-const RESPONSE_HEADER: usize = 24;
+pub const RESPONSE_HEADER: usize = 24;
 
 pub const REQUEST: u8 = 0;
-const RESPONSE: u8 = 2;
-const FAULT: u8 = 3;
+pub const RESPONSE: u8 = 2;
+pub const FAULT: u8 = 3;
 pub const BIND: u8 = 11;
 pub const BIND_NAK: u8 = 13;
 pub const ALTER_CONTEXT: u8 = 14;
+pub const AUTH3: u8 = 16;
 pub const CANCEL: u8 = 18;
 pub const ORPHANED: u8 = 19;
 
 pub const FIRST: u8 = 1;
 pub const LAST: u8 = 2;
+/// Only in the packets that bind.
+pub const HEADER_SIGNING: u8 = 4;
 const DID_NOT_EXECUTE: u8 = 0x20;
 pub const OBJECT_UUID: u8 = 0x80;
 const LITTLE_ENDIAN: u8 = 0x10;
@@ -27,7 +30,8 @@ pub struct Header {
     pub kind: u8,
     pub flags: u8,
     pub length: usize,
-    pub has_authentication: bool,
+    /// That of the security token at its end, without the trailer before that.
+    pub token_length: usize,
     pub call: u32,
 }
 
@@ -38,12 +42,12 @@ impl Header {
             return None;
         };
         let length = u16::from_le_bytes([low, high]).into();
-        let (has_authentication, call) = (a | b != 0, u32::from_le_bytes(call));
+        let (token_length, call) = (u16::from_le_bytes([a, b]).into(), u32::from_le_bytes(call));
         (length >= HEADER).then_some(Self {
             kind,
             flags,
             length,
-            has_authentication,
+            token_length,
             call,
         })
     }
@@ -66,7 +70,7 @@ impl Header {
     }
 
     pub fn response(&self, context: u16, stub: &[u8], max_fragment: usize) -> Vec<Vec<u8>> {
-        let room = (max_fragment - RESPONSE_HEADER) & !7;
+        let room = (max_fragment - RESPONSE_HEADER) & !15;
         let fragment = |(index, part): (usize, &[u8])| {
             let left = stub.len() - index * room;
             let flags = if index == 0 { FIRST } else { 0 } | if left <= room { LAST } else { 0 };

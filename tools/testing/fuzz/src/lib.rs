@@ -23,12 +23,13 @@ const fn target(name: &'static str, check: fn(&[u8]), seeds: fn() -> Vec<Vec<u8>
     Target { name, check, seeds }
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     target("messages", messages::check, messages::seeds),
     target("compression", compression::check, compression::seeds),
     target("metadata", metadata::check, metadata::seeds),
     target("logon", helper::logon, helper::logon_seeds),
     target("pipes", helper::pipes, helper::pipes_seeds),
+    target("witness", helper::witness, helper::witness_seeds),
     target("settings", helper::settings, helper::settings_seeds),
 ];
 

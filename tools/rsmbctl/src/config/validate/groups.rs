@@ -125,7 +125,10 @@ impl Validator<'_> {
         } else if outer.is_within(inner) {
             self.error("path", message);
         } else if outer.crosses_mounts {
-            self.error("path", format!("{message}, or [{around}] \"crossmnt = no\""));
+            self.error(
+                "path",
+                format!("{message}, or [{around}] \"crossmnt = no\""),
+            );
         }
     }
 }
