@@ -11,6 +11,8 @@ from harness import PASSWORD, USER
 
 TIMEOUT = 180
 END = "end-of-answer"
+# rpcclient polls its input, and so would miss a line that it has already buffered.
+UNBUFFERED = ["stdbuf", "-i0", "-o0"]
 AVAILABLE, UNAVAILABLE = "Available", "Unavailable"
 
 
@@ -41,7 +43,7 @@ class WitnessClient:
         environment: dict[str, str] | None = None,
     ) -> None:
         self.process = subprocess.Popen(
-            ["stdbuf", "-o0", "rpcclient", f"ncacn_ip_tcp:{address}[{binding}]", *logon],
+            [*UNBUFFERED, "rpcclient", f"ncacn_ip_tcp:{address}[{binding}]", *logon],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
