@@ -220,8 +220,8 @@ def test_it_listens_only_for_a_group_and_gives_way_on_a_port_that_is_taken(node,
 
 
 def test_smbtorture(node, server):
-    """The rest of the suite needs a scale-out share, or Windows' interface to its cluster."""
-    names = ["GetInterfaceList", "Register"]
+    """The suite's other tests first bind to srvsvc with RPC signing, which no named pipe has."""
+    names = ["GetInterfaceList"]
     output = run(
         *["smbtorture", f"ncacn_ip_tcp:{server.address}[sign]", "-U", f"{USER}%{PASSWORD}"],
         *["--option=torture:net_name=vms", "--basedir=/tmp"],
