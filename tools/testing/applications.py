@@ -41,6 +41,7 @@ BLOCK = 32 << 10
 ACCOUNT = Credentials(USER, PASSWORD)
 OUTAGE_SECONDS = 600
 KEEPALIVE_SECONDS = 5
+SLOW_STEP_SECONDS = 20
 RDMA = """
     modprobe -a rdma_rxe rdma_ucm
     insmod /usr/lib/late_gid.ko
@@ -76,7 +77,8 @@ class Windows:
         self.closing: Handle | None = None
         self.sequences = (index << 4 | n for n in itertools.cycle(range(16)) for index in (1, 2))
         self.steps, self.replays = 0, 0
-        self.pause = 0.01
+        self._hurried = threading.Event()
+        self._hurried.set()
         self.is_stopping = False
         self.between_steps = threading.Lock()
         self.connect()
@@ -177,7 +179,11 @@ class Windows:
             with self.between_steps:
                 self.step(self.steps)
                 self.steps += 1
-            time.sleep(self.pause)
+            time.sleep(0.01)
+            self._hurried.wait(SLOW_STEP_SECONDS)
+
+    def hurry(self, is_hurried: bool) -> None:
+        (self._hurried.set if is_hurried else self._hurried.clear)()
 
     def check(self, rival: Tree, first: int, server: Guest) -> None:
         with self.between_steps, rival.open(self.name) as file:
@@ -199,8 +205,15 @@ class Linux:
             mkdir /mnt/{name}; touch /exchange/{name}
             mount -t cifs //{share.address}/{share.name} /mnt/{name} -o nosharesock,{options}
             python3 /src/tools/testing/guest/fixtures/keep_writing.py \
-                /mnt/{name}/{name} /run/stop /exchange/slow &>/exchange/{name} &
+                /mnt/{name}/{name} /run/stop /exchange/{name}.slow &>/exchange/{name} &
         """)
+
+    def hurry(self, is_hurried: bool) -> None:
+        slow = self.guest.exchange / f"{self.name}.slow"
+        if is_hurried:
+            slow.unlink(missing_ok=True)
+        else:
+            slow.touch()
 
     def output(self) -> str:
         return (self.guest.exchange / self.name).read_text()
@@ -226,6 +239,7 @@ class Workload:
         self.share, self.windows, self.linux = share, windows, linux
         self.everyone: list[Windows | Linux] = [*windows, *linux]
         self._checked = dict.fromkeys(self.everyone, 0)
+        self._is_hurried = True
 
     @classmethod
     def of_all_four(cls, share: Share, client: Guest) -> Self:
@@ -245,20 +259,20 @@ class Workload:
     def _stop_windows(self) -> None:
         for application in self.windows:
             application.is_stopping = True
+        self._hurry(True)
+
+    def _hurry(self, is_hurried: bool) -> None:
+        self._is_hurried = is_hurried
+        for application in self.everyone:
+            application.hurry(is_hurried)
 
     def slow_down(self) -> None:
-        """A step every few seconds leaves the CPU to the guests that boot."""
-        for windows in self.windows:
-            windows.pause = 2
-        for linux in self.linux:
-            (linux.guest.exchange / "slow").touch()
+        """Unless they are awaited, they take only a few steps a minute, and leave the CPU free."""
+        self._hurry(False)
 
     @contextmanager
     def at_full_speed(self) -> Iterator[None]:
-        for windows in self.windows:
-            windows.pause = 0.01
-        for linux in self.linux:
-            (linux.guest.exchange / "slow").unlink(missing_ok=True)
+        self._hurry(True)
         self.await_progress()
         yield
         self.slow_down()
@@ -275,7 +289,14 @@ class Workload:
     def await_progress(self) -> None:
         """Until each application has made a whole step."""
         marks = {it: it.steps + 2 for it in self.everyone}
-        self._await(lambda: [it.name for it, mark in marks.items() if it.steps < mark])
+
+        def late() -> list[str]:
+            behind = [it for it, mark in marks.items() if it.steps < mark]
+            for application in self.everyone:
+                application.hurry(self._is_hurried or application in behind)
+            return [it.name for it in behind]
+
+        self._await(late)
 
     def check(self, server: Guest, through: str | None = None) -> None:
         """Another client, on this share or `through` another, finds every write and lock."""

@@ -65,7 +65,8 @@ class Node(Guest):
             *("-device", f"virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:01:{number:02x}"),
         ]
         # The emulator translates a program anew for each address at which it is loaded.
-        super().__init__(1, 1024, "norandmaps", devices=[*link, *disks])
+        # khugepaged has the lowest priority, and stalls RCU when a busy CPU preempts it.
+        super().__init__(1, 1024, "norandmaps transparent_hugepage=never", devices=[*link, *disks])
 
     @property
     def is_on(self) -> bool:
