@@ -30,6 +30,8 @@ pub enum Request {
     ReloadAccounts,
     StartGroup(String),
     StopGroup(String),
+    /// Answered with the witness service's report, as JSON.
+    Witness,
 }
 
 /// Warnings, or why nothing changed.
