@@ -93,6 +93,6 @@ class Cluster:
         status = ElementTree.fromstring(asked.run("crm_mon --output-as=xml"))
         return [it.attrib for it in status.findall("failures/failure")]
 
-    def move(self, group: str, to: Node) -> None:
-        script = manual.commands("Maintenance")[0]
-        to.run(script.replace("machines", group).replace("two", to.name), PATIENCE_SECONDS)
+    def move(self, to: Node) -> None:
+        """The group `machines`."""
+        to.run(manual.commands("Maintenance")[0].replace("two", to.name), PATIENCE_SECONDS)

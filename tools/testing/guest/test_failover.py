@@ -8,13 +8,14 @@ import itertools
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
 from applications import Share, Windows, Workload
 from cluster import Cluster, manual
 from cluster.node import NAP, PATIENCE_SECONDS
+from witness_client import AVAILABLE, UNAVAILABLE, Interface, WitnessClient
 
 SHARES = {
     group: Share(address, group, f"/srv/{group}/share")
@@ -63,7 +64,7 @@ class Scene:
 
     def move(self, node):
         self.holders[self.main] = self.cluster.other(node)
-        self.cluster.move("machines", self.holders[self.main])
+        self.cluster.move(self.holders[self.main])
 
     def cut_link(self, node):
         """The node is well, and serves until its power is cut. Only then may the other begin."""
@@ -120,6 +121,22 @@ class Scene:
         assert not any(reports), reports
 
 
+@contextmanager
+def told_by(witness, share):
+    """Samba's rpcclient finds the other node's witness, and hears of what happens inside."""
+    offered = Interface(witness.name, witness.address, is_available=True, is_witness=True)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    with closing(WitnessClient(share.address)) as client:
+        while offered not in (interfaces := client.interfaces()):
+            assert time.monotonic() < deadline, interfaces
+            time.sleep(2)
+    with ThreadPoolExecutor() as pool, closing(WitnessClient(witness.address)) as client:
+        handle = client.register(share.name, share.address)
+        told = pool.submit(client.until_available, handle, PATIENCE_SECONDS)
+        yield
+        assert told.result() == [UNAVAILABLE, AVAILABLE]
+
+
 def assert_holds_nothing_of(node, share):
     assert not node.serves(share.name)
     held = node.run("cat /proc/mounts; ip -oneline address")
@@ -138,8 +155,9 @@ def test_applications_work_through_failovers(rounds, record_property):
             scene.bring_back(scene.cluster.other(node), with_restart=number == 1)
             replays = scene.beside.replays()
             is_spared = scene.holders[scene.beside] is not node or event == "move"
-            started = time.monotonic()
-            getattr(scene, event)(node)
+            with told_by(scene.cluster.other(node), scene.main.share):
+                started = time.monotonic()
+                getattr(scene, event)(node)
             scene.main.await_progress()
             seconds.append(f"{event} {time.monotonic() - started:.0f}")
             print(seconds[-1])
