@@ -110,7 +110,9 @@ class Windows:
                 self.connect()
                 return self.reclaim()
             except (Disconnected, OSError, StatusError) as error:
-                is_final = isinstance(error, StatusError) and error.status not in self.share.starting
+                is_final = (
+                    isinstance(error, StatusError) and error.status not in self.share.starting
+                )
                 if is_final or self.is_stopping or time.monotonic() > deadline:
                     raise
                 time.sleep(1)
