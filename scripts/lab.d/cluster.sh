@@ -2,7 +2,8 @@
 # shellcheck shell=bash
 # What the lab needs to run a cluster. A guest starts none of it unless its test enables the units.
 
-CLUSTER_PACKAGES=(corosync crmsh pacemaker pacemaker-cli-utils resource-agents)
+# ocf-tester needs xmllint.
+CLUSTER_PACKAGES=(corosync crmsh libxml2-utils pacemaker pacemaker-cli-utils resource-agents)
 
 # The resource agents bring gawk, which would otherwise become the awk of every guest.
 install_cluster() {
