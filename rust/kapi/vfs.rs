@@ -14,6 +14,7 @@ mod direct;
 mod directory;
 pub mod extent;
 mod file;
+mod flags;
 mod folios;
 mod lookup;
 mod path;

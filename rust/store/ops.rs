@@ -10,6 +10,7 @@ pub mod caller;
 pub mod changes;
 pub mod close;
 pub(crate) mod closing;
+pub mod compression;
 pub mod copy;
 pub mod create;
 mod data_change;

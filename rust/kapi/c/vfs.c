@@ -335,13 +335,14 @@ int rsmbd_helper_start_break_deleg(struct inode *inode)
 	return try_break_deleg(inode, 0, NULL);
 }
 
-int rsmbd_helper_make_immutable(struct mnt_idmap *idmap, struct dentry *dentry)
+int rsmbd_helper_change_file_flags(struct mnt_idmap *idmap, struct dentry *dentry, u32 set,
+				   u32 clear)
 {
 	struct file_kattr old = { .flags_valid = true }, new = {};
 	int error = vfs_fileattr_get(dentry, &old);
 
 	if (!error) {
-		fileattr_fill_flags(&new, old.flags | FS_IMMUTABLE_FL);
+		fileattr_fill_flags(&new, (old.flags & ~clear) | set);
 		error = vfs_fileattr_set(idmap, dentry, &new);
 	}
 	return error == -ENOIOCTLCMD || error == -ENOTTY ? -EOPNOTSUPP : error;

@@ -137,13 +137,6 @@ impl Path {
         range.contains(&seconds)
     }
 
-    /// Like `chattr +i`.
-    pub fn make_immutable(&self) -> Result {
-        let _writable = self.want_write()?;
-        // SAFETY: The path is referenced, and its mount is writable. The call locks the inode.
-        to_result(unsafe { bindings::make_immutable(self.idmap(), self.dentry()) })
-    }
-
     /// Sets the mode, owner or times. Like `chown`, a new owner clears the set-id bits of a file.
     pub fn set_attributes(&self, changes: &Changes) -> Result {
         let mut attr = bindings::iattr {

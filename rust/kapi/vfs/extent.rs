@@ -51,6 +51,11 @@ impl Path {
         )
     }
 
+    /// Whether the file system compresses the files that ask for it. ext4 only keeps their flag.
+    pub fn can_compress(&self) -> bool {
+        self.file_system_magic() == bindings::BTRFS_SUPER_MAGIC
+    }
+
     /// Whether the file system is an NFS mount.
     pub fn is_on_nfs(&self) -> bool {
         self.file_system_magic() == bindings::NFS_SUPER_MAGIC

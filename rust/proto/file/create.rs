@@ -25,6 +25,7 @@ flags! {
         DELETE_ON_CLOSE = 0x1000,
         OPEN_BY_FILE_ID = 0x2000,
         OPEN_FOR_BACKUP_INTENT = 0x4000,
+        NO_COMPRESSION = 0x8000,
         RESERVE_OPFILTER = 0x10_0000,
         OPEN_REPARSE_POINT = 0x20_0000,
     }

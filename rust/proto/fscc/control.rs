@@ -194,12 +194,25 @@ pub fn parse_trim(input: &[u8]) -> Result<&[Extent]> {
     Ok(array(rest, to_usize(count))?.0)
 }
 
-/// The answer to SET_COMPRESSION from a file system that does not compress.
-pub fn set_compression(input: &[u8]) -> Result {
+const COMPRESSION_FORMAT_NONE: u16 = 0;
+const COMPRESSION_FORMAT_DEFAULT: u16 = 1;
+const COMPRESSION_FORMAT_LZNT1: u16 = 2;
+
+/// Whether SET_COMPRESSION asks for a compressed file.
+pub fn parse_compression(input: &[u8]) -> Result<bool> {
     match view::<U16>(input)?.get() {
-        0 => Ok(()),
-        1 | 2 => Err(Status::NOT_SUPPORTED),
+        COMPRESSION_FORMAT_NONE => Ok(false),
+        COMPRESSION_FORMAT_DEFAULT | COMPRESSION_FORMAT_LZNT1 => Ok(true),
         _ => Err(Status::INVALID_PARAMETER),
+    }
+}
+
+/// The format that clients are told. MS-FSA has one name for it, whatever the algorithm.
+pub fn compression_format(is_compressed: bool) -> U16 {
+    if is_compressed {
+        COMPRESSION_FORMAT_LZNT1.into()
+    } else {
+        COMPRESSION_FORMAT_NONE.into()
     }
 }
 

@@ -170,9 +170,29 @@ impl Metadata {
         sink.put_zeros(4)
     }
 
-    /// FileCompressionInformation of a store that does not compress.
-    pub fn compression(&self) -> [U64; 2] {
-        [self.allocation.into(), 0.into()]
+    /// FileCompressionInformation. btrfs does not tell what it has saved, so the size is the
+    /// file's allocation.
+    pub fn compression(&self) -> Compression {
+        /// btrfs compresses 128 KiB at a time, to whole blocks of 4 KiB.
+        const SHIFTS: [u8; 3] = [17, 12, 12];
+        let is_compressed = self.attributes.contains(super::Attributes::COMPRESSED);
+        Compression {
+            size: self.allocation.into(),
+            format: super::control::compression_format(is_compressed),
+            shifts: if is_compressed { SHIFTS } else { [0; 3] },
+            reserved: [0; 3],
+        }
+    }
+}
+
+wire_struct! {
+    /// FileCompressionInformation (MS-FSCC 2.4.9).
+    pub struct Compression {
+        pub size: U64,
+        pub format: crate::wire::U16,
+        /// The binary logarithms of the sizes of a compression unit, a chunk and a cluster.
+        pub shifts: [u8; 3],
+        pub reserved: [u8; 3],
     }
 }
 

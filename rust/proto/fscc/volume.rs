@@ -72,6 +72,7 @@ flags! {
         CASE_PRESERVED_NAMES = 0x2,
         UNICODE_ON_DISK = 0x4,
         PERSISTENT_ACLS = 0x8,
+        FILE_COMPRESSION = 0x10,
         VOLUME_QUOTAS = 0x20,
         SPARSE_FILES = 0x40,
         REPARSE_POINTS = 0x80,

@@ -155,7 +155,9 @@ pub(super) fn control(open: &Open, code: u32, outcome: Result) {
         control::SET_ZERO_DATA | control::FILE_LEVEL_TRIM => {
             open.audit_once(Operations::WRITE, status)
         }
-        control::SET_SPARSE => open.audit(Operations::SET_ATTRIBUTES, status),
+        control::SET_SPARSE | control::SET_COMPRESSION => {
+            open.audit(Operations::SET_ATTRIBUTES, status)
+        }
         control::SET_REPARSE_POINT | control::DELETE_REPARSE_POINT => {
             open.audit(Operations::SET_REPARSE_POINT, status);
         }

@@ -21,13 +21,14 @@ use proto::{
         volume::{object_id, Capabilities},
     },
     smb2::{ioctl::Ioctl, Dialect},
-    wire::{narrow, view, Sink, U16, U32},
+    wire::{narrow, view, Sink, U32},
     Status,
 };
 use store::{
     audit::Operations,
     ops::{
-        audit::status_of, copy, durable, metadata, offload, reparse, sparse, valid_data, volume,
+        audit::status_of, compression, copy, durable, metadata, offload, reparse, sparse,
+        valid_data, volume,
     },
     Open,
 };
@@ -101,8 +102,13 @@ pub(super) async fn handle(
             regions.map_or(Ok(()), |regions| output.put(&regions))
         }
         control::FILE_LEVEL_TRIM => trim(open, input, output).await,
-        control::GET_COMPRESSION => output.put(&U16::ZERO),
-        control::SET_COMPRESSION => Ok(control::set_compression(input)?),
+        control::GET_COMPRESSION => {
+            output.put(&control::compression_format(compression::is_enabled(open)?))
+        }
+        control::SET_COMPRESSION => {
+            compression::set(open, control::parse_compression(input)?)?;
+            open.stabilize()
+        }
         control::GET_OBJECT_ID | control::CREATE_OR_GET_OBJECT_ID => output.put(&object_ids(open)?),
         control::GET_REPARSE_POINT => get_reparse_point(open, output),
         control::SET_REPARSE_POINT => reparse::set(open, input).and_then(|()| open.stabilize()),

@@ -10,7 +10,7 @@ mod resume;
 
 pub use admit::restore::{finish_restoring, restore, restore_creations};
 
-use super::{attributes, caller::Caller, close, ea, size};
+use super::{attributes, caller::Caller, close, compression, ea, size};
 use crate::{
     backend::{
         place::{self, Found, Permissions, Place},
@@ -294,6 +294,9 @@ impl<'a> Intent<'a> {
     fn furnish(&self, open: &Open, is_new_file: bool) -> Result {
         if is_new_file {
             attributes::initialize(open, self.parameters.attributes, is_new_file)?;
+            if self.has(CreateOptions::NO_COMPRESSION) {
+                compression::disinherit(open)?;
+            }
             if let Some(list) = self.contexts.extended_attributes {
                 ea::set(open, fscc::ea::List::parse(list)?)?;
             }

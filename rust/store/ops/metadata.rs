@@ -49,7 +49,9 @@ impl<'a> Describer<'a> {
         is_hidden_by_name: bool,
     ) -> Result<Metadata> {
         let (share, stored) = (&self.tree.share, dos::load(self.tree, path, stat)?);
-        let attributes = stored.attributes | Attributes::HIDDEN.when(is_hidden_by_name);
+        let attributes = stored.attributes.without(Attributes::COMPRESSED)
+            | Attributes::COMPRESSED.when(stat.compressed && path.can_compress())
+            | Attributes::HIDDEN.when(is_hidden_by_name);
         let shown = ShownMetadata::of(stat, node.map(|node| &node.meta));
         let volume = Some(volume_digest(path, stat)).filter(|&volume| volume != self.root_volume);
         let mut metadata = Metadata {
@@ -122,7 +124,9 @@ pub fn query(open: &Open) -> Result<Metadata> {
     if let Some(name) = open.stream() {
         metadata.size = open.host().size(&name)?;
         metadata.allocation = stream::allocation(metadata.size);
-        metadata.attributes = metadata.attributes.without(Attributes::DIRECTORY);
+        metadata.attributes = metadata
+            .attributes
+            .without(Attributes::DIRECTORY | Attributes::COMPRESSED);
     }
     Ok(metadata)
 }

@@ -2,7 +2,7 @@
 
 //! Setting the size and the allocation of a stream (MS-FSA 2.1.5.15.1 and 2.1.5.15.5).
 
-use super::{audit::status_of, data_change::DataChange, streams, times::Modification};
+use super::{audit::status_of, compression, data_change::DataChange, streams, times::Modification};
 use crate::{
     audit::Operations,
     backend::units::round_to_clusters,
@@ -100,6 +100,10 @@ pub(crate) fn allocate(open: &Open, file: &File, range: Range<u64>) -> Result {
     let volume = open.path.stat_fs()?;
     if volume.blocks != 0 && needed > volume.available_blocks.saturating_mul(volume.block_size) {
         return Err(Status::DISK_FULL.into());
+    }
+    // btrfs never again compresses a file for which it has set space aside.
+    if compression::is_enabled(open)? {
+        return Ok(());
     }
     let change = Modification::begin_allocation(open).ready()?;
     match open.tree.cred.apply(|| file.allocate(range)) {

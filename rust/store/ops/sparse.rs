@@ -3,7 +3,7 @@
 //! Sparse files and their holes. Any Unix file may have holes, but only a sparse one shows them.
 
 use super::{
-    attributes,
+    attributes, compression,
     data_change::{DataChange, Locks},
     size::{self, require_data_stream},
     times::Modification,
@@ -96,7 +96,7 @@ async fn erase(
 
 /// Makes `range` read as zeros (MS-FSA 2.1.5.10.39).
 pub async fn zero(open: &Open, range: Range<u64>) -> Result {
-    let clear = if is_sparse(open)? {
+    let clear = if is_sparse(open)? || compression::is_enabled(open)? {
         File::punch_hole
     } else {
         File::zero

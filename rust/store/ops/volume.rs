@@ -70,6 +70,7 @@ pub fn capabilities(open: &Open, added: Capabilities) -> Capabilities {
         | Capabilities::NAMED_STREAMS.when(stream::are_supported(tree, path))
         | Capabilities::EXTENDED_ATTRIBUTES.when(path.supports_user_xattrs())
         | Capabilities::BLOCK_REFCOUNTING.when(path.may_share_extents())
+        | Capabilities::FILE_COMPRESSION.when(path.can_compress())
         | added
 }
 

@@ -153,7 +153,7 @@ fn from_client(input: &[u8]) {
     assert!(ea::requested_names(input).count() <= input.len() + 1);
     let _ = black_box((
         control::parse_zero_data(input),
-        control::set_compression(input),
+        control::parse_compression(input),
         proto::fscc::integrity::set(control::SET_INTEGRITY_INFORMATION, input),
         proto::fscc::integrity::set(control::SET_INTEGRITY_INFORMATION_EX, input),
         proto::fscc::regions::query(input, room(input), 1 << 40),
