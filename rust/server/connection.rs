@@ -7,9 +7,11 @@ mod negotiated;
 mod pending;
 mod ration;
 mod receive;
+mod silence;
 
 pub(crate) use budget::{Budgets, Charge};
 pub(crate) use negotiated::{Negotiated, Sizes};
+pub(crate) use silence::Delivery;
 
 use crate::{
     config::{Config, Group},
@@ -66,6 +68,8 @@ pub(crate) struct Connection {
     /// Whether it has such a user, or a share took it as a guest. Anybody can log on anonymously,
     /// so that alone lifts no limit.
     authenticated: Atomic<bool>,
+    /// How far its link had delivered when a break was last held up on it.
+    silent_at: Atomic<u64>,
     pub(crate) ration: ration::Ration,
     #[pin]
     pub(crate) closed: Latch,
@@ -115,6 +119,7 @@ impl Connection {
             logged_on: Atomic::new(false),
             has_user: Atomic::new(false),
             authenticated: Atomic::new(false),
+            silent_at: Atomic::new(silence::NEVER_SILENT),
             ration: ration::Ration::new(),
             closed <- Latch::new(),
             pending <- pending::Pending::new(),

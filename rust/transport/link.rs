@@ -146,6 +146,13 @@ impl Link {
         }
     }
 
+    /// After [`Self::shut_down`], resets the connection and stops repeating what has not arrived.
+    pub fn discard_unsent(&self) {
+        if let Self::Tcp(link) = self {
+            link.abort();
+        }
+    }
+
     /// Disconnects, and ends all waits with an error. Pages of the cache are sent no more.
     pub fn shut_down(&self) {
         match self {

@@ -192,6 +192,10 @@ impl Link {
         self.stream.acknowledged()
     }
 
+    pub(crate) fn abort(&self) {
+        self.stream.abort();
+    }
+
     pub(crate) fn shut_down(&self) {
         self.stream.shut_down();
         // The socket would go on sending those pages, which their opens are about to give up.

@@ -5,7 +5,7 @@
 
 use super::Clients;
 use crate::{
-    connection::Connection,
+    connection::{Connection, Delivery},
     connections::FreshBreak,
     counters::Counter,
     error::Result,
@@ -41,7 +41,7 @@ pub(super) struct BreakTask {
     subject: Break,
     started: Instant<Monotonic>,
     /// The connections that it was sent on, in that order.
-    tried: KVec<Arc<Connection>>,
+    tried: KVec<Delivery>,
     /// The session that it was last sent to.
     session: Option<Arc<Session>>,
     has_recalled_others: bool,
@@ -148,7 +148,7 @@ impl BreakTask {
             .ok_or(Status::USER_SESSION_DELETED)?;
         self.session = Some(session.clone());
         let needs_answer = self.subject.notice.needs_acknowledgment();
-        let Some(first) = self.tried.first().cloned() else {
+        let Some(first) = self.tried.first().map(|it| it.connection.clone()) else {
             let first = self.first_connection(session)?;
             self.send(session, to, &first)?;
             let has_one_way = session.connections()?.iter().all(|it| it.id == first.id);
@@ -162,6 +162,7 @@ impl BreakTask {
         if !self.subject.is_pending(is_lost || is_in_transit) {
             return Ok(true);
         }
+        self.tried.iter_mut().for_each(Delivery::check);
         let elapsed = self.started.elapsed();
         let is_overdue = elapsed >= OVERDUE_TIME;
         if is_overdue && !self.has_recalled_others && self.subject.is_awaited_locally() {
@@ -217,7 +218,7 @@ impl BreakTask {
 
     fn send_on_other_channels(&mut self, session: &Session, to: &Recipient) -> Result {
         for channel in &session.connections()? {
-            if self.tried.iter().any(|it| it.id == channel.id) {
+            if self.tried.iter().any(|it| it.connection.id == channel.id) {
                 continue;
             }
             if !self.subject.may_repeat() {
@@ -240,6 +241,7 @@ impl BreakTask {
             ),
         }?;
         self.tried.reserve(1, GFP_KERNEL)?;
+        let delivery = Delivery::new(connection.clone());
         let (link, time) = (connection.clone(), self.subject.time);
         self.subject.send(|sending| {
             Ok(self.clients.spawner.spawn(async move {
@@ -248,6 +250,6 @@ impl BreakTask {
                 drop(sending);
             })?)
         })?;
-        Ok(self.tried.push(connection.clone(), GFP_KERNEL)?)
+        Ok(self.tried.push(delivery, GFP_KERNEL)?)
     }
 }

@@ -21,6 +21,12 @@ pub(super) async fn handle(
     request: &mut TreeRequest<'_>,
     reply: &mut Reply,
 ) -> Result {
+    // Without memory for the list, a dead channel only lasts longer.
+    for channel in &request.session.connections().unwrap_or_default() {
+        if channel.id != request.connection.id {
+            channel.give_up_if_silent();
+        }
+    }
     if let Ok(body) = request.body::<LeaseAcknowledgment>(LeaseAcknowledgment::SIZE) {
         let (session, state) = (request.session, Caching(body.state.get()));
         store.drain_lease(session.client_guid, body.key).await?;

@@ -38,6 +38,11 @@ def drop_arriving_packets(channel):
     channel.connection.transport.socket.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
 
 
+def is_connected(server, channel):
+    _, port = channel.connection.transport.socket.getsockname()
+    return bool(server.guest.run(f"ss -Htn state established dport = :{port}"))
+
+
 def test_a_break_goes_around_a_dead_channel(either, tree_of):
     bob = tree_of(OTHER_USER)
     write(bob, "f", b"old")
@@ -61,6 +66,31 @@ def test_a_break_that_needs_no_answer_goes_around_a_dead_channel(server, local):
         drop_arriving_packets(client.tcp)
         local("echo new >f")
         assert next_break(tree.via(second))[0] == 0
+
+
+def test_a_dead_channel_is_given_up_when_another_answers(server, tree_of):
+    bob = tree_of(OTHER_USER)
+    server.guest.run("install -m 666 /dev/null /srv/share/f")
+    with server.client() as client:
+        (second,) = client.bind(client.connect_tcp())
+        tree = client.tree("share")
+        assert granted(tree.open("f", **lease(ALL))) == ALL
+        drop_arriving_packets(client.tcp)
+        opening = bob.submit(requests.create("f", Access.READ, Disposition.OPEN))
+        next_break(tree.via(second))[1]()
+        bob.channel.wait(opening).check()
+        assert not is_connected(server, client.tcp) and is_connected(server, second)
+
+
+def test_a_client_that_has_vanished_loses_its_file_before_its_break_times_out(server, tree_of):
+    bob, timeouts = tree_of(OTHER_USER), server.counters()["break_timeouts"]
+    server.guest.run("install -m 666 /dev/null /srv/share/f")
+    with server.client() as client:
+        assert granted(client.tree("share").open("f", share=0, **lease(ALL))) == ALL
+        drop_arriving_packets(client.tcp)
+        assert try_open(bob, "f") == Status.SUCCESS
+        assert not is_connected(server, client.tcp)
+    assert server.counters()["break_timeouts"] == timeouts
 
 
 def test_an_oplock_break_goes_on_until_it_is_acknowledged(server, local):
