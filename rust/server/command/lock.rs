@@ -9,6 +9,7 @@ use crate::{
 use proto::{
     file::lock::{Operation, Request},
     smb2::Dialect,
+    Status,
 };
 use store::{ops::lock, Release};
 
@@ -16,12 +17,17 @@ pub(super) async fn handle(request: &mut TreeRequest<'_>, reply: &mut Reply) -> 
     let body = request.body::<Request>(Request::SIZE)?;
     let open = request.open(body.file_id)?;
     let operation = body.operation(request.message)?;
+    let is_unlock = matches!(operation, Operation::Unlock(_));
+    // The gate lets a LOCK of an expired session through so that it can give up what it holds.
+    if !is_unlock && request.session.is_expired() {
+        return Err(Status::NETWORK_SESSION_EXPIRED.into());
+    }
     let sequence = match request.session.dialect {
         Dialect::SMB202 => 0,
         _ => body.sequence.get(),
     };
     let multichannel = request.connection.negotiated()?.is_multichannel();
-    if matches!(operation, Operation::Unlock(_)) {
+    if is_unlock {
         request.leave_storage().await;
         open.drain(Release::Requested).await;
         request.enter_storage().await;

@@ -96,6 +96,7 @@ pub(super) async fn handle(
     closing.wait().await;
 
     let (user, answer, session) = (finished?, outcome?, &channel.session);
+    // Samba's client checks this signature even in a reply that is encrypted (MS-SMB2 3.3.5.5.3).
     if session.is_authenticated() {
         request.sign_reply(&channel);
     }

@@ -111,7 +111,7 @@ impl Exchange {
         }
         let mut signed_by = None;
         match &self.element.protection {
-            _ if interim || self.encrypted_by.is_some() => {}
+            _ if interim => {}
             Protection::None => {}
             Protection::Sign(channel) => signed_by = Some(channel.clone()),
             Protection::EchoSignature => {
