@@ -1,77 +1,65 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs smbtorture's smb2 tests against rsmbd, each on an empty share of its own."""
+"""Runs smbtorture's smb2 tests against a server, each on a share of its own."""
 
-import re
-import subprocess
-import tempfile
+import textwrap
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import PASSWORD, ROCE_ADDRESS, USER, Server
+from harness import ROCE_ADDRESS, USER, Server
 
-HERE = Path(__file__).parent
+from .client import Case, Result, run_case
+from .lists import expected, names
+from .sandbox import Sandbox
+from .servers import Ksmbd, Samba
+from .setups import setup_of
+
 RELAY_PORT = 4450
-# A test that is expected to pass may only be slow, beside other load. Many of the others hang.
-TIME_LIMIT, EXPECTED_TIME_LIMIT = 150, 900
 # Most of a test's time is waiting for breaks that must not come.
 DEFAULT_JOBS = 12
-# Each of these has the guest to itself. The first give hundreds of requests 10 seconds. The others
-# expect an order of breaks and replies that MS-SMB2 does not promise, and that a busy disk changes.
-ALONE = re.compile(r"smb2\.(credits\.\w*max_|dirlease\.unlink_different|lease\.rename_wait)")
-SUCCESS = "success"
 
 
-def rows(name: str) -> list[list[str]]:
-    lines = (HERE / name).read_text().splitlines()
-    return [line.split("\t") for line in lines if line and not line.startswith("#")]
+def section(name: str, path: str, *options: str) -> str:
+    return "\n".join([f"[{name}]", f"path = {path}", "read only = no", *options, ""])
 
 
-def peers() -> dict[str, list[str]]:
-    """For each test, the verdicts of ksmbd and Samba."""
-    return {test: verdicts for test, *verdicts in rows("peers.tsv")}
+@contextmanager
+def serving(server: Server, tests: Sequence[str]) -> Iterator[list[Case]]:
+    """Provides the set-ups of `tests`, which must agree in their global options."""
+    guest = server.guest
+    top = guest.run("top=$(mktemp -d -p /srv); chmod 755 $top; echo $top").strip()
+    known = set() if isinstance(server, Samba | Ksmbd) else set(expected())
+    cases = []
+    for number, test in enumerate(tests, 1):
+        path = Path(top, setup_of(test).parent, f"t{number}")
+        cases.append(Case(test, path.name, str(path), number, test in known))
+    sections = []
+    for case in cases:
+        extra = case.setup.samba if isinstance(server, Samba) else ""
+        sections.append(section(case.share, case.path, case.expand(case.setup.share), extra))
+        sections += [section(name, case.path, more) for name, more in case.setup.aliases.items()]
+    paths = [case.path for case in cases]
+    script = [f"cd {top}", f"install -d -o {USER} -g {USER} {' '.join(paths)}"]
+    for case in (it for it in cases if it.setup.prepare):
+        script += [f"cd {case.path}; number={case.number}", case.setup.prepare]
+
+    with ExitStack() as stack:
+        for service in {it.setup.service for it in cases if it.setup.service.start}:
+            guest.run(f"cd {top}\n{service.start}")
+            stack.callback(stop, server, f"cd {top}\n{service.stop}")
+        guest.run("\n".join(script))
+        server.configure(textwrap.dedent(cases[0].setup.server), "".join(sections))
+        if any(it.setup.uses_kerberos for it in cases) and not isinstance(guest, Sandbox):
+            # A guest's clock starts up to a second late, which short tickets would show.
+            guest.run(f"date -s @{time.time()}")
+        yield cases
 
 
-def names(list_name: str) -> list[str]:
-    return [test for (test,) in rows(list_name)]
-
-
-def expected() -> list[str]:
-    return names("expected.txt")
-
-
-@dataclass
-class Result:
-    test: str
-    verdict: str
-    seconds: float
-    output: str
-
-    def reason(self) -> str:
-        found = re.search(r"^(?:failure|error|skip): .*?\[\n(.*?)\n\]", self.output, re.M | re.S)
-        return " ".join((found[1] if found else self.output[-300:]).split())[:400]
-
-
-def run_one(address: str, port: int, share: str, test: str) -> Result:
-    started = time.monotonic()
-    with tempfile.TemporaryDirectory() as scratch:
-        limit = EXPECTED_TIME_LIMIT if test in expected() else TIME_LIMIT
-        command = ["timeout", str(limit), "smbtorture", f"//{address}/{share}", test]
-        command += ["-p", str(port), "-U", f"{USER}%{PASSWORD}", f"--basedir={scratch}"]
-        process = subprocess.run(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-    output = process.stdout.decode(errors="replace")
-    verdicts = set(re.findall(r"^(success|failure|error|skip): ", output, re.M))
-    if process.returncode == 124:
-        verdict = "timeout"
-    elif process.returncode == 0 and verdicts in ({SUCCESS}, {"skip"}):
-        verdict = verdicts.pop()
-    else:
-        verdict = "failure"
-    return Result(test, verdict, time.monotonic() - started, output)
+def stop(server: Server, script: str) -> None:
+    if server.guest.qemu.poll() is None:
+        server.guest.run(script)
 
 
 def run(
@@ -80,33 +68,31 @@ def run(
     jobs: int = DEFAULT_JOBS,
     over_rdma: bool = False,
     report: Callable[[Result], None] = lambda _: None,
+    settings: Mapping[str, str] | None = None,
 ) -> dict[str, Result]:
     """Reconfigures `server` and runs `tests`, through the SMB Direct relay if `over_rdma`."""
-    shares = {f"t{index}": test for index, test in enumerate(tests)}
-    top = server.guest.run(f"""
-        top=$(mktemp -d -p /srv)
-        chmod 755 $top
-        cd $top
-        install -d -o {USER} -g {USER} {" ".join(shares)}
-        echo $top
-    """).strip()
-    sections = (f"[{name}]\npath = {top}/{name}\nread only = no\n" for name in shares)
-    server.configure(shares="".join(sections))
-    relay = f"winclient relay {server.address} {RELAY_PORT} {ROCE_ADDRESS} 445"
-    relay_pid = server.guest.run(relay).strip() if over_rdma else None
 
-    def run_on(share: str) -> Result:
+    def run_one(case: Case) -> Result:
         if server.guest.qemu.poll() is not None:
-            return Result(shares[share], "failure", 0, "the guest is gone")
-        result = run_one(server.address, RELAY_PORT if over_rdma else 445, share, shares[share])
+            return Result(case.test, "failure", 0, "the guest is gone")
+        result = run_case(server.guest, case, RELAY_PORT if over_rdma else 445, settings)
         report(result)
         return result
 
-    alone = [share for share, test in shares.items() if ALONE.match(test)]
-    results = {result.test: result for result in map(run_on, alone)}
-    with ThreadPoolExecutor(jobs) as pool:
-        others = (share for share in shares if share not in alone)
-        results |= {result.test: result for result in pool.map(run_on, others)}
+    # The slow ones start first, so that none of them runs by itself at the end.
+    slow = set(names("slow.txt"))
+    tests = sorted(tests, key=lambda test: (not setup_of(test).time_limit, test not in slow))
+    results: list[Result] = []
+    relay_pid = None
+    # The default options come last, and stay in force.
+    for options in sorted({setup_of(test).server for test in tests}, reverse=True):
+        with serving(server, [it for it in tests if setup_of(it).server == options]) as cases:
+            if over_rdma and not relay_pid:
+                relay = f"winclient relay {server.address} {RELAY_PORT} {ROCE_ADDRESS} 445"
+                relay_pid = server.guest.run(relay).strip()
+            results += [run_one(case) for case in cases if case.setup.runs_alone]
+            with ThreadPoolExecutor(jobs) as pool:
+                results += pool.map(run_one, [it for it in cases if not it.setup.runs_alone])
     if relay_pid:
         server.guest.attempt(f"kill {relay_pid}")
-    return results
+    return {result.test: result for result in results}

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * faultfs DIRECTORY MOUNTPOINT ADDRESS PORT cached|uncached
+ * faultfs DIRECTORY MOUNTPOINT ADDRESS PORT cached|uncached|slow
  *
  * A FUSE file system that shows DIRECTORY, and fails the operations that a test names. With
- * "cached", the kernel keeps written data until the file is closed.
+ * "cached", the kernel keeps written data until the file is closed. With "slow", it keeps no data,
+ * and each read and write takes SLOW_SECONDS.
  *
  * The test sends lines "OPERATION ERRNO SKIP COUNT" to the TCP port: after SKIP calls of that
  * operation, COUNT calls fail. Each line replaces the one before, and is answered with the
@@ -26,6 +27,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#define SLOW_SECONDS 3
+
 static struct {
 	pthread_mutex_t lock;
 	char operation[32];
@@ -35,7 +38,7 @@ static struct {
 } fault = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static const char *backing;
-static bool caches_writes;
+static bool caches_writes, is_slow;
 static int listener;
 
 /* Notes a call, and returns the errno that it is to fail with, or zero. */
@@ -43,6 +46,8 @@ static int injected(const char *operation)
 {
 	int error = 0;
 
+	if (is_slow && (!strcmp(operation, "read") || !strcmp(operation, "write")))
+		sleep(SLOW_SECONDS);
 	pthread_mutex_lock(&fault.lock);
 	if (!strcmp(operation, fault.operation) && fault.skip-- <= 0 && fault.count-- > 0)
 		error = fault.error;
@@ -267,6 +272,7 @@ static void *do_init(struct fuse_conn_info *connection, struct fuse_config *conf
 		fuse_set_feature_flag(connection, FUSE_CAP_WRITEBACK_CACHE);
 	fuse_unset_feature_flag(connection, FUSE_CAP_READDIRPLUS);
 	fuse_unset_feature_flag(connection, FUSE_CAP_AUTO_INVAL_DATA);
+	config->direct_io = is_slow;
 	config->use_ino = config->hard_remove = true;
 	/* Each stat reaches the daemon, where it can fail. */
 	config->attr_timeout = 0;
@@ -310,10 +316,11 @@ int main(int argc, char **argv)
 	int yes = 1;
 
 	if (argc != 6 || !inet_aton(argv[3], &address.sin_addr))
-		errx(2, "usage: faultfs DIRECTORY MOUNTPOINT ADDRESS PORT cached|uncached");
+		errx(2, "usage: faultfs DIRECTORY MOUNTPOINT ADDRESS PORT cached|uncached|slow");
 	backing = argv[1];
 	address.sin_port = htons(atoi(argv[4]));
 	caches_writes = !strcmp(argv[5], "cached");
+	is_slow = !strcmp(argv[5], "slow");
 	listener = socket(AF_INET, SOCK_STREAM, 0);
 	if (setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) ||
 	    bind(listener, (struct sockaddr *)&address, sizeof(address)) || listen(listener, 1))

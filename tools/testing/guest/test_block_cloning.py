@@ -6,8 +6,9 @@ import struct
 
 import pytest
 
-import conformance
 import file_information as fi
+from conformance.client import Case, run_case
+from conformance.lists import expected
 from file_information import connect, create, existing
 from file_systems import WITH_REFLINKS, is_shared
 from winclient import Access, Status
@@ -35,12 +36,11 @@ def duplicate_ex(source, target, length, size=0x30):
     fi.control(target, DUPLICATE_EXTENTS_EX, request)
 
 
-@each_file_system
-def test_smbtorture_passes_what_it_skips_on_ext4(volumes, kind):
-    skipped = [test for test, why in conformance.rows("misses.tsv") if "test_block_cloning" in why]
-    assert len(skipped) == 12
-    for test in skipped:
-        result = conformance.run_one(volumes.address, 445, kind, test)
+def test_smbtorture_passes_on_xfs_what_the_conformance_tests_run_on_btrfs(volumes):
+    tests = [it for it in expected() if ".dup_extents_" in it and "compressed" not in it]
+    assert len(tests) == 12
+    for test in tests:
+        result = run_case(volumes.guest, Case(test, "xfs", "/srv/all/xfs", 1))
         assert result.verdict == "success", f"{test}: {result.reason()}"
 
 

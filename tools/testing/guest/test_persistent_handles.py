@@ -542,34 +542,3 @@ def test_a_disk_without_opens_can_be_unmounted_and_one_with_opens_can_come_late(
     node.restart("umount /srv/share")
     node.run("mount /dev/dm-0 /srv/share")
     handle.reconnect(node.connect())
-
-
-@pytest.fixture
-def torture(node):
-    shares = [("ca_fo", "yes"), ("ca_fo_max_rwh", "yes"), ("fo", "no")]
-    section = "[{}]\npath = /srv/share\nread only = no\ncontinuous availability = {}\n"
-    node.server.configure(shares="".join(section.format(*it) for it in shares))
-    return lambda suite, **options: node.server.torture("ca_fo", suite, **options)
-
-
-def test_smbtorture(torture):
-    results = torture("smb2.persistent-open")
-    for kind in ("oplock", "lease"):
-        results |= torture(f"smb2.durable-v2-open.persistent-open-{kind}")
-    others = {test: why for test, why in results.items() if why != "success"}
-    # These skip a share that is not that of a cluster, or one that does not scale out.
-    assert set(others) == {
-        "leaselevels_so",
-        "directory-leaselevels",
-        *(f"directory-leaselevels-{kind}" for kind in ("fo", "fo-ca", "so", "so-ca")),
-    }, others
-    assert len(results) == 21
-
-
-@pytest.mark.timeout(3600)
-def test_smbtorture_contends_for_an_open_whose_owner_is_away(torture, request):
-    suite = "smb2.persistent-open-reconnect-contended.reconnect-contended"
-    whole = request.config.getoption("all_rounds")
-    rows = [{}] if whole else [{"single": "yes", "subtest": str(it)} for it in (1, 4, 9)]
-    for test, options in [("-replay", {}), *((it, row) for it in ("", "-two") for row in rows)]:
-        assert list(torture(suite + test, **options).values()) == ["success"], (test, options)

@@ -78,22 +78,13 @@ def shadowed(server):
     server.guest.run(f"""
         cd /srv/share
         snapshot=.snapshots/{TOKEN}
-        mkdir -p subdir $snapshot/subdir
-        touch subdir/hardlink
-        ln subdir/hardlink $snapshot/subdir
+        mkdir -p $snapshot
         echo old >$snapshot/foo
-        setfattr -n 'user.DosStream.bar:$DATA' -v 'baz\\000' $snapshot/foo
         chown -R alice .
     """)
     options = f"{SHADOW}shadow:mountpoint = /srv/share"
     server.configure(shares=f"[share]\npath = /srv/share\nread only = no\n{options}")
     return server
-
-
-def test_smbtorture(shadowed):
-    options = {"snapshot": TOKEN, "file": "foo", "stream": "bar", "stream_size": "3"}
-    results = shadowed.torture("share", "smb2.twrp", **{f"twrp_{k}": v for k, v in options.items()})
-    assert results == dict.fromkeys(["write", "stream", "openroot", "listdir"], "success")
 
 
 def test_nothing_changes_a_snapshot(shadowed):
