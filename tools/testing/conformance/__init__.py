@@ -14,7 +14,7 @@ from .client import Case, Result, run_case
 from .lists import expected, names
 from .sandbox import Sandbox
 from .servers import Ksmbd, Samba
-from .setups import setup_of
+from .setups import CLUSTER, GROUP, setup_of
 
 RELAY_PORT = 4450
 # Most of a test's time is waiting for breaks that must not come.
@@ -30,7 +30,8 @@ def serving(server: Server, tests: Sequence[str]) -> Iterator[list[Case]]:
     """Provides the set-ups of `tests`, which must agree in their global options."""
     guest = server.guest
     top = guest.run("top=$(mktemp -d -p /srv); chmod 755 $top; echo $top").strip()
-    known = set() if isinstance(server, Samba | Ksmbd) else set(expected())
+    is_peer = isinstance(server, Samba | Ksmbd)
+    known = set() if is_peer else set(expected())
     cases = []
     for number, test in enumerate(tests, 1):
         path = Path(top, setup_of(test).parent, f"t{number}")
@@ -50,7 +51,15 @@ def serving(server: Server, tests: Sequence[str]) -> Iterator[list[Case]]:
             guest.run(f"cd {top}\n{service.start}")
             stack.callback(stop, server, f"cd {top}\n{service.stop}")
         guest.run("\n".join(script))
-        server.configure(textwrap.dedent(cases[0].setup.server), "".join(sections))
+        options = textwrap.dedent(cases[0].setup.server)
+        if options != CLUSTER:
+            server.configure(options, "".join(sections))
+        elif is_peer:
+            server.configure("", "".join(sections))
+        else:
+            server.configure(f"{options}\ncluster addresses = {guest.address}", "".join(sections))
+            guest.run(f"rsmbctl cluster start {GROUP}")
+            stack.callback(stop, server, f"rsmbctl cluster stop {GROUP}")
         if any(it.setup.uses_kerberos for it in cases) and not isinstance(guest, Sandbox):
             # A guest's clock starts up to a second late, which short tickets would show.
             guest.run(f"date -s @{time.time()}")

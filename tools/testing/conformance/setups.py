@@ -46,6 +46,9 @@ REALM, HOST = "TORTURE.TEST", "files.torture.test"
 KEYTAB = "/run/kdc/keytab"
 SNAPSHOT = "@GMT-2020.02.03-04.05.06"
 AVAILABLE = "continuous availability = yes"
+# Only rsmbd gets it: Samba would need CTDB, and ksmbd has no cluster.
+GROUP = "torture"
+CLUSTER = f"cluster group = {GROUP}"
 BLOCK_PORT = "/src/tools/testing/conformance/block-port"
 
 BTRFS = Service(
@@ -109,7 +112,14 @@ SETUPS = [
     ),
     Setup(r"persistent-open\.leaselevels_fo", share=AVAILABLE, aliases={"ca_fo": AVAILABLE}),
     Setup(r"persistent-open\..*_max_rwh", share=AVAILABLE, aliases={"ca_fo_max_rwh": AVAILABLE}),
-    Setup(r"persistent-open\.directory-leaselevels-fo", share=AVAILABLE, aliases={"fo": ""}),
+    Setup(r"persistent-open\.directory-leaselevels", share=AVAILABLE, server=CLUSTER),
+    Setup(r"persistent-open\.directory-leaselevels-fo", aliases={"fo": ""}, server=CLUSTER),
+    Setup(
+        r"persistent-open\.directory-leaselevels-fo-ca",
+        share=AVAILABLE,
+        aliases={"ca_fo": AVAILABLE},
+        server=CLUSTER,
+    ),
     # It has one second to log on again and reconnect.
     Setup(r"persistent-open\.deleteonclose-reconnect", share=AVAILABLE, runs_alone=True),
     Setup(
