@@ -11,6 +11,8 @@ here=$(dirname "$0")
 . "$here/build.sh"
 # shellcheck source=scripts/lab.d/checks.sh
 . "$here/checks.sh"
+# shellcheck source=scripts/lab.d/clients.sh
+. "$here/clients.sh"
 # shellcheck source=scripts/lab.d/domain.sh
 . "$here/domain.sh"
 # shellcheck source=scripts/lab.d/fuzz.sh
@@ -31,6 +33,9 @@ shift
 [ "$command" = exec ] || need_winbind_library
 case $command in
 test | pytest | soak | bench) need_domain ;;
+esac
+case $command in
+test | pytest | soak) need_clients ;;
 esac
 case $command in
 test | test-install | pytest | conformance | bench | run | shell | demo) build </dev/null ;;
