@@ -18,7 +18,7 @@ unpack_clients() {
 	apt-get download "${CLIENT_PACKAGES[@]}"
 	rm -rf "$clients"
 	for package in *.deb; do dpkg -x "$package" "$clients"; done
-	/usr/lib/*/glib-2.0/glib-compile-schemas "$clients/usr/share/glib-2.0/schemas"
+	/usr/lib/x86_64-linux-gnu/glib-2.0/glib-compile-schemas "$clients/usr/share/glib-2.0/schemas"
 	"$STATE/venv/bin/pip" install --no-deps --target "$clients/pypi" "$SMBPROTOCOL"
 }
 
