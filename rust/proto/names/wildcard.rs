@@ -103,7 +103,7 @@ fn matches_points(
             let stays = token == STAR || (token == DOS_STAR && !is_last_period);
             *place = advanced || (reached && stays);
             skipped = reached && may_skip(token, Some(point));
-            advanced = reached && consumes(token, point);
+            advanced = reached && (consumes(token, point) || (token == DOS_STAR && is_last_period));
         }
         at_end = advanced;
     }
@@ -129,6 +129,7 @@ mod tests {
             ("?ä?", "😀Äx", "äx"),
             ("<", "abc", "a.c"),
             ("<.c", "a.b.c", "a.c.b"),
+            ("<c", "a.b.c", "a.bc"),
             (">>>.c", "a.c", "abcd.c"),
             ("a>>", "a", "a.b"),
             ("a\"*", "a", "ab"),
