@@ -22,7 +22,10 @@ const MALFORMED: Status = Status::INVALID_PARAMETER;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Algorithms {
     pub lz77: bool,
+    /// It is used only in chains.
     pub pattern: bool,
+    /// Whether the client has named Pattern_V1 before LZ77. The reply keeps its order.
+    pub pattern_first: bool,
     pub chained: bool,
 }
 
@@ -215,11 +218,13 @@ mod tests {
     const ALL: Algorithms = Algorithms {
         lz77: true,
         pattern: true,
+        pattern_first: false,
         chained: true,
     };
     const UNCHAINED: Algorithms = Algorithms {
         lz77: true,
         pattern: false,
+        pattern_first: false,
         chained: false,
     };
 

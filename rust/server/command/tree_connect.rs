@@ -25,6 +25,7 @@ use proto::{
         ShareFlags, TreeConnectRequest, TreeConnectResponse, SHARE_CAP_CONTINUOUS_AVAILABILITY,
         SHARE_CAP_DFS, SHARE_TYPE_DISK, SHARE_TYPE_PIPE,
     },
+    smb2::Dialect,
     wire::Sink,
     Status,
 };
@@ -102,7 +103,8 @@ fn connect(
             let is_dfs = share.options.contains(ShareOptions::DFS_ROOT);
             let dfs = (ShareFlags::DFS | ShareFlags::DFS_ROOT).when(is_dfs);
             let compresses = share.options.contains(ShareOptions::COMPRESS_DATA)
-                && request.connection.negotiated()?.compression.is_any();
+                && session.dialect == Dialect::SMB311
+                && request.connection.config.algorithms.compression;
             (
                 SHARE_TYPE_DISK,
                 ShareFlags::ACCESS_BASED_DIRECTORY_ENUM.when(hides)

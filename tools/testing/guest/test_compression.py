@@ -6,13 +6,14 @@ import struct
 
 import pytest
 
-from winclient import Disconnected, Offer, Protection, compression, requests
+from winclient import Dialect, Disconnected, Offer, Protection, compression, requests
 from winclient.compression import LZ77, NONE, PATTERN_V1, chained, literals, pattern, unchained
 from winclient.negotiation import Context
-from winclient.tree import read_data, written
+from winclient.tree import Tree, read_data, written
 from windows_site import round_trip
 
 REQUEST_COMPRESSED = 2
+SHARE_COMPRESS_DATA = 0x10_0000
 HEAD = 112
 DATA = bytes(5000) + b"".join(b"line %d\n" % number for number in range(5000)) + b"z" * 70_000
 CHAINS = Offer(compression=(PATTERN_V1, LZ77), chained=True)
@@ -81,10 +82,34 @@ def test_the_clients_decoder_agrees_with_the_specification():
 
 
 def test_it_can_be_turned_off(server):
-    for option, algorithms in [("yes", [LZ77, PATTERN_V1]), ("no", [])]:
+    for option, algorithms in [("yes", [PATTERN_V1, LZ77]), ("no", [])]:
         server.configure(f"smb3 compression = {option}")
         with server.client(offer=CHAINS) as client:
             assert client.tcp.connection.terms.ids(Context.COMPRESSION) == algorithms
+
+
+@pytest.mark.parametrize("chains", [False, True], ids=["unchained", "chained"])
+@pytest.mark.parametrize("order", [[LZ77, PATTERN_V1], [PATTERN_V1, LZ77]], ids=str)
+def test_the_algorithms_are_agreed_in_the_clients_order(server, order, chains):
+    with server.client(offer=Offer(compression=order, chained=chains)) as client:
+        assert client.tcp.connection.terms.ids(Context.COMPRESSION) == order
+        file = client.tree("share").open("file")
+        file.write(DATA)
+        request = requests.read(file.id, len(DATA), flags=REQUEST_COMPRESSED)
+        assert read_data(file.tree.call(request)) == DATA
+
+
+def test_a_share_asks_for_compression_whatever_algorithms_were_agreed(server):
+    def is_asked(offer):
+        with server.client(offer=offer) as client:
+            (flags,) = Tree.attempt(client.tcp, "share").check().fields("<4xI")
+            return bool(flags & SHARE_COMPRESS_DATA)
+
+    server.configure("compress data = yes")
+    assert is_asked(Offer(compression=()))
+    assert not is_asked(Offer(dialects=[Dialect.SMB302]))
+    server.configure("compress data = yes\nsmb3 compression = no")
+    assert not is_asked(Offer())
 
 
 @pytest.mark.parametrize("options", ["compress", "compress,sign"])

@@ -175,11 +175,13 @@ impl Contexts {
                 self.signing = Some(best.unwrap_or(SigningAlgorithm::AesCmac));
             }
             COMPRESSION if allowed.compression => {
-                let offers = |wanted| Ok::<_, Status>(ids(data, 8)?.any(|id| id == wanted));
+                let rank = |wanted| Ok::<_, Status>(ids(data, 8)?.position(|id| id == wanted));
+                let (lz77, pattern) = (rank(compression::LZ77)?, rank(compression::PATTERN_V1)?);
                 let chained = wire::view::<[U32; 2]>(data)?[1].get() & 1 != 0;
                 self.compression = Some(compression::Algorithms {
-                    lz77: offers(compression::LZ77)?,
-                    pattern: offers(compression::PATTERN_V1)? && chained,
+                    lz77: lz77.is_some(),
+                    pattern: pattern.is_some(),
+                    pattern_first: pattern.is_some() && pattern < lz77,
                     chained,
                 });
             }
@@ -217,6 +219,9 @@ impl Contexts {
         }
         if let Some(algorithms) = self.compression {
             let ids: &[u16] = match (algorithms.lz77, algorithms.pattern) {
+                (true, true) if algorithms.pattern_first => {
+                    &[compression::PATTERN_V1, compression::LZ77]
+                }
                 (true, true) => &[compression::LZ77, compression::PATTERN_V1],
                 (true, false) => &[compression::LZ77],
                 (false, true) => &[compression::PATTERN_V1],
@@ -303,6 +308,7 @@ mod tests {
             compression: Some(compression::Algorithms {
                 lz77: true,
                 pattern: true,
+                pattern_first: true,
                 chained: true,
             }),
             posix: false,

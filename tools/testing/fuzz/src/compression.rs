@@ -11,6 +11,7 @@ const fn algorithms(chained: bool) -> Algorithms {
     Algorithms {
         lz77: true,
         pattern: chained,
+        pattern_first: false,
         chained,
     }
 }
