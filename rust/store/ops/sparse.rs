@@ -6,18 +6,22 @@ use super::{
     attributes,
     data_change::{DataChange, Locks},
     size::{self, require_data_stream},
+    streams,
     times::Modification,
 };
 use crate::{
     backend::{
-        dos,
+        dos, stream,
         units::{self, CLUSTER_SIZE},
     },
     error::Result,
     state::{gate::Route, open::Open},
 };
 use core::ops::Range;
-use kapi::vfs::{File, WriteOptions};
+use kapi::{
+    task::boxed,
+    vfs::{File, WriteOptions},
+};
 use kernel::prelude::{KVVec, GFP_KERNEL};
 use proto::{fscc::Attributes, notify::Filter, wire::narrow, Status};
 
@@ -94,8 +98,23 @@ async fn erase(
         .map_err(|error| open.audit_partial(None, error))
 }
 
+/// Writes zeros over a range of a named stream, which has no holes.
+async fn zero_stream(open: &Open, name: &stream::Name, range: Range<u64>) -> Result {
+    let range = range.start..range.end.min(open.size()?);
+    if range.is_empty() {
+        return Ok(());
+    }
+    let _writing = DataChange::begin(open, Some(range.clone()), Route::Cached).await?;
+    streams::zero(open, name, range)
+        .and_then(|()| open.sync_if_write_through())
+        .map_err(|error| open.audit_partial(None, error))
+}
+
 /// Makes `range` read as zeros (MS-FSA 2.1.5.10.39).
 pub async fn zero(open: &Open, range: Range<u64>) -> Result {
+    if let Some(name) = open.stream() {
+        return boxed(|| zero_stream(open, &name, range))?.await;
+    }
     let clear = if is_sparse(open)? {
         File::punch_hole
     } else {

@@ -12,10 +12,19 @@ use crate::{
     error::Result,
     state::open::Open,
 };
+use core::ops::Range;
 use kapi::buffer::Buffer;
+use kernel::prelude::{KVVec, GFP_KERNEL};
 use proto::{
-    apple::finder::STREAM_LEN, file::opens::Selection, notify::Filter, wire::to_u64, Status,
+    apple::finder::STREAM_LEN,
+    file::opens::Selection,
+    notify::Filter,
+    wire::{narrow, to_u64},
+    Status,
 };
+
+/// How much of a long stream is written at once.
+const STEP: usize = 1 << 20;
 
 /// Offers the name, size and allocation size of each stream until `accept` returns false.
 pub fn list(open: &Open, mut accept: impl FnMut(&str, u64, u64) -> Result<bool>) -> Result {
@@ -83,6 +92,26 @@ pub(crate) fn write(open: &Open, name: &Name, offset: u64, bytes: &[u8]) -> Resu
     modify(open, name, |host| host.write(name, offset, bytes))
 }
 
+/// Overwrites the part of `range` that the stream has with zeros.
+pub(crate) fn zero(open: &Open, name: &Name, range: Range<u64>) -> Result {
+    modify(open, name, |host| {
+        let end = range.end.min(host.size(name)?);
+        let step_at = |offset| narrow::<usize, _>(end.saturating_sub(offset).min(to_u64(STEP)));
+        let mut zeros = KVVec::new();
+        zeros.extend_with(step_at(range.start)?, 0, GFP_KERNEL)?;
+        (range.start..end).step_by(STEP).try_for_each(|offset| {
+            if open.closed.is_set() {
+                return Err(Status::FILE_CLOSED.into());
+            }
+            host.write(
+                name,
+                offset,
+                zeros.get(..step_at(offset)?).unwrap_or(&zeros),
+            )
+        })
+    })
+}
+
 pub(crate) fn resize(open: &Open, name: &Name, size: u64) -> Result {
     modify(open, name, |host| match name.storage {
         Storage::Xattr => host.resize_xattr(name, size),
@@ -112,7 +141,6 @@ pub(crate) fn follow_permissions(open: &Open) -> Result {
 
 /// Gives the file of `target` the streams of that of `source`. If it fails, it adds none.
 pub(crate) fn copy_all(source: &Open, target: &Open) -> Result {
-    const STEP: usize = 1 << 20;
     let (from, to, mut undo) = (source.host(), target.host(), Undo::new(target));
     from.each(|name, size| {
         let (copy, exists) = to.find(&Name::new(to.tree, name.text().as_bytes())?)?;

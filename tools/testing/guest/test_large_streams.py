@@ -102,6 +102,25 @@ def test_a_stream_grows_and_shrinks(server, local, kind):
         wait_until(lambda: not backing_files(local))
 
 
+@pytest.mark.parametrize("size", [100, 3 << 20], ids=["small", "large"])
+def test_zeroing_a_stream_stays_within_the_range_and_the_stream(server, size):
+    def zero(start, end):
+        fi.control(stream, fi.SET_ZERO_DATA, struct.pack("<qq", start, end))
+
+    data = os.urandom(size)
+    with fi.connect(server) as tree:
+        write(tree, "file", b"own")
+        with fi.create(tree, "file:s", data) as stream:
+            zero(10, size - 20)
+            zero(size - 10, size + 10)
+            zero(size + 10, size + 20)
+        with fi.existing(tree, "file:s") as stream:
+            assert stream.read(size + 20) == data[:10] + bytes(size - 30) + data[-20:-10] + bytes(
+                10
+            )
+        assert content(tree, "file") == b"own"
+
+
 def test_streams_leave_room_for_an_acl_on_plain_ext4(server):
     dacl = [Ace(ALLOW, f"S-1-22-1-{5000 + n}", Access.READ) for n in range(20)]
     dacl.append(Ace(ALLOW, EVERYONE, Access.ALL))
