@@ -328,7 +328,7 @@ impl Grant {
     /// The same for an oplock, which a wrong level ends (MS-SMB2 3.3.5.22.1).
     pub fn acknowledge_level(&mut self, level: OplockLevel) -> Result<Option<Notice>> {
         if !self.is_breaking() {
-            return Err(Status::INVALID_OPLOCK_PROTOCOL);
+            return Err(self.refuse_unasked(level));
         }
         let result = match level {
             OplockLevel::LEASE => Err(Status::INVALID_PARAMETER),
@@ -339,6 +339,18 @@ impl Grant {
             _ => Err(Status::INVALID_OPLOCK_PROTOCOL),
         };
         result.inspect_err(|_| self.forfeit())
+    }
+
+    /// The status for an answer that no break waits for. Like Windows, this looks at the level first,
+    /// and counts an answer to a break from level II, which needs none, against the protocol.
+    fn refuse_unasked(&self, level: OplockLevel) -> Status {
+        match level {
+            OplockLevel::LEASE => Status::INVALID_PARAMETER,
+            OplockLevel::NONE | OplockLevel::II if !level.caching().contains(self.state) => {
+                Status::INVALID_DEVICE_STATE
+            }
+            _ => Status::INVALID_OPLOCK_PROTOCOL,
+        }
     }
 
     /// The client did not answer, or cannot be reached.

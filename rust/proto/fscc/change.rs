@@ -2,7 +2,7 @@
 
 //! The file information classes that can be set (MS-FSCC 2.4, MS-FSA 2.1.5.15).
 
-use super::{ea, Attributes, Times};
+use super::{ea, file::Basic, Attributes};
 use crate::{
     access::Access,
     filetime::FileTime,
@@ -113,12 +113,6 @@ pub struct Target<'a> {
 }
 
 wire_struct! {
-    /// FileBasicInformation without the reserved field at its end, which clients may leave out.
-    struct BasicInput {
-        times: Times,
-        attributes: U32,
-    }
-
     /// FileRenameInformation or FileLinkInformation, up to the name.
     struct TargetInput {
         replace_if_exists: u8,
@@ -152,7 +146,12 @@ fn parse_offset(bytes: &[u8]) -> Result<u64> {
 }
 
 fn parse_basic(bytes: &[u8]) -> Result<BasicChange> {
-    let (BasicInput { times, attributes }, _) = input(bytes)?;
+    let (
+        Basic {
+            times, attributes, ..
+        },
+        _,
+    ) = input(bytes)?;
     Ok(BasicChange {
         creation: TimeChange::parse(times.creation)?,
         access: TimeChange::parse(times.access)?,
@@ -189,9 +188,9 @@ impl<'a> Change<'a> {
             19 => Self::Allocation(parse_offset(bytes)?),
             20 => Self::EndOfFile(parse_offset(bytes)?),
             39 => Self::ValidDataLength(parse_offset(bytes)?),
-            // Setting a short name takes a privilege that nobody has.
-            40 => return Err(Status::PRIVILEGE_NOT_HELD),
-            23 | 32 | 64 | 65 => return Err(Status::NOT_SUPPORTED),
+            // Short names follow from long ones, so the file system lacks this class (MS-FSCC 2.4).
+            40 => return Err(Status::INVALID_PARAMETER),
+            23 | 29 | 32 | 44 | 64 | 65 => return Err(Status::NOT_SUPPORTED),
             _ => return Err(Status::INVALID_INFO_CLASS),
         })
     }
@@ -215,7 +214,7 @@ mod tests {
 
     fn basic(times: [i64; 4], attributes: u32) -> Result<BasicChange> {
         let mut bytes: Vec<u8> = times.iter().flat_map(|time| time.to_le_bytes()).collect();
-        bytes.extend(attributes.to_le_bytes());
+        bytes.extend(u64::from(attributes).to_le_bytes());
         parse_basic(&bytes)
     }
 

@@ -59,6 +59,12 @@ impl Class {
             48 => Self::NormalizedName,
             59 => Self::Id,
             crate::posix::CLASS => Self::Posix,
+            // Like Windows, refuse those for listings and for changes as if they were unknown.
+            1..=3 | 10..=13 | 19 | 20 | 27 | 31 | 36..=40 | 50 => {
+                return Err(Status::INVALID_INFO_CLASS)
+            }
+            // Quotas have a request of their own (MS-FSA 2.1.5.12.24).
+            32 => return Err(Status::INVALID_PARAMETER),
             _ if is_documented(class) => return Err(Status::NOT_SUPPORTED),
             _ => return Err(Status::INVALID_INFO_CLASS),
         })

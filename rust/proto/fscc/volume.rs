@@ -36,7 +36,7 @@ impl Class {
             8 => Self::ObjectId,
             11 => Self::SectorSize,
             crate::posix::CLASS => Self::Posix,
-            2 | 9 | 10 => return Err(Status::NOT_SUPPORTED),
+            9 | 10 => return Err(Status::NOT_SUPPORTED),
             _ => return Err(Status::INVALID_INFO_CLASS),
         })
     }

@@ -16,8 +16,10 @@ const MAX_NAME: usize = 255;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Implied {
     Nothing,
-    /// It ends in a backslash, or names the index stream.
+    /// It ends in a backslash.
     Directory,
+    /// It names the index stream, which only a directory has.
+    Index,
     /// It names a data stream, if only as `::$DATA`.
     Data,
 }
@@ -49,22 +51,54 @@ pub fn is_quota_index(path: Utf16<'_>) -> bool {
     path.0.len() == NAME.len() && spells(path.0, NAME)
 }
 
+fn is_stream_name(name: &[U16]) -> bool {
+    let forbidden = |unit: &U16| matches!(u8::try_from(unit.get()), Ok(0 | b'/' | b':' | b'\\'));
+    name.len() <= MAX_NAME && !name.iter().any(forbidden)
+}
+
+/// Checks the `target` of a rename if it is a stream's new name, whose faults have statuses of their
+/// own (MS-FSA 2.1.5.15.12.1).
+pub fn check_stream_target(target: Utf16<'_>, is_directory: bool) -> Result {
+    let mut parts = target.0.splitn(3, is(b':'));
+    let (Some([]), Some(name), kind) = (parts.next(), parts.next(), parts.next()) else {
+        return Ok(());
+    };
+    let last = kind.unwrap_or(name);
+    if last.is_empty() || !is_stream_name(name) || !is_stream_name(last) {
+        return Err(Status::INVALID_PARAMETER);
+    }
+    let own_kind = if is_directory {
+        "$INDEX_ALLOCATION"
+    } else {
+        "$DATA"
+    };
+    if kind.is_some_and(|kind| !spells(kind, own_kind)) {
+        Err(Status::OBJECT_TYPE_MISMATCH)
+    } else if is_directory {
+        Err(Status::INVALID_PARAMETER)
+    } else {
+        Ok(())
+    }
+}
+
 /// Splits off `:stream:type`.
 fn split_stream(path: &[U16]) -> Result<(&[U16], Parsed<'_>)> {
     let mut parts = path.splitn(3, is(b':'));
     let base = parts.next().unwrap_or_default();
+    let ends_in_separator = base.last().is_some_and(is_separator);
     let (stream, implied) = match (parts.next(), parts.next()) {
-        (None, _) if base.last().is_some_and(is_separator) => (None, Implied::Directory),
+        (None, _) if ends_in_separator => (None, Implied::Directory),
         (None, _) => (None, Implied::Nothing),
-        (Some([]), Some(kind)) if spells(kind, "$DATA") => (None, Implied::Data),
+        (Some([]), Some(kind)) if spells(kind, "$DATA") && !ends_in_separator => {
+            (None, Implied::Data)
+        }
         (Some(name), Some(kind))
             if spells(kind, "$INDEX_ALLOCATION") && (name.is_empty() || spells(name, "$I30")) =>
         {
-            (None, Implied::Directory)
+            (None, Implied::Index)
         }
         (Some(name @ [_, ..]), kind) if kind.is_none_or(|kind| spells(kind, "$DATA")) => {
-            let forbidden = |unit: &U16| matches!(u8::try_from(unit.get()), Ok(0 | b'/' | b'\\'));
-            if name.len() > MAX_NAME || name.iter().any(forbidden) {
+            if !is_stream_name(name) {
                 return Err(Status::OBJECT_NAME_INVALID);
             }
             (Some(Utf16(name)), Implied::Data)
@@ -205,7 +239,7 @@ mod tests {
             (r"ab\.\\cd\..\äf", "ab/äf", None, Implied::Nothing),
             ("d/f", "d/f", None, Implied::Nothing),
             (r"d\", "d", None, Implied::Directory),
-            ("d:$I30:$INDEX_ALLOCATION", "d", None, Implied::Directory),
+            ("d:$I30:$INDEX_ALLOCATION", "d", None, Implied::Index),
             ("f::$data", "f", None, Implied::Data),
             (r"d\f:*?", "d/f", Some("*?"), Implied::Data),
             (":s:$DATA", "", Some("s"), Implied::Data),

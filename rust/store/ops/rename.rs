@@ -387,9 +387,16 @@ async fn rename_stream(open: &Open, to: Option<stream::Name>, replace: bool) -> 
     Ok(())
 }
 
+fn parse_target(open: &Open, target: Utf16<'_>) -> Result<Name> {
+    if !open.tree.is_posix {
+        names::path::check_stream_target(target, open.is_directory())?;
+    }
+    Name::parse(&open.store, &open.tree, target)
+}
+
 /// Comes before [`rename`], in its turn. The caller awaits [`Open::unsaved`] in between.
 pub fn announce(open: &Arc<Open>, target: Utf16<'_>) -> Result {
-    let name = Name::parse(&open.store, &open.tree, target)?;
+    let name = parse_target(open, target)?;
     persistent::announce_rename(open, &name.path, name.stream)
 }
 
@@ -401,7 +408,7 @@ pub async fn rename(
     replace: bool,
 ) -> Result {
     open.require(Access::DELETE)?;
-    let name = Name::parse(&open.store, &open.tree, target)?;
+    let name = parse_target(open, target)?;
     match (name.path.is_empty(), name.implied) {
         (true, Implied::Data) => rename_stream(open, name.stream, replace).await,
         (true, _) => Err(Status::OBJECT_NAME_INVALID.into()),

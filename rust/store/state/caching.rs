@@ -212,7 +212,7 @@ impl Open {
         let mut node = self.lock_node();
         let lease = node.opens.lease(self.lease_id);
         let oplock = lease.filter(|it| it.grant.kind() == Kind::Oplock);
-        let oplock = *oplock.ok_or(Status::INVALID_OPLOCK_PROTOCOL)?;
+        let oplock = *oplock.ok_or(Status::INVALID_DEVICE_STATE)?;
         node.acknowledge(self, oplock, |grant| grant.acknowledge_level(level))
     }
 }

@@ -57,7 +57,7 @@ impl Intent<'_> {
         self.parameters.disposition.action(false)?;
         refuse_if(tree.is_snapshot, Status::MEDIA_WRITE_PROTECTED)?;
         refuse_if(
-            self.name.implied == Implied::Directory && !is_directory,
+            matches!(self.name.implied, Implied::Directory | Implied::Index) && !is_directory,
             Status::OBJECT_NAME_INVALID,
         )?;
         refuse_if(tree.share.is_vetoed(name), Status::ACCESS_DENIED)?;
@@ -88,7 +88,7 @@ impl Intent<'_> {
             || (is_link && symlink::leads_to_directory(self.tree, &found.path)?);
         if !is_directory {
             refuse_if(
-                self.has(CreateOptions::DIRECTORY_FILE),
+                self.has(CreateOptions::DIRECTORY_FILE) || self.name.implied == Implied::Index,
                 Status::NOT_A_DIRECTORY,
             )?;
             return refuse_if(
