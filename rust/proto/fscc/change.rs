@@ -189,9 +189,9 @@ impl<'a> Change<'a> {
             19 => Self::Allocation(parse_offset(bytes)?),
             20 => Self::EndOfFile(parse_offset(bytes)?),
             39 => Self::ValidDataLength(parse_offset(bytes)?),
-            // Setting a short name takes a privilege that nobody has.
-            40 => return Err(Status::PRIVILEGE_NOT_HELD),
-            23 | 32 | 64 | 65 => return Err(Status::NOT_SUPPORTED),
+            // Short names follow from long ones, so the file system lacks this class (MS-FSCC 2.4).
+            40 => return Err(Status::INVALID_PARAMETER),
+            23 | 29 | 32 | 44 | 64 | 65 => return Err(Status::NOT_SUPPORTED),
             _ => return Err(Status::INVALID_INFO_CLASS),
         })
     }

@@ -26,6 +26,8 @@ pub(crate) struct Delivery {
     started: Instant<Monotonic>,
     position: u64,
     since: Instant<Monotonic>,
+    /// It had data under way at that time. An idle connection is not silent.
+    is_waiting: bool,
 }
 
 impl Delivery {
@@ -34,6 +36,7 @@ impl Delivery {
             started: Instant::now(),
             position: connection.link.delivered(),
             since: Instant::now(),
+            is_waiting: true,
             connection,
         }
     }
@@ -41,8 +44,9 @@ impl Delivery {
     /// Notes the connection's progress, and ends it if it has made none for too long.
     pub(crate) fn check(&mut self) {
         let connection = &self.connection;
-        if !connection.is_silent_at(self.position) {
+        if !self.is_waiting || !connection.is_silent_at(self.position) {
             (self.position, self.since) = (connection.link.delivered(), Instant::now());
+            self.is_waiting = self.position < connection.link.sent();
         } else if self.since.elapsed() >= DEAD_TIME {
             connection.give_up();
         } else if self.since.elapsed() >= SUSPECT_TIME && self.started.elapsed() >= SUSPECT_AGE {

@@ -2,12 +2,16 @@
 
 //! Ordinary streams. Each is one xattr, which has the data or, if that does not fit, a pointer.
 
-use super::{name::Name, slice, Host};
+use super::{
+    name::{Name, Storage},
+    slice, Host,
+};
 use crate::{
     backend::dos::report_damage,
     error::{Error, Result},
     share::ShareOptions,
 };
+use core::ops::Range;
 use kapi::{
     buffer::Buffer,
     vfs::{
@@ -208,6 +212,19 @@ impl Host<'_> {
             .ok_or(Status::INTERNAL_ERROR)?
             .copy_from_slice(bytes);
         self.store(name, &data)
+    }
+
+    /// Zeroes `range` of a large stream without writing to it, since it may be a huge hole. Returns
+    /// false for another stream, or if the file system cannot do that.
+    pub(crate) fn punch_large(self, name: &Name, range: Range<u64>) -> Result<bool> {
+        let is_xattr = name.storage == Storage::Xattr;
+        let Some(key) = is_xattr.then(|| self.key(name)).transpose()?.flatten() else {
+            return Ok(false);
+        };
+        match self.edit_large(name, key, u64::MAX, |file| file.punch_hole(range)) {
+            Err(error) if error.status() == Status::NOT_SUPPORTED => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     pub(crate) fn resize_xattr(self, name: &Name, size: u64) -> Result {
