@@ -368,7 +368,8 @@ def test_a_program_writes_over_rdma_while_the_group_and_its_address_leave(node, 
     node.run("rsmbctl cluster start one")
     offered = {str(it.address): it.rdma for it in node.client().interfaces()}
     assert offered == {ONE: False, address: True}
-    program = "python3 /src/tools/testing/guest/fixtures/keep_writing.py /mnt/smb/file /run/enough"
+    script = "/src/tools/testing/guest/fixtures/keep_writing.py"
+    program = f"python3 {script} /mnt/smb/file /run/enough /run/slow"
     with (
         node.server.mount("rdma,hard,persistenthandles", address, "one"),
         leases.background(node.run, f"rm -f /run/enough; {program}") as outcome,
