@@ -98,7 +98,7 @@ def test_a_local_change_in_a_directory_breaks_its_lease(alice, local, change):
 @pytest.mark.parametrize("options", [0, Option.NO_BUFFERING], ids=["cached", "direct"])
 def test_a_clients_write_spares_its_own_lease_on_the_directory(alice, local, options):
     # A write that needs no new block ends after the call that starts it.
-    local("mkdir d; head -c 8192 /dev/urandom >d/f; chmod 666 d/f; sync")
+    local("mkdir d; head -c 8192 /dev/urandom >d/f; chmod 666 d/f; sync -f d")
     parent, key = os.urandom(16), os.urandom(16)
     assert granted(open_directory(alice, "d", **lease(READ | HANDLE, parent))) == READ | HANDLE
     alice.open(r"d\f", options=options, **lease(READ, parent=parent)).write(bytes(4096))

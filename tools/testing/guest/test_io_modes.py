@@ -131,7 +131,7 @@ def test_drop_behind_leaves_little_in_the_cache(server):
             for index in range(32):
                 file.write(data, index * len(data))
             assert cached(server) <= 48 * MIB
-            server.guest.run("sync")
+            server.guest.run("sync -f /srv/share")
             assert all(file.read(len(data), index * len(data)) == data for index in range(32))
             assert cached(server) <= 48 * MIB
         assert cached(server) <= 16 * MIB

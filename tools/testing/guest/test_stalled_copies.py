@@ -44,7 +44,11 @@ def between(guest, begin, end):
 
 
 def suspended(guest):
-    suspend = "sync; echo 1 >/proc/sys/vm/drop_caches; dmsetup suspend --nolockfs --noudevsync disk"
+    suspend = f"""
+        sync -f {" ".join(SHARES.values())}
+        echo 1 >/proc/sys/vm/drop_caches
+        dmsetup suspend --nolockfs --noudevsync disk
+    """
     return between(guest, suspend, "dmsetup resume --noudevsync disk")
 
 
